@@ -1,0 +1,27 @@
+find_package(pybind11 CONFIG REQUIRED)
+
+function(add_extension name)
+  Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
+  target_link_libraries(${name} PRIVATE pybind11::headers)
+  if(NOT APPLE)
+    # Hidden visibility alone still exports the standard library's templates.
+    set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+    target_link_options(${name} PRIVATE "LINKER:--version-script=${exports}")
+  endif()
+  install(TARGETS ${name} DESTINATION klrl/_core)
+endfunction()
+
+add_extension(_cpu cpu.cpp)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER binding_sources EXCLUDE REGEX "/cpu\\.cpp$")
+foreach(isa IN LISTS KLRL_ISAS)
+  add_extension(_${isa} ${binding_sources})
+  target_link_libraries(_${isa} PRIVATE klrl_${isa})
+  target_compile_definitions(_${isa} PRIVATE KLRL_MODULE=_${isa})
+  target_compile_options(_${isa} PRIVATE -O1)  # nothing here is hot, and it halves the build
+  if(NOT CMAKE_UNITY_BUILD)
+    target_precompile_headers(_${isa} PRIVATE
+      <pybind11/pybind11.h> <pybind11/eigen.h> <pybind11/stl.h>)
+  endif()
+endforeach()

@@ -1,0 +1,30 @@
+#include "bindings.hpp"
+#include "klrl/dictionary/pivoting.hpp"
+
+namespace klrl::bindings {
+
+// A dictionary has no lock of its own, so these calls keep the GIL.
+void bind_dictionary(py::module_& module) {
+  bind_stateful<Dictionary>(module, "Dictionary")
+      .def(py::init<Kernel, Index>(), "kernel"_a, "dimension"_a)
+      .def_property_readonly("kernel", [](const Dictionary& d) { return d.kernel(); })
+      .def_property_readonly("size", &Dictionary::size)
+      .def_property_readonly("points", [](const Dictionary& d) { return Matrix(d.points()); })
+      .def("features", [](const Dictionary& d, ConstMatrixRef x) { return d.features(x); })
+      .def("coefficients", &Dictionary::coefficients, "weights"_a)
+      .def("change_of_basis", &Dictionary::change_of_basis, "old"_a)
+      .def("admit_in_order", &Dictionary::admit_in_order, "x"_a, "threshold"_a, "max_size"_a)
+      .def(
+          "admit_pivots",
+          [](Dictionary& d, ConstMatrixRef x, double threshold, Index max_size) {
+            return admit_pivots(d, x, threshold, max_size);
+          },
+          "x"_a, "threshold"_a, "max_size"_a)
+      .def("remove", [](Dictionary& d, Index index) {
+        std::vector<std::pair<double, double>> rotations;
+        for (const auto& [c, s] : d.remove(index)) rotations.emplace_back(c, s);
+        return rotations;
+      });
+}
+
+}  // namespace klrl::bindings

@@ -1,0 +1,41 @@
+#include <pthread.h>
+
+#include "bindings.hpp"
+#include "klrl/support/memory.hpp"
+#include "klrl/support/random.hpp"
+#include "klrl/support/thread_pool.hpp"
+
+namespace klrl::bindings {
+namespace {
+
+unsigned long main_thread;
+
+// Only Python's main thread receives signals, so the others need not take the GIL to look.
+void raise_pending_signal() {
+  if (PyThread_get_thread_ident() != main_thread) return;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+}  // namespace
+
+void bind_support(py::module_& module) {
+  main_thread =
+      py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+  set_interrupt_hook(raise_pending_signal);
+
+  module.attr("isa") = PYBIND11_TOSTRING(KLRL_ISA);
+  module.attr("eigen_version") = EIGEN_VERSION_STRING;
+  module.attr("max_threads") = kMaxThreads;
+  module.def("num_threads", &num_threads);
+  module.def("set_num_threads", &set_num_threads, "count"_a);
+  module.def("require_memory", &require_memory, "bytes"_a, "what"_a);
+  module.def("derive_seed", &derive_seed, "seed"_a, "stream"_a);
+  module.def(
+      "episode_seed",
+      [](std::uint64_t seed, Index episode) { return EpisodeSeed(seed, episode).reset; }, "seed"_a,
+      "episode"_a);
+}
+
+}  // namespace klrl::bindings

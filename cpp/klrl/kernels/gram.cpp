@@ -1,0 +1,128 @@
+#include "klrl/kernels/gram.hpp"
+
+#include <algorithm>
+
+#include "klrl/kernels/tile.hpp"
+#include "klrl/linalg/vector_ops.hpp"
+#include "klrl/support/memory.hpp"
+#include "klrl/support/require.hpp"
+#include "klrl/support/thread_pool.hpp"
+
+namespace klrl {
+namespace {
+
+void require_matching_points(const Kernel& kernel, Index x_columns, Index y_columns) {
+  require(x_columns == y_columns, "the points have ", x_columns, " columns, expected ", y_columns);
+  kernel.require_dimension(x_columns);
+}
+
+// How many packed points make a block of about kBlockBytes.
+template <class T>
+Index block_columns(Index dimension) {
+  return round_up(ceil_div(kBlockBytes, dimension * Index{sizeof(T)}), kPanelWidth<T>);
+}
+
+// out (rows × [first, last)) for at most kTileRows rows; `out` points at column 0.
+template <class T>
+void evaluate_strip(const Kernel& kernel, const T* x, Index x_stride, Index rows,
+                    const PackedPoints<T>& y, Index first, Index last, T* out, Index out_stride) {
+  constexpr Index kWidth = kPanelWidth<T>;
+  const Index whole = last - (last - first) % kWidth;
+  for (Index j = first; j < whole; j += kTileColumns) {
+    const Index columns = std::min(kTileColumns, whole - j);
+    evaluate_tile<T>(kernel, {x, x_stride, rows, y.panel(j), columns, y.dimension()}, out + j,
+                     out_stride);
+  }
+  if (whole == last) return;
+  T edge[kTileRows][kWidth];
+  evaluate_tile<T>(kernel, {x, x_stride, rows, y.panel(whole), kWidth, y.dimension()}, edge[0],
+                   kWidth);
+  for (Index r = 0; r < rows; ++r) std::copy_n(edge[r], last - whole, out + r * out_stride + whole);
+}
+
+}  // namespace
+
+template <class T>
+void gram_row(const Kernel& kernel, const T* x, const PackedPoints<T>& y, T* out) {
+  evaluate_strip(kernel, x, 0, 1, y, 0, y.size(), out, 0);
+}
+
+template <class T>
+void gram(const Kernel& kernel, ConstMatrixRefOf<T> x, const PackedPoints<T>& y, MatrixRefOf<T> out,
+          Interrupt interrupt) {
+  const Index n = x.rows(), m = y.size();
+  require_matching_points(kernel, x.cols(), y.dimension());
+  require(out.rows() == n && out.cols() == m, "out must have shape (", n, ", ", m, ")");
+  const Index width = block_columns<T>(x.cols()), row_blocks = ceil_div(n, kRowsPerTask);
+  const auto fill_block = [&](Index task) {
+    const Index top = task % row_blocks * kRowsPerTask, left = task / row_blocks * width;
+    for (Index i = top; i < std::min(n, top + kRowsPerTask); i += kTileRows) {
+      evaluate_strip(kernel, x.row(i).data(), x.outerStride(), std::min(kTileRows, n - i), y, left,
+                     std::min(m, left + width), out.row(i).data(), out.outerStride());
+    }
+  };
+  parallel_for(row_blocks * ceil_div(m, width), (x.cols() + kProfileWork) * n * m, fill_block,
+               interrupt);
+}
+
+Matrix gram(const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y, Interrupt interrupt) {
+  require_memory(8.0 * x.rows() * y.rows(), "the Gram matrix");
+  Matrix out(x.rows(), y.rows());
+  gram<double>(kernel, x, PackedPoints<double>(y), out, interrupt);
+  return out;
+}
+
+template <class T>
+VectorOf<T> gram_diagonal(const Kernel& kernel, ConstMatrixRefOf<T> x) {
+  kernel.require_dimension(x.cols());
+  VectorOf<T> diagonal(x.rows());
+  for (Index i = 0; i < x.rows(); ++i) diagonal[i] = kernel.self(x.row(i).data(), x.cols());
+  return diagonal;
+}
+
+template <class T>
+MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const PackedPoints<T>& y,
+                         ConstMatrixRefOf<T> weights, Interrupt interrupt) {
+  const Index n = x.rows(), m = y.size(), outputs = weights.cols();
+  require_matching_points(kernel, x.cols(), y.dimension());
+  require(weights.rows() == m, "the weights have ", weights.rows(), " rows for ", m, " points");
+  require_memory(1.0 * sizeof(T) * n * outputs, "the product");
+  const MatrixOf<T> by_output = weights.transpose();
+  MatrixOf<T> out = MatrixOf<T>::Zero(n, outputs);
+  const Index width = std::min(kTileColumns, block_columns<T>(x.cols()));
+  const auto multiply_rows = [&](Index task) {
+    alignas(KLRL_VECTOR_BYTES) T values[kTileRows][kTileColumns];
+    std::array<const T*, kTileRows> value_rows;
+    const Index top = task * kRowsPerTask, bottom = std::min(n, top + kRowsPerTask);
+    for (Index j = 0; j < m; j += width) {
+      const Index columns = std::min(width, m - j), padded = round_up(columns, kPanelWidth<T>);
+      for (Index i = top; i < bottom; i += kTileRows) {
+        const Index rows = std::min(kTileRows, bottom - i);
+        evaluate_tile<T>(kernel,
+                         {x.row(i).data(), x.outerStride(), rows, y.panel(j), padded, x.cols()},
+                         values[0], kTileColumns);
+        for (Index r = 0; r < kTileRows; ++r) value_rows[r] = values[std::min(r, rows - 1)];
+        for (Index p = 0; p < outputs; ++p) {
+          const auto sums = dot_rows(value_rows, &by_output(p, j), columns);
+          for (Index r = 0; r < rows; ++r) out(i + r, p) += sums[r];
+        }
+      }
+      if (interrupt == Interrupt::kPoll) check_interrupt();
+    }
+  };
+  parallel_for(ceil_div(n, kRowsPerTask), (x.cols() + kProfileWork + outputs) * n * m,
+               multiply_rows, interrupt);
+  return out;
+}
+
+#define KLRL_INSTANTIATE_GRAM(T)                                                                   \
+  template void gram_row(const Kernel&, const T*, const PackedPoints<T>&, T*);                     \
+  template void gram<T>(const Kernel&, ConstMatrixRefOf<T>, const PackedPoints<T>&,                \
+                        MatrixRefOf<T>, Interrupt);                                                \
+  template VectorOf<T> gram_diagonal<T>(const Kernel&, ConstMatrixRefOf<T>);                       \
+  template MatrixOf<T> gram_product<T>(const Kernel&, ConstMatrixRefOf<T>, const PackedPoints<T>&, \
+                                       ConstMatrixRefOf<T>, Interrupt);
+KLRL_INSTANTIATE_GRAM(float)
+KLRL_INSTANTIATE_GRAM(double)
+
+}  // namespace klrl

@@ -1,0 +1,208 @@
+#include "klrl/kernels/tile.hpp"
+
+#include <numbers>
+
+#include "klrl/kernels/exp2.hpp"
+
+namespace klrl {
+namespace {
+
+using simd::Packet;
+
+template <class T>
+struct alignas(KLRL_VECTOR_BYTES) TileBuffer {
+  T rows[kTileRows][kTileColumns];
+};
+
+// sums[r][j] = Σₖ term(x[r][k], y[j][k]) for `Rows` rows from `first_row`. `term_for(k)` gives
+// the step (sum, x, y) → sum for the k-th column read.
+template <int Rows, class T, class TermFor>
+void accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row, TermFor term_for,
+                     TileBuffer<T>& sums) {
+  constexpr Index kLanes = simd::kLanes<T>, kWidth = kPanelWidth<T>;
+  const T* const x = tile.x + first_row * tile.x_stride;
+  const Index stride = tile.x_stride, columns = tile.columns;
+  const Index* const chosen = dims.empty() ? nullptr : dims.data();
+  const Index read = chosen ? std::ssize(dims) : tile.dimension;
+  for (Index j = 0; j < columns; j += kWidth) {
+    const T* const panel = tile.panels + j * tile.dimension;
+    Packet<T> sum[Rows][kPanelPackets] = {};
+    for (Index k = 0; k < read; ++k) {
+      const Index column = chosen ? chosen[k] : k;
+      const auto term = term_for(k);
+      for (int r = 0; r < Rows; ++r) {
+        const Packet<T> coordinate = simd::broadcast(x[r * stride + column]);
+        for (int p = 0; p < kPanelPackets; ++p) {
+          sum[r][p] = term(sum[r][p], coordinate, simd::load(panel + column * kWidth + p * kLanes));
+        }
+      }
+    }
+    for (int r = 0; r < Rows; ++r) {
+      for (int p = 0; p < kPanelPackets; ++p) {
+        simd::store(sums.rows[first_row + r] + j + p * kLanes, sum[r][p]);
+      }
+    }
+  }
+}
+
+template <class T, class TermFor>
+void accumulate(const Tile<T>& tile, const Indices& dims, TermFor term_for, TileBuffer<T>& sums) {
+  if (tile.rows == kTileRows) return accumulate_rows<kTileRows>(tile, dims, 0, term_for, sums);
+  for (Index r = 0; r < tile.rows; ++r) accumulate_rows<1>(tile, dims, r, term_for, sums);
+}
+
+template <int N, class T, class Profile>
+[[gnu::always_inline]] inline void map_packets(const T* sums, const Profile& profile, T* out) {
+  Packet<T> values[N];
+  for (int i = 0; i < N; ++i) values[i] = simd::load(sums + i * simd::kLanes<T>);
+  profile(values);
+  for (int i = 0; i < N; ++i) simd::store(out + i * simd::kLanes<T>, values[i]);
+}
+
+// out = profile(sums), two panels at a time. `profile` rewrites an array of packets.
+template <class T, class Profile>
+void map_tile(const Tile<T>& tile, const TileBuffer<T>& sums, Profile profile, T* out,
+              Index out_stride) {
+  constexpr Index kWidth = kPanelWidth<T>;
+  const Index rows = tile.rows, columns = tile.columns;
+  for (Index r = 0; r < rows; ++r, out += out_stride) {
+    Index j = 0;
+    for (; j + 2 * kWidth <= columns; j += 2 * kWidth) {
+      map_packets<2 * kPanelPackets>(sums.rows[r] + j, profile, out + j);
+    }
+    if (j < columns) map_packets<kPanelPackets>(sums.rows[r] + j, profile, out + j);
+  }
+}
+
+// Fills `sums` and returns the factor that turns them into r² = |(x − y)/ℓ|². Subtracting before
+// scaling or squaring keeps every digit, wherever the origin is.
+template <class T>
+T squared_distances(const Kernel::Node& node, const Tile<T>& tile, TileBuffer<T>& sums) {
+  const double* const inverse = node.inverse_length.data();
+  const bool shared = node.inverse_length.size() == 1;
+  if (shared && inverse[0] > 1e-12 && inverse[0] < 1e12) {  // squares stay in float32's range
+    const auto term = [](Packet<T> sum, Packet<T> x, Packet<T> y) {
+      return sum + (x - y) * (x - y);
+    };
+    accumulate(tile, node.dims, [term](Index) { return term; }, sums);
+    return static_cast<T>(inverse[0] * inverse[0]);
+  }
+  const auto scaled_term = [=](Index k) {
+    const T scale = std::min<double>(inverse[shared ? 0 : k], std::numeric_limits<T>::max());
+    return [scale](Packet<T> sum, Packet<T> x, Packet<T> y) {
+      const Packet<T> difference = (x - y) * scale;
+      return sum + difference * difference;
+    };
+  };
+  accumulate(tile, node.dims, scaled_term, sums);
+  return 1;
+}
+
+template <class T>
+void rbf_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+  TileBuffer<T> sums;
+  const T rate = squared_distances(node, tile, sums) * T(-0.5 * std::numbers::log2e);
+  const T variance = node.variance;
+  const auto profile = [=]<int N>(Packet<T>(&values)[N]) {
+    for (auto& value : values) value *= rate;
+    exp2_nonpositive<T>(values);
+    for (auto& value : values) value *= variance;
+  };
+  map_tile(tile, sums, profile, out, out_stride);
+}
+
+// variance·(1 + a·s + b·s²)·exp(−s), with s² = 2ν·r².
+template <class T>
+void matern_tile(const Kernel::Node& node, int twice_nu, const Tile<T>& tile, T* out,
+                 Index out_stride) {
+  TileBuffer<T> sums;
+  const T rate = squared_distances(node, tile, sums) * twice_nu;
+  const T variance = node.variance;
+  const T linear = twice_nu >= 3 ? variance : 0, quadratic = twice_nu == 5 ? variance / 3 : 0;
+  const auto profile = [=]<int N>(Packet<T>(&values)[N]) {
+    const Packet<T> far = simd::broadcast(T{1e6});  // keeps ∞·0 out of the product
+    Packet<T> s[N];
+    for (int i = 0; i < N; ++i) {
+      const Packet<T> squared = values[i] * rate;
+      s[i] = simd::sqrt<T>(squared < far ? squared : far);
+      values[i] = s[i] * T(-std::numbers::log2e);
+    }
+    exp2_nonpositive<T>(values);
+    for (int i = 0; i < N; ++i) values[i] *= (quadratic * s[i] + linear) * s[i] + variance;
+  };
+  map_tile(tile, sums, profile, out, out_stride);
+}
+
+template <class T>
+void polynomial_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+  TileBuffer<T> sums;
+  const auto term = [](Packet<T> sum, Packet<T> x, Packet<T> y) { return sum + x * y; };
+  accumulate(tile, node.dims, [term](Index) { return term; }, sums);
+  const T variance = node.variance, offset = node.offset;
+  const auto profile = [=, degree = node.degree]<int N>(Packet<T>(&values)[N]) {
+    for (auto& value : values) {
+      Packet<T> base = value + offset;
+      value = simd::broadcast(variance);
+      for (Index exponent = degree; exponent > 0; exponent /= 2, base *= base) {
+        if (exponent % 2) value *= base;
+      }
+    }
+  };
+  map_tile(tile, sums, profile, out, out_stride);
+}
+
+template <class T>
+void delta_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+  TileBuffer<T> differs;
+  const auto term = [](Packet<T> flag, Packet<T> x, Packet<T> y) {
+    return x == y ? flag : simd::broadcast(T{1});
+  };
+  accumulate(tile, node.dims, [term](Index) { return term; }, differs);
+  const auto profile = [variance = T(node.variance)]<int N>(Packet<T>(&values)[N]) {
+    for (auto& value : values) value = (T{1} - value) * variance;
+  };
+  map_tile(tile, differs, profile, out, out_stride);
+}
+
+template <class T>
+void composite_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+  TileBuffer<T> second;
+  evaluate_tile(node.operands[0], tile, out, out_stride);
+  evaluate_tile(node.operands[1], tile, second.rows[0], kTileColumns);
+  const bool add = node.kind == Kernel::Kind::kSum;
+  for (Index r = 0; r < tile.rows; ++r, out += out_stride) {
+    for (Index j = 0; j < tile.columns; j += simd::kLanes<T>) {
+      const Packet<T> a = simd::load(out + j), b = simd::load(second.rows[r] + j);
+      simd::store(out + j, add ? a + b : a * b);
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void evaluate_tile(const Kernel& kernel, const Tile<T>& tile, T* out, Index out_stride) {
+  const Kernel::Node& node = kernel.node();
+  switch (node.kind) {
+    case Kernel::Kind::kRbf:
+      return rbf_tile(node, tile, out, out_stride);
+    case Kernel::Kind::kMatern12:
+      return matern_tile(node, 1, tile, out, out_stride);
+    case Kernel::Kind::kMatern32:
+      return matern_tile(node, 3, tile, out, out_stride);
+    case Kernel::Kind::kMatern52:
+      return matern_tile(node, 5, tile, out, out_stride);
+    case Kernel::Kind::kPolynomial:
+      return polynomial_tile(node, tile, out, out_stride);
+    case Kernel::Kind::kDelta:
+      return delta_tile(node, tile, out, out_stride);
+    case Kernel::Kind::kSum:
+    case Kernel::Kind::kProduct:
+      return composite_tile(node, tile, out, out_stride);
+  }
+}
+
+template void evaluate_tile(const Kernel&, const Tile<float>&, float*, Index);
+template void evaluate_tile(const Kernel&, const Tile<double>&, double*, Index);
+
+}  // namespace klrl

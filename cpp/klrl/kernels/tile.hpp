@@ -1,0 +1,23 @@
+// The one place where kernel values are computed: a few rows against a few panels.
+#pragma once
+
+#include "klrl/kernels/kernel.hpp"
+#include "klrl/kernels/packed_points.hpp"
+
+namespace klrl {
+
+template <class T>
+struct Tile {
+  const T* x;  // rows × dimension
+  Index x_stride;
+  Index rows;       // at most kTileRows
+  const T* panels;  // of PackedPoints
+  Index columns;    // a multiple of kPanelWidth, at most kTileColumns
+  Index dimension;
+};
+
+// out (rows × columns) = k(x, panels). A value does not depend on its place in the tile.
+template <class T>
+void evaluate_tile(const Kernel& kernel, const Tile<T>& tile, T* out, Index out_stride);
+
+}  // namespace klrl

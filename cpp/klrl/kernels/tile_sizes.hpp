@@ -1,0 +1,27 @@
+// How kernel evaluation is cut up, from registers to threads.
+#pragma once
+
+#include "klrl/support/simd.hpp"
+
+namespace klrl {
+
+// Registers: 4 rows × 2 packets of sums are 8 independent chains, which fill two FMA units of
+// latency 4 and leave room for the operands in 16 registers.
+constexpr Index kTileRows = 4;
+constexpr Index kPanelPackets = 2;
+template <class T>
+constexpr Index kPanelWidth = kPanelPackets * simd::kLanes<T>;
+
+// L1: the sums of a tile wait in a buffer of at most 8 kB for the exponential.
+constexpr Index kTileColumns = 256;
+
+// L2: a task sweeps its rows over a block of packed points of about this size.
+constexpr Index kBlockBytes = 192 << 10;
+
+// Threads: a task is this many rows by one block.
+constexpr Index kRowsPerTask = 64;
+
+// The cost of one kernel value beyond its distance, in multiply-adds.
+constexpr double kProfileWork = 16;
+
+}  // namespace klrl

@@ -1,0 +1,96 @@
+// Per-sample vector routines. They allocate nothing, and their rounding does not depend on where
+// the arrays lie in memory, which exact resuming relies on.
+#pragma once
+
+#include <array>
+
+#include "klrl/support/simd.hpp"
+
+namespace klrl {
+
+// rows[r] · x for each of `Rows` rows of length n, in one pass over x.
+template <std::size_t Rows, class T>
+inline std::array<T, Rows> dot_rows(const std::array<const T*, Rows>& rows, const T* x, Index n) {
+  constexpr Index kLanes = simd::kLanes<T>;
+  simd::Packet<T> even[Rows] = {}, odd[Rows] = {};
+  Index i = 0;
+  for (; i + 2 * kLanes <= n; i += 2 * kLanes) {
+    for (std::size_t r = 0; r < Rows; ++r) {
+      even[r] += simd::load(rows[r] + i) * simd::load(x + i);
+      odd[r] += simd::load(rows[r] + i + kLanes) * simd::load(x + i + kLanes);
+    }
+  }
+  if (i + kLanes <= n) {
+    for (std::size_t r = 0; r < Rows; ++r) even[r] += simd::load(rows[r] + i) * simd::load(x + i);
+    i += kLanes;
+  }
+  std::array<T, Rows> sums;
+  for (std::size_t r = 0; r < Rows; ++r) sums[r] = simd::sum<T>(even[r] + odd[r]);
+  for (; i < n; ++i) {
+    for (std::size_t r = 0; r < Rows; ++r) sums[r] += rows[r][i] * x[i];
+  }
+  return sums;
+}
+
+template <class T>
+inline T dot(const T* a, const T* b, Index n) {
+  return dot_rows<1, T>({a}, b, n)[0];
+}
+
+// y += Σ scales[r] · rows[r] for `Rows` rows of length n, in one pass over y.
+template <std::size_t Rows>
+inline void add_rows(const std::array<double, Rows>& scales,
+                     const std::array<const double*, Rows>& rows, double* y, Index n) {
+  constexpr Index kLanes = simd::kLanes<double>;
+  const auto factors = scales;  // local copies cannot alias y
+  const auto sources = rows;
+  Index i = 0;
+  for (; i + kLanes <= n; i += kLanes) {
+    auto sum = simd::load(y + i);
+    for (std::size_t r = 0; r < Rows; ++r) sum += factors[r] * simd::load(sources[r] + i);
+    simd::store(y + i, sum);
+  }
+  for (; i < n; ++i) {
+    for (std::size_t r = 0; r < Rows; ++r) y[i] += factors[r] * sources[r][i];
+  }
+}
+
+// y += scale · x.
+inline void axpy(double scale, const double* x, double* y, Index n) {
+  add_rows<1>({scale}, {x}, y, n);
+}
+
+template <class T>
+inline bool all_finite(const T* x, Index n) {
+  simd::Packet<T> zeros{};  // 0·x is NaN exactly when x is not finite
+  Index i = 0;
+  for (; i + simd::kLanes<T> <= n; i += simd::kLanes<T>) zeros += T{0} * simd::load(x + i);
+  T total = simd::sum<T>(zeros);
+  for (; i < n; ++i) total += T{0} * x[i];
+  return total == 0;
+}
+
+// A Givens rotation: (a, b) ← (c·a + s·b, c·b − s·a).
+struct Rotation {
+  double c, s;
+
+  void apply(double& a, double& b) const {
+    const double rotated = c * a + s * b;
+    b = c * b - s * a;
+    a = rotated;
+  }
+
+  void apply(double* a, double* b, Index n) const {
+    constexpr Index kLanes = simd::kLanes<double>;
+    const double cosine = c, sine = s;
+    Index i = 0;
+    for (; i + kLanes <= n; i += kLanes) {
+      const auto first = simd::load(a + i), second = simd::load(b + i);
+      simd::store(a + i, cosine * first + sine * second);
+      simd::store(b + i, cosine * second - sine * first);
+    }
+    for (; i < n; ++i) apply(a[i], b[i]);
+  }
+};
+
+}  // namespace klrl

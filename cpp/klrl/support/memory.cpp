@@ -1,0 +1,42 @@
+#include "klrl/support/memory.hpp"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <iomanip>
+#include <sstream>
+
+namespace klrl {
+namespace {
+
+constexpr double kAlwaysFitsBytes = 64e6;  // spares small requests the system calls
+
+double memory_limit() {
+  double limit = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGE_SIZE);
+  if (rlimit address_space; getrlimit(RLIMIT_AS, &address_space) == 0) {
+    limit = std::min(limit, static_cast<double>(address_space.rlim_cur));
+  }
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (double group_limit; std::ifstream(path) >> group_limit) {
+      limit = std::min(limit, group_limit);
+    }
+  }
+  return limit;
+}
+
+}  // namespace
+
+void require_memory(double bytes, std::string_view what) {
+  if (bytes < kAlwaysFitsBytes) return;
+  const double limit = memory_limit();
+  if (bytes <= limit) return;
+  std::ostringstream message;
+  message << std::fixed << std::setprecision(1) << what << " would need " << bytes / 1e9
+          << " GB, and this process may use " << limit / 1e9 << " GB";
+  throw TooLarge(message.str());
+}
+
+}  // namespace klrl

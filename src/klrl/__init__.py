@@ -1,0 +1,82 @@
+"""Fast kernel primitives, and the reinforcement learners built on them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from klrl._core import EnvError
+from klrl.kernels import RBF, Constant, Delta, Kernel, Linear, Matern, Polynomial
+from klrl.runtime import __version__, build_info, set_num_threads
+
+if TYPE_CHECKING:
+    from klrl.agents.evaluation import evaluate
+    from klrl.agents.fitted_q import GPFittedQ
+    from klrl.agents.gp_sarsa import GPSARSA
+    from klrl.agents.kernel_pg import KernelPG
+    from klrl.agents.policy import KernelPolicy
+    from klrl.gp import OnlineGP
+    from klrl.lifelong.learner import LifelongPG
+    from klrl.pruning import komp
+    from klrl.selection.rkrl import RKRL
+    from klrl.selection.sampler import smc
+    from klrl.sparse_coding import lasso, lasso_gram, lasso_path
+    from klrl.storage import FormatError, load
+
+__all__ = [
+    "GPSARSA",
+    "RBF",
+    "RKRL",
+    "Constant",
+    "Delta",
+    "EnvError",
+    "FormatError",
+    "GPFittedQ",
+    "Kernel",
+    "KernelPG",
+    "KernelPolicy",
+    "LifelongPG",
+    "Linear",
+    "Matern",
+    "OnlineGP",
+    "Polynomial",
+    "__version__",
+    "build_info",
+    "evaluate",
+    "komp",
+    "lasso",
+    "lasso_gram",
+    "lasso_path",
+    "load",
+    "set_num_threads",
+    "smc",
+]
+
+# Loaded on first use, so that `import klrl` costs little more than NumPy.
+_LAZY_MODULES = {
+    "FormatError": "storage",
+    "GPFittedQ": "agents.fitted_q",
+    "GPSARSA": "agents.gp_sarsa",
+    "KernelPG": "agents.kernel_pg",
+    "KernelPolicy": "agents.policy",
+    "LifelongPG": "lifelong.learner",
+    "OnlineGP": "gp",
+    "RKRL": "selection.rkrl",
+    "evaluate": "agents.evaluation",
+    "komp": "pruning",
+    "lasso": "sparse_coding",
+    "lasso_gram": "sparse_coding",
+    "lasso_path": "sparse_coding",
+    "load": "storage",
+    "smc": "selection.sampler",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY_MODULES:
+            raise AttributeError(f"module 'klrl' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"klrl.{_LAZY_MODULES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,66 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from klrl._checks import Array
+
+class EnvError(RuntimeError): ...
+
+class Spaces:
+    action_count: int
+    action_low: Array
+    action_high: Array
+    def __init__(
+        self,
+        observation_size: int,
+        action_count: int,
+        action_low: Array,
+        action_high: Array,
+        has_afterstates: bool,
+    ) -> None: ...
+
+class EpisodeLog:
+    steps: int
+    started: int
+    ends: list[int]
+    returns: list[float]
+
+class Environment:
+    time_limit: int
+    @property
+    def spaces(self) -> Spaces: ...
+    @property
+    def runs_in_parallel(self) -> bool: ...
+    def observation(self) -> Array: ...
+    def legal_actions(self) -> NDArray[np.bool_]: ...
+    def reset(self, seed: int) -> None: ...
+    def step_continuous(self, action: Array) -> tuple[float, bool, bool]: ...
+    def step_discrete(self, action: int, /) -> tuple[float, bool, bool]: ...
+    def afterstates(self, observation: Array) -> tuple[Array, NDArray[np.bool_]]: ...
+    def clone(self) -> Environment: ...
+    def take_log(self) -> EpisodeLog: ...
+
+class PythonEnvironment(Environment):
+    def __init__(self, flat: object, spaces: Spaces) -> None: ...
+
+class Actor: ...
+
+def run_episodes(
+    actor: Actor, environment: Environment, seed: int, first: int, count: int
+) -> Array: ...
+
+class SpringMass(Environment):
+    def __init__(
+        self,
+        mass: float,
+        stiffness: float,
+        damping: float,
+        start: float,
+        target: float,
+        dt: float,
+        max_force: float,
+    ) -> None: ...
+
+class Pendulum(Environment):
+    def __init__(
+        self, mass: float, length: float, g: float, torque_sign: float, angle_offset: float
+    ) -> None: ...

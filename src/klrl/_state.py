@@ -1,0 +1,140 @@
+"""An object's state as arrays and plain values, which saving, pickling and copying all use."""
+
+from __future__ import annotations
+
+import math
+import threading
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from klrl import _core
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+FORMAT_VERSION = 1
+
+_CLASSES: dict[str, type[Stateful]] = {}
+
+
+class Stateful:
+    """An object whose state is the attributes that its classes list in `_saved`.
+
+    They may hold plain values, arrays, lists, tuples, dicts, NumPy generators, objects of the
+    core and other `Stateful` objects. An object that is reached twice is restored as two.
+    """
+
+    _saved: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("klrl."):
+            _CLASSES[cls.__name__] = cls
+
+    @classmethod
+    def _saved_attributes(cls) -> list[str]:
+        return [name for base in reversed(cls.__mro__) for name in vars(base).get("_saved", ())]
+
+    def _state(self) -> dict[str, Any]:
+        return {name.lstrip("_"): getattr(self, name) for name in self._saved_attributes()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Stands in for `__init__`. Extend it to rebuild what is not saved."""
+        for name in self._saved_attributes():
+            object.__setattr__(self, name, state[name.lstrip("_")])
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {name: encode(value) for name, value in self._state().items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": FORMAT_VERSION, "state": self._snapshot()}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        if pickled["version"] > FORMAT_VERSION:
+            raise ValueError(f"this {type(self).__name__} was pickled by a newer klrl; upgrade")
+        self._restore(decode(pickled["state"]))
+
+
+class Model(Stateful):
+    """A `Stateful` that users save. Its public methods hold `_lock`."""
+
+    _lock: threading.RLock
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls)
+        model._lock = threading.RLock()
+        return model
+
+    def _snapshot(self) -> dict[str, Any]:
+        with self._lock:
+            return super()._snapshot()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file for `klrl.load`. A failure leaves any earlier file at `path` intact."""
+        import_module("klrl.storage").write(path, self)
+
+
+def encode(value: Any) -> Any:
+    """A copy of `value` made of JSON values and arrays, with `$` keys for all else."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    match value:
+        case float() if not math.isfinite(value):
+            return {"$float": repr(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case np.ndarray() if value.dtype.kind in "biuf":
+            return np.array(value, order="C")
+        case list():
+            return [encode(item) for item in value]
+        case tuple():
+            return {"$tuple": [encode(item) for item in value]}
+        case dict() if all(isinstance(key, str) and not key.startswith("$") for key in value):
+            return {key: encode(item) for key, item in value.items()}
+        case dict():
+            return {"$dict": [[encode(key), encode(item)] for key, item in value.items()]}
+        case np.random.Generator():
+            return {"$generator": value.bit_generator.state}
+        case Stateful():
+            known = next(cls for cls in type(value).__mro__ if _CLASSES.get(cls.__name__) is cls)
+            return {"$object": known.__name__, "state": value._snapshot()}
+    if type(value).__module__ == _core.__name__ and hasattr(value, "from_state"):
+        return {"$core": type(value).__name__, "state": encode(value.state())}
+    raise TypeError(f"a {type(value).__name__} cannot be part of a saved state")
+
+
+def decode(tree: Any) -> Any:
+    """The inverse of `encode`. It builds only klrl's own classes."""
+    match tree:
+        case list():
+            return [decode(item) for item in tree]
+        case {"$float": text}:
+            return float(text)
+        case {"$tuple": items}:
+            return tuple(decode(item) for item in items)
+        case {"$dict": pairs}:
+            return {decode(key): decode(item) for key, item in pairs}
+        case {"$generator": state}:
+            generator = np.random.Generator(np.random.PCG64(0))
+            generator.bit_generator.state = state
+            return generator
+        case {"$core": name, "state": state}:
+            return vars(_core)[name].from_state(decode(state))
+        case {"$object": name, "state": state}:
+            cls = _class_named(name)
+            restored = cls.__new__(cls)
+            restored._restore(decode(state))
+            return restored
+        case dict():
+            return {key: decode(item) for key, item in tree.items()}
+    return tree
+
+
+def _class_named(name: str) -> type[Stateful]:
+    # A public class loads on first use, and brings the classes of its parts with it.
+    if name not in _CLASSES:
+        getattr(import_module("klrl"), name, None)
+    if name not in _CLASSES:
+        raise ValueError(f"{name!r} is not a kind of object that klrl saves")
+    return _CLASSES[name]

@@ -1,0 +1,43 @@
+"""Slow, plain versions of the mathematics, sharing no code with the package."""
+
+import numpy as np
+
+import klrl
+from klrl.kernels import Product, Sum
+
+
+def gram(kernel, X, Y=None):
+    """k(X, Y) from the definitions, in extended precision."""
+    X = np.asarray(X, dtype=np.longdouble).reshape(len(X), -1)
+    Y = X if Y is None else np.asarray(Y, dtype=np.longdouble).reshape(len(Y), -1)
+    if isinstance(kernel, Sum):
+        return gram(kernel.k1, X, Y) + gram(kernel.k2, X, Y)
+    if isinstance(kernel, Product):
+        return gram(kernel.k1, X, Y) * gram(kernel.k2, X, Y)
+    if dims := kernel.params.get("dims"):
+        X, Y = X[:, dims], Y[:, dims]
+    return (kernel.variance * _profile(kernel, X[:, None], Y[None])).astype(float)
+
+
+def _profile(kernel, x, y):
+    match kernel:
+        case klrl.Constant():
+            return np.ones((x - y).shape[:2])
+        case klrl.Linear():
+            return (x * y).sum(-1)
+        case klrl.Polynomial():
+            return ((x * y).sum(-1) + kernel.offset) ** kernel.degree
+        case klrl.Delta():
+            return (x == y).all(-1)
+    r = np.sqrt((((x - y) / np.asarray(kernel.length_scale)) ** 2).sum(-1))
+    if isinstance(kernel, klrl.RBF):
+        return np.exp(-(r**2) / 2)
+    s = np.sqrt(np.longdouble(2 * kernel.nu)) * r
+    return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[kernel.nu] * np.exp(-s)
+
+
+def features(kernel, points, X):
+    """Whitened features L⁻¹k(points, x), with the dictionary's jitter."""
+    K = gram(kernel, points)
+    factor = np.linalg.cholesky(K + 1e-12 * np.diag(np.diag(K)))
+    return np.linalg.solve(factor, gram(kernel, points, X)).T

@@ -1,0 +1,62 @@
+import os
+from importlib import metadata
+
+import pytest
+
+import klrl
+from helpers import run_python
+from klrl._core._dispatch import usable_isas
+
+
+def test_build_info():
+    info = klrl.build_info()
+    assert info["version"] == metadata.version("klrl")
+    assert info["isa"] in usable_isas()
+    assert info["eigen"].startswith("5.")
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("isa", usable_isas())
+def test_the_environment_picks_instruction_set_and_threads(isa):
+    code = "import klrl; info = klrl.build_info(); print(info['isa'], info['threads'])"
+    assert run_python(code, KLRL_ISA=isa, OMP_NUM_THREADS="3") == f"{isa} 3"
+
+
+@pytest.mark.portable
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_threads_default_to_the_usable_cpus():
+    code = """
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import klrl
+        print(klrl.build_info()["threads"])
+    """
+    assert run_python(code, OMP_NUM_THREADS="") == "1"
+
+
+@pytest.mark.portable
+def test_import_loads_only_numpy_and_the_core():
+    code = """
+        import sys, klrl
+        print({"gymnasium", "joblib", "matplotlib", "rich", "typer", "sklearn"} & set(sys.modules))
+    """
+    assert run_python(code) == "set()"
+
+
+@pytest.mark.portable
+def test_a_forked_child_finishes_a_threaded_call():
+    code = """
+        import os, numpy as np, klrl
+        X = np.linspace(0, 9, 1500)
+        total = klrl.RBF()(X).sum()
+        if os.fork() == 0:
+            os._exit(int(klrl.RBF()(X).sum() != total))
+        print(os.wait()[1])
+    """
+    assert run_python(code, OMP_NUM_THREADS="2") == "0"
+
+
+@pytest.mark.parametrize("n", [0, 1.5, 10**6])
+def test_a_bad_thread_count_is_refused(n):
+    with pytest.raises(ValueError, match=r"^n must"):
+        klrl.set_num_threads(n)
