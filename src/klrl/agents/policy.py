@@ -1,0 +1,50 @@
+"""A fixed policy for continuous actions."""
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl.agents.base import Mask, Policy
+from klrl.envs.adapter import Interface
+from klrl.kernels import Kernel, kernel_from_state
+
+
+class KernelPolicy(Policy):
+    """a(x) = centre + Σᵢ kernel(pointsᵢ, x)·coefficientsᵢ, clipped to the action space.
+
+    Unless `deterministic`, `predict` adds Gaussian noise of standard deviation `noise`.
+    """
+
+    _saved = ("_native", "noise")
+
+    def __init__(
+        self, native: _core.KernelPolicy, interface: Interface, noise: Array, seed: int
+    ) -> None:
+        super().__init__(interface, seed)
+        self._native = native
+        self.noise = noise
+
+    @property
+    def kernel(self) -> Kernel:
+        return kernel_from_state(self._native.dictionary.kernel.state())
+
+    @property
+    def points(self) -> Array:
+        return self._native.dictionary.points
+
+    @property
+    def coefficients(self) -> Array:
+        return self._native.dictionary.coefficients(self._native.weights)
+
+    @property
+    def centre(self) -> Array:
+        return self._native.centre
+
+    def _act(
+        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
+    ) -> Array:
+        mean = self._native.mean(observations)
+        return mean if rng is None else mean + self.noise * rng.standard_normal(mean.shape)
+
+    def _actor(self) -> _core.Actor:
+        return _core.KernelPolicyActor(self._native)

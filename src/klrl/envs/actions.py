@@ -1,0 +1,75 @@
+"""Actions as the core sees them: a vector within bounds, or a number from 0."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from klrl._checks import Array
+from klrl._state import Stateful
+from klrl.envs.space_state import build_space, describe_space
+
+MAX_DISCRETE_ACTIONS = 4096
+MAX_ACTION_SIZE = 100
+
+
+class Actions(Stateful):
+    """`count` discrete actions, or if that is 0, continuous ones between `low` and `high`."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space = space
+        self.low: Array = np.empty(0)
+        self.high: Array = np.empty(0)
+        self._table: NDArray[Any] = np.empty(0)
+        if isinstance(space, spaces.Box) and space.low.dtype.kind == "f":
+            if not 0 < space.low.size <= MAX_ACTION_SIZE:
+                raise ValueError(
+                    f"env's actions have {space.low.size} values; the limit is {MAX_ACTION_SIZE}"
+                )
+            self.low = space.low.astype(np.float64).reshape(-1)
+            self.high = space.high.astype(np.float64).reshape(-1)
+        else:
+            self._table = _enumerate(space)
+        self.count = len(self._table)
+
+    def decode(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """A batch of action numbers or vectors, clipped and in the space's shape and type."""
+        if self.count:
+            return self._table.take(actions, axis=0)
+        clipped: Array = np.clip(actions, self.low, self.high)
+        return clipped.astype(self.space.dtype).reshape(len(actions), *self.space.shape or ())
+
+    def decode_one(self, action: Any) -> Any:
+        """One action, already within bounds, as an environment's `step` expects it."""
+        if not self.count:
+            return action.astype(self.space.dtype).reshape(self.space.shape)
+        chosen = self._table[action]
+        return chosen.copy() if chosen.ndim else int(chosen)
+
+    def _state(self) -> dict[str, Any]:
+        return describe_space(self.space)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        Actions.__init__(self, build_space(state))
+
+
+def _enumerate(space: spaces.Space[Any]) -> NDArray[Any]:
+    """Every action of a finite space, the last component changing fastest."""
+    match space:
+        case spaces.Discrete():
+            sizes, starts = np.array([space.n]), np.array([space.start])
+        case spaces.MultiDiscrete():
+            sizes, starts = space.nvec.reshape(-1), space.start.reshape(-1)
+        case spaces.MultiBinary():
+            sizes, starts = np.full(math.prod(space.shape), 2), np.array([0])
+        case _:
+            raise ValueError(
+                "env's actions must be a floating-point Box (for KernelPG), or Discrete, "
+                f"MultiDiscrete or MultiBinary (for GPFittedQ and GPSARSA), got {space}"
+            )
+    if (count := math.prod(sizes.tolist())) > MAX_DISCRETE_ACTIONS:
+        raise ValueError(f"env has {count} actions, and the limit is {MAX_DISCRETE_ACTIONS}")
+    table: NDArray[Any] = np.array(list(np.ndindex(*sizes))) + starts
+    return table.astype(space.dtype).reshape(count, *space.shape or ())

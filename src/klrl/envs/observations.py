@@ -1,0 +1,100 @@
+"""Observations of any flattenable space, as rows of numbers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+
+from klrl._checks import Array, as_array
+from klrl._state import Stateful
+from klrl.envs.space_state import build_space, describe_space
+
+MAX_OBSERVATION_SIZE = 1000
+
+
+class Observations(Stateful):
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self._fields = describe_space(space)
+        self.space = space
+        self.size: int = spaces.flatdim(space)
+        if any(map(_is_image, _leaves(space))):
+            raise ValueError(
+                f"env observes images, which klrl's kernels do not suit; wrap it to give at most "
+                f"{MAX_OBSERVATION_SIZE} features"
+            )
+        if not 0 < self.size <= MAX_OBSERVATION_SIZE:
+            raise ValueError(
+                f"env's observations flatten to {self.size} values, and the limit is "
+                f"{MAX_OBSERVATION_SIZE}"
+            )
+
+    def flatten(self, observation: Any) -> Any:
+        """One observation's values, in any numeric type and shape."""
+        if isinstance(self.space, spaces.Box):
+            return observation
+        return spaces.flatten(self.space, observation)
+
+    def rows(self, observation: Any) -> tuple[Array, bool]:
+        """One observation or a batch as a matrix, and whether it was a batch."""
+        if isinstance(self.space, spaces.Box):
+            values = as_array(observation, "observation")
+            if self.space.shape not in (values.shape, values.shape[1:]):
+                raise ValueError(
+                    f"observation must have shape {self.space.shape}, or be a batch of those, "
+                    f"got {values.shape}"
+                )
+            return values.reshape(-1, self.size), values.shape != self.space.shape
+        try:
+            batch = _split_batch(self.space, observation)
+            flat = [self._checked(one) for one in ([observation] if batch is None else batch)]
+            values = np.reshape(flat, (len(flat), self.size))
+        except (TypeError, ValueError, LookupError) as error:
+            raise ValueError(f"observation does not fit {self.space}: {error}") from None
+        return as_array(values, "observation"), batch is not None
+
+    def _checked(self, observation: Any) -> Any:
+        if isinstance(self.space, spaces.Discrete) and observation not in self.space:
+            raise ValueError(f"got {observation}")
+        return self.flatten(observation)
+
+    def _state(self) -> dict[str, Any]:
+        return self._fields
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        Observations.__init__(self, build_space(state))
+
+
+def _leaves(space: spaces.Space[Any]) -> Iterator[spaces.Space[Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from _leaves(part)
+    else:
+        yield space
+
+
+def _is_image(space: spaces.Space[Any]) -> bool:
+    return (
+        isinstance(space, spaces.Box)
+        and len(space.shape) >= 2
+        and (
+            space.high.size > MAX_OBSERVATION_SIZE
+            or (space.dtype == np.uint8 and (space.high == 255).all())
+        )
+    )
+
+
+def _split_batch(space: spaces.Space[Any], observation: Any) -> list[Any] | None:
+    """The observations of a batch, laid out as a vector environment's; None for a single one."""
+    if isinstance(observation, list) and all(
+        isinstance(one, Mapping | tuple) for one in observation
+    ):
+        return observation
+    leaf, value = space, observation
+    while isinstance(leaf, spaces.Dict | spaces.Tuple):
+        key: Any = next(iter(leaf.keys())) if isinstance(leaf, spaces.Dict) else 0
+        leaf, value = leaf[key], value[key]
+    if leaf.shape is None or np.ndim(value) == len(leaf.shape):
+        return None
+    return list(iterate(batch_space(space, len(value)), observation))
