@@ -1,0 +1,5 @@
+import sys
+
+from klrl.cli.app import main
+
+sys.exit(main())

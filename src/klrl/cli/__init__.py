@@ -1,0 +1,1 @@
+"""The `klrl` command: options in, one library call, a table out."""

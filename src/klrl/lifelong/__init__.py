@@ -1,0 +1,1 @@
+"""The skill library, and lifelong policy gradient on it."""

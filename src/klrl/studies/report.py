@@ -1,0 +1,60 @@
+"""What a study hands back, and how it is written to disk."""
+
+import json
+from dataclasses import asdict, dataclass, field, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from klrl.storage import atomic_write
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    tables: list[Table]
+    data: dict[str, Any]  # JSON values, arrays and dataclasses
+    figures: dict[str, Figure]  # by file name, without the suffix
+
+    def write(self, directory: Path) -> None:
+        """`results.json`, and a PNG for each figure."""
+        write_json(directory / "results.json", self.data)
+        for name, figure in self.figures.items():
+            write_figure(directory / f"{name}.png", figure)
+
+
+def new_figure(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure, Any]:
+    """A figure and its axes. It bypasses pyplot, so it needs no display and leaves no state."""
+    figure = Figure(figsize=(5.2 * columns, 3.8 * rows), dpi=130, layout="constrained")
+    axes = figure.subplots(rows, columns, **options)
+    for panel in figure.axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def to_json(data: object) -> str:
+    """Strict JSON: arrays become lists, dataclasses objects, and NaN or infinity null."""
+
+    def plain(value: Any) -> Any:
+        return asdict(value) if is_dataclass(type(value)) else value.tolist()
+
+    finite = json.loads(json.dumps(data, default=plain), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=1)
+
+
+def write_json(path: Path, data: object) -> None:
+    with atomic_write(path) as file:
+        file.write(f"{to_json(data)}\n".encode())
+
+
+def write_figure(path: Path, figure: Figure) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix.lstrip(".") or "png")
