@@ -1,0 +1,152 @@
+#include "klrl/gp/tiled_triangle.hpp"
+
+#include <algorithm>
+
+#include "klrl/support/memory.hpp"
+
+namespace klrl {
+namespace {
+
+using TileRow = simd::Packet<double>;
+constexpr Index kTileSide = TiledTriangle::kTile;
+
+// A downdate holds this many tiles of a panel in registers: 12 of AVX2's 16, 24 of AVX-512's 32.
+constexpr Index kDowndateTiles = 3;
+
+// tiles ← scale·tiles − Σₖ left[k]ᵀ·right[k], with `left` packed one tile row after another.
+template <Index Tiles>
+void downdate_tiles(double* tiles, double scale, const double* left, const double* right,
+                    Index stride, Index count) {
+  TileRow sums[Tiles * kTileSide];
+#pragma GCC unroll 32
+  for (Index i = 0; i < Tiles * kTileSide; ++i) sums[i] = scale * simd::load(tiles + i * kTileSide);
+  for (Index k = 0; k < count; ++k, left += kTileSide, right += stride) {
+#pragma GCC unroll 8
+    for (Index r = 0; r < kTileSide; ++r) {
+#pragma GCC unroll 4
+      for (Index t = 0; t < Tiles; ++t) {
+        sums[t * kTileSide + r] -= left[r] * simd::load(right + t * kTileSide);
+      }
+    }
+  }
+#pragma GCC unroll 32
+  for (Index i = 0; i < Tiles * kTileSide; ++i) simd::store(tiles + i * kTileSide, sums[i]);
+}
+
+}  // namespace
+
+void TiledTriangle::grow(Index count) {
+  const Index needed = panel_offset(ceil_div(size_ + count, kTile));
+  if (needed > values_.size()) {
+    const Index capacity = std::max(needed, values_.size() * 3 / 2);
+    require_memory(8.0 * capacity, "the covariance");
+    values_.conservativeResizeLike(Vector::Zero(capacity));
+  }
+  size_ += count;
+}
+
+void TiledTriangle::times(const double* x, double* out) const {
+  const double* tile = values_.data();
+  for (Index first = 0; first < size_; first += kTile) {
+    const Index rows = std::min(kTile, size_ - first);
+    double own[kTile] = {};
+    for (Index r = 0; r < kTile; ++r) own[r] = r < rows ? x[first + r] : 0;
+    TileRow dots[kTile] = {};
+    // Each tile is read once, for both T·x (dots) and Tᵀ·x (the returned sum).
+    const auto multiply_tile = [&](TileRow part, TileRow sum) {
+#pragma GCC unroll 8
+      for (Index r = 0; r < kTile; ++r) {
+        const TileRow row = simd::load(tile + r * kTile);
+        dots[r] += row * part;
+        sum += own[r] * row;
+      }
+      tile += kArea;
+      return sum;
+    };
+    for (Index j = 0; j < first; j += kTile) {
+      simd::store(out + j, multiply_tile(simd::load(x + j), simd::load(out + j)));
+    }
+    TileRow result = multiply_tile(simd::load(own), TileRow{});
+    TileRow totals;
+#pragma GCC unroll 8
+    for (Index r = 0; r < kTile; ++r) totals[r] = simd::sum<double>(dots[r]);
+    result += totals;
+    if (rows == kTile) {
+      simd::store(out + first, result);
+    } else {
+      for (Index r = 0; r < rows; ++r) out[first + r] = result[r];
+    }
+  }
+}
+
+void TiledTriangle::downdate(double scale, ConstMatrixRef rows, const double* weights) {
+  constexpr Index kRowsAtOnce = 32;
+  TileRow lane;
+  for (Index r = 0; r < kTile; ++r) lane[r] = r;
+  const Index stride = rows.outerStride();
+  for (Index done = 0; done < std::max<Index>(rows.rows(), 1); done += kRowsAtOnce, scale = 1) {
+    const Index count = std::min(kRowsAtOnce, rows.rows() - done);
+    const double* const right = rows.data() + done * stride;
+    double* tile = values_.data();
+    for (Index first = 0; first < size_; first += kTile) {
+      double left[kRowsAtOnce * kTile];
+      for (Index k = 0; k < count; ++k) {
+        simd::store(left + k * kTile, weights[done + k] * simd::load(right + k * stride + first));
+      }
+      Index j = 0;
+      for (; j + (kDowndateTiles - 1) * kTile <= first; j += kDowndateTiles * kTile) {
+        downdate_tiles<kDowndateTiles>(tile, scale, left, right + j, stride, count);
+        tile += kDowndateTiles * kArea;
+      }
+      for (; j <= first; j += kTile, tile += kArea) {
+        downdate_tiles<1>(tile, scale, left, right + j, stride, count);
+      }
+      for (Index r = 0; r < kTile; ++r) {
+        double* const row = tile - kArea + r * kTile;
+        simd::store(row, lane < static_cast<double>(r) ? simd::load(row) : TileRow{});
+      }
+    }
+  }
+}
+
+void TiledTriangle::rotate_and_shrink(Index first, const Rotation* rotations, double* diagonal) {
+  TiledTriangle& t = *this;
+  const Index last = size_ - 1;
+  for (Index i = first; i < last; ++i) {
+    const Index next = i + 1, panel_end = std::min(round_up(next + 1, kTile), size_);
+    if (next % kTile == 0) {
+      // A panel takes the column rotations so far only when it is reached, all its rows together.
+      double carried[kTile];
+      double* column = &t(next, first);
+      for (Index r = 0; r < kTile; ++r) carried[r] = column[r * kTile];
+      for (Index j = first; j < i; ++j) {
+        const auto [c, s] = rotations[j - first];
+        double* const following = column + ((j + 1) % kTile ? 1 : kArea - kTile + 1);
+#pragma GCC unroll 8
+        for (Index r = 0; r < kTile; ++r) {
+          column[r * kTile] = c * carried[r] + s * following[r * kTile];
+          carried[r] = c * following[r * kTile] - s * carried[r];
+        }
+        column = following;
+      }
+      for (Index r = 0; r < kTile; ++r) column[r * kTile] = carried[r];
+    }
+    const Rotation rotation = rotations[i - first];
+    double *above = &t(i, 0), *below = &t(next, 0);
+    for (Index j = 0; j < i / kTile; ++j, above += kArea, below += kArea) {
+      rotation.apply(above, below, kTile);
+    }
+    for (Index j = 0; j < i % kTile; ++j) rotation.apply(above[j], below[j]);
+    double upper = t(next, i), lower = upper;
+    rotation.apply(diagonal[i], lower);
+    rotation.apply(upper, diagonal[next]);
+    rotation.apply(diagonal[i], upper);
+    rotation.apply(lower, diagonal[next]);
+    t(next, i) = lower;
+    for (Index row = next + 1; row < panel_end; ++row) rotation.apply(t(row, i), t(row, next));
+  }
+  for (Index j = 0; j < last; j += kTile) simd::store(&t(last, j), TileRow{});
+  size_ = last;
+}
+
+}  // namespace klrl
