@@ -1,0 +1,157 @@
+"""Priors for `smc`. A particle is a vector of positive parameters, and stands for a candidate."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from klrl._checks import Array, as_array, as_count
+from klrl._state import Stateful
+from klrl.kernels import RBF, Constant, Kernel, Linear, Matern, Polynomial, Product, Sum, as_kernel
+
+
+@runtime_checkable
+class Prior(Protocol):
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """`count` particles, as rows of positive numbers."""
+
+    def build(self, parameters: Array) -> Any:
+        """The candidate that one particle stands for."""
+
+
+class LogUniform:
+    """Named parameters, each log-uniform in its (low, high). Candidates are dicts.
+
+    Bounds that are arrays give an array of parameters.
+    """
+
+    def __init__(self, ranges: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> None:
+        if not ranges:
+            raise ValueError("prior must give the range of at least one parameter")
+        self._ranges = {name: _as_range(pair, f"prior[{name!r}]") for name, pair in ranges.items()}
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        low, high = np.hstack([bounds.reshape(2, -1) for bounds in self._ranges.values()])
+        return sample_log_uniform(low, high, count, rng)
+
+    def build(self, parameters: Array) -> dict[str, Any]:
+        values = iter(parameters)
+        named = {
+            name: np.fromiter(values, float, low.size).reshape(low.shape)
+            for name, (low, _) in self._ranges.items()
+        }
+        return {name: value if value.ndim else float(value) for name, value in named.items()}
+
+
+class KernelFamily(Stateful):
+    """The kernels k(x/s, y/s), for factors s that are log-uniform in `factors`.
+
+    Each part of a sum or product has its own. The basic family has one factor for a part. With
+    `expanded=d`, for points of d columns, it has one for each column that the part reads. A factor
+    multiplies a length scale; `Delta`, which has none, gets its variance divided by s².
+    """
+
+    _saved = ("kernel", "expanded", "factors")
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        *,
+        expanded: int | None = None,
+        factors: tuple[float, float] = (0.1, 10.0),
+    ) -> None:
+        self.kernel = as_kernel(kernel)
+        self.expanded = None if expanded is None else as_count(expanded, "expanded")
+        self.factors = _as_range(factors, "factors")
+        if self.factors.ndim != 1:
+            raise ValueError(f"factors must be two numbers, got {factors!r}")
+        if self.expanded:
+            self.kernel.diag(np.zeros((1, self.expanded)))  # refuses a kernel of another width
+
+    @property
+    def size(self) -> int:
+        """The number of factors."""
+        return sum(map(self._factor_count, kernel_parts(self.kernel)))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        low, high = np.repeat(self.factors[:, None], self.size, axis=1)
+        return sample_log_uniform(low, high, count, rng)
+
+    def build(self, parameters: ArrayLike) -> Kernel:
+        factors = as_array(parameters, "parameters")
+        if factors.shape != (self.size,) or (factors <= 0).any():
+            raise ValueError(f"parameters must be {self.size} positive factors, got {parameters!r}")
+        return self._stretched(self.kernel, iter(factors))
+
+    def _factor_count(self, part: Kernel) -> int:
+        if isinstance(part, Constant):
+            return 0
+        if self.expanded and isinstance(part, RBF | Matern | Linear | Polynomial):
+            return len(part.params["dims"] or range(self.expanded))
+        return 1
+
+    def _stretched(self, kernel: Kernel, remaining: Iterator[float]) -> Kernel:
+        if isinstance(kernel, Sum | Product):
+            first, second = (self._stretched(part, remaining) for part in (kernel.k1, kernel.k2))
+            return type(kernel)(first, second)
+        factors = np.fromiter(remaining, float, self._factor_count(kernel))
+        if isinstance(kernel, RBF | Matern):
+            return kernel.with_params(length_scale=factors * kernel.length_scale)
+        if isinstance(kernel, Constant):
+            return kernel
+        weights: list[float] = (factors**-2).tolist()
+        if len(weights) > 1:
+            return _weighted_dot_product(kernel, weights)
+        if isinstance(kernel, Polynomial):
+            stretched = kernel.with_params(offset=kernel.offset / weights[0])
+            return stretched * weights[0] ** kernel.degree
+        return kernel * weights[0]
+
+
+def as_prior(prior: object) -> Prior:
+    if isinstance(prior, Kernel):
+        return KernelFamily(prior)
+    if isinstance(prior, Mapping):
+        return LogUniform(prior)
+    if not isinstance(prior, Prior):
+        raise TypeError(
+            "prior must be a KernelFamily, a kernel, a dict of (low, high) ranges, or have the "
+            f"methods sample(count, rng) and build(parameters); got {prior!r}"
+        )
+    return prior
+
+
+def sample_log_uniform(low: Array, high: Array, count: int, rng: np.random.Generator) -> Array:
+    """A Latin hypercube, so that even a small population covers each parameter's range."""
+    strata = rng.permuted(np.tile(np.arange(count), (len(low), 1)), axis=1).T
+    samples: Array = low * (high / low) ** ((strata + rng.random(strata.shape)) / count)
+    return samples
+
+
+def kernel_parts(kernel: Kernel) -> list[Kernel]:
+    """The basic kernels in a tree of sums and products, from left to right."""
+    if isinstance(kernel, Sum | Product):
+        return kernel_parts(kernel.k1) + kernel_parts(kernel.k2)
+    return [kernel]
+
+
+def _weighted_dot_product(kernel: Kernel, weights: list[float]) -> Kernel:
+    """A linear or polynomial kernel with Σ wᵢxᵢyᵢ in place of x·y."""
+    params = kernel.params
+    columns = params["dims"] or range(len(weights))
+    terms: list[Kernel] = [Linear(w, dims=i) for w, i in zip(weights, columns, strict=True)]
+    base: Kernel = _balanced(Sum, terms) + params.get("offset", 0)
+    return _balanced(Product, [base] * params.get("degree", 1)) * float(params["variance"])
+
+
+def _balanced(pair: type[Sum | Product], parts: list[Kernel]) -> Kernel:
+    half = len(parts) // 2
+    return pair(_balanced(pair, parts[:half]), _balanced(pair, parts[half:])) if half else parts[0]
+
+
+def _as_range(pair: Any, name: str) -> Array:
+    bounds = as_array(pair, name)
+    if bounds.shape[:1] != (2,) or not ((bounds[0] > 0) & (bounds[0] <= bounds[1])).all():
+        raise ValueError(f"{name} must be (low, high) with 0 < low <= high, got {pair!r}")
+    return bounds.copy()
