@@ -9,7 +9,7 @@
 namespace klrl {
 
 Posterior::Posterior(Index outputs, Index size)
-    : means_(outputs, 0), delayed_(kDelay, 0), precisions_(kDelay) {
+    : means_(outputs, 0), delayed_(kBlock, 0), precisions_(kBlock) {
   off_diagonal_.grow(size);
   reserve(size);
   diagonal_.head(size).setOnes();
@@ -24,9 +24,9 @@ Posterior::Posterior(const State& state) : Posterior(state.matrix("means").rows(
   const Matrix& delayed = state.matrix("delayed_updates", precisions.size(), m);
   scale_ = state.real("off_diagonal_scale");
   delayed_count_ = precisions.size();
-  require(outputs() > 0 && delayed_count_ < delayed_.rows() && means.allFinite() &&
-              diagonal.allFinite() && triangle.allFinite() && precisions.allFinite() &&
-              delayed.allFinite() && scale_ >= 0 && scale_ <= 1,
+  require(outputs() > 0 && delayed_count_ < kDelay && means.allFinite() && diagonal.allFinite() &&
+              triangle.allFinite() && precisions.allFinite() && delayed.allFinite() &&
+              scale_ >= 0 && scale_ <= 1,
           "the posterior is not a Gaussian");
   off_diagonal_.grow(m);
   reserve(m);
@@ -81,8 +81,18 @@ Matrix Posterior::covariance() const {
 }
 
 void Posterior::covariance_times(const double* v, double* out) const {
-  const Index m = size(), stride = delayed_.cols();
   off_diagonal_.times(v, out);
+  finish_product(v, out);
+}
+
+void Posterior::begin_updates(ConstMatrixRef v, MatrixRef out) {
+  if (delayed_count_ + v.rows() > kBlock) flush();
+  begin_products(v, out);
+  held_ = v.rows();
+}
+
+void Posterior::finish_product(const double* v, double* out) const {
+  const Index m = size(), stride = delayed_.cols();
   const double scale = scale_, *const diagonal = diagonal_.data();
   for (Index i = 0; i < m; ++i) out[i] = scale * out[i] + diagonal[i] * v[i];
   Index k = 0;
@@ -104,7 +114,8 @@ void Posterior::update(const double* h, const double* innovations, double varian
   for (Index i = 0; i < outputs(); ++i) axpy(innovations[i] * precision, h, mean(i), size());
   std::copy_n(h, size(), delayed_.data() + delayed_count_ * delayed_.cols());
   precisions_[delayed_count_++] = precision;
-  if (delayed_count_ >= kDelay) flush();
+  if (held_ > 0) --held_;
+  if (held_ == 0 && delayed_count_ >= kDelay) flush();
 }
 
 void Posterior::flush() {

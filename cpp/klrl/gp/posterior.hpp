@@ -31,6 +31,16 @@ class Posterior {
   // out = P·v. They must not overlap.
   void covariance_times(const double* v, double* out) const;
 
+  // The same in two parts, so that many vectors share a matrix product: begin for all the rows of
+  // v, then finish each, with no change to the posterior between.
+  void begin_products(ConstMatrixRef v, MatrixRef out) const { off_diagonal_.times(v, out); }
+  void finish_product(const double* v, double* out) const;
+
+  // begin_products() for at most kBlock rows, where exactly one update() follows each finish.
+  // forget() may come between too.
+  void begin_updates(ConstMatrixRef v, MatrixRef out);
+  static constexpr Index kBlock = 24;
+
   // μ += h·innovation/variance for each output's innovation, and P −= hhᵀ/variance.
   void update(const double* h, const double* innovations, double variance);
   void update(const double* h, double innovation, double variance) {
@@ -60,6 +70,7 @@ class Posterior {
   Matrix means_, delayed_;  // a row for each output; a row for each hₖ
   Vector precisions_;       // 1/sₖ
   Index delayed_count_ = 0;
+  Index held_ = 0;  // updates to come before S may change
 };
 
 }  // namespace klrl

@@ -10,8 +10,23 @@ namespace {
 using TileRow = simd::Packet<double>;
 constexpr Index kTileSide = TiledTriangle::kTile;
 
-// A downdate holds this many tiles of a panel in registers: 12 of AVX2's 16, 24 of AVX-512's 32.
-constexpr Index kDowndateTiles = 3;
+// Matrix products keep this many tiles of sums in registers: 12 of AVX2's 16, 24 of AVX-512's 32.
+constexpr Index kSumTiles = 3;
+
+// sums[r] += Σ_c tile(r, c)·x[c], or tile(c, r), where each x[c] is kSumTiles registers of vectors.
+template <bool Transposed>
+[[gnu::always_inline]] inline void add_tile_product(const double* tile, const double* x,
+                                                    TileRow (&sums)[kTileSide][kSumTiles]) {
+#pragma GCC unroll 1
+  for (Index c = 0; c < kTileSide; ++c, x += kSumTiles * kTileSide) {
+#pragma GCC unroll 8
+    for (Index r = 0; r < kTileSide; ++r) {
+      const double entry = Transposed ? tile[c * kTileSide + r] : tile[r * kTileSide + c];
+#pragma GCC unroll 4
+      for (Index t = 0; t < kSumTiles; ++t) sums[r][t] += entry * simd::load(x + t * kTileSide);
+    }
+  }
+}
 
 // tiles ← scale·tiles − Σₖ left[k]ᵀ·right[k], with `left` packed one tile row after another.
 template <Index Tiles>
@@ -79,6 +94,36 @@ void TiledTriangle::times(const double* x, double* out) const {
   }
 }
 
+void TiledTriangle::times(ConstMatrixRef x, MatrixRef out) const {
+  // With a vector in each lane, T and Tᵀ are both read by broadcasting and need no packing.
+  constexpr Index kVectors = kSumTiles * kTile;
+  const Index panels = ceil_div(size_, kTile);
+  Matrix lanes = Matrix::Zero(panels * kTile, kVectors);
+  for (Index first = 0; first < x.rows(); first += kVectors) {
+    const Index count = std::min(kVectors, x.rows() - first);
+    lanes.topLeftCorner(size_, count) = x.middleRows(first, count).transpose();
+    for (Index i = 0; i < panels; ++i) {
+      TileRow sums[kTile][kSumTiles] = {};
+      for (Index j = 0; j <= i; ++j) {
+        add_tile_product<false>(&values_[panel_offset(i) + j * kArea], &lanes(j * kTile, 0), sums);
+      }
+      for (Index j = i; j < panels; ++j) {
+        add_tile_product<true>(&values_[panel_offset(j) + i * kArea], &lanes(j * kTile, 0), sums);
+      }
+      double results[kTile][kVectors];
+#pragma GCC unroll 8
+      for (Index r = 0; r < kTile; ++r) {
+#pragma GCC unroll 4
+        for (Index t = 0; t < kSumTiles; ++t) simd::store(results[r] + t * kTile, sums[r][t]);
+      }
+      const Index rows = std::min(kTile, size_ - i * kTile);
+      for (Index v = 0; v < count; ++v) {
+        for (Index r = 0; r < rows; ++r) out(first + v, i * kTile + r) = results[r][v];
+      }
+    }
+  }
+}
+
 void TiledTriangle::downdate(double scale, ConstMatrixRef rows, const double* weights) {
   constexpr Index kRowsAtOnce = 32;
   TileRow lane;
@@ -94,9 +139,9 @@ void TiledTriangle::downdate(double scale, ConstMatrixRef rows, const double* we
         simd::store(left + k * kTile, weights[done + k] * simd::load(right + k * stride + first));
       }
       Index j = 0;
-      for (; j + (kDowndateTiles - 1) * kTile <= first; j += kDowndateTiles * kTile) {
-        downdate_tiles<kDowndateTiles>(tile, scale, left, right + j, stride, count);
-        tile += kDowndateTiles * kArea;
+      for (; j + (kSumTiles - 1) * kTile <= first; j += kSumTiles * kTile) {
+        downdate_tiles<kSumTiles>(tile, scale, left, right + j, stride, count);
+        tile += kSumTiles * kArea;
       }
       for (; j <= first; j += kTile, tile += kArea) {
         downdate_tiles<1>(tile, scale, left, right + j, stride, count);

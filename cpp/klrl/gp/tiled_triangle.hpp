@@ -21,6 +21,9 @@ class TiledTriangle {
   // out = S·x, for vectors of size().
   void times(const double* x, double* out) const;
 
+  // The same for each row of x, as a matrix product.
+  void times(ConstMatrixRef x, MatrixRef out) const;
+
   // S ← scale·S − Σ weights[k]·vₖvₖᵀ off the diagonal. The rows vₖ end in zeros up to a whole tile.
   void downdate(double scale, ConstMatrixRef rows, const double* weights);
 

@@ -1,0 +1,34 @@
+// Keeps a dictionary within its budget. With α = L⁻ᵀμ and q = diag K⁻¹, dropping point i changes
+// the mean at x by aᵢ(x)·αᵢ/qᵢ, where a(x) = K⁻¹k_D(x). The point that goes has the least squared
+// change over recent newcomers x. Judged at xᵢ alone, where aᵢ = 1, isolated points would stay for
+// ever, and inputs that drift would be left with two or three.
+#pragma once
+
+#include "klrl/dictionary/dictionary.hpp"
+#include "klrl/gp/posterior.hpp"
+
+namespace klrl {
+
+class Eviction {
+ public:
+  Eviction() = default;
+  Eviction(const State& state, Index dictionary_size);
+  State state() const;
+
+  // Call after each admission that overfills the dictionary, in O(m²). The newcomer stays: if it
+  // had to compete, learning would stop once the inputs drift.
+  void evict(Dictionary& dictionary, Posterior& posterior);
+
+ private:
+  void include_newcomer(const Dictionary& dictionary);
+  Index least_useful(const Dictionary& dictionary, const Posterior& posterior);
+  void exclude(const Dictionary& dictionary, Index index);
+
+  // Both have a spare entry for the newcomer, and are empty before the first eviction.
+  Vector inverse_diagonal_;  // q
+  Vector usage_;             // Σ min(aᵢ(x)², 1) over newcomers, fading over m evictions
+  Index age_ = 0;            // evictions since q was computed afresh
+  Vector column_, changes_;
+};
+
+}  // namespace klrl

@@ -1,0 +1,241 @@
+#include "klrl/gp/online_gp.hpp"
+
+#include <algorithm>
+#include <numbers>
+
+#include "klrl/support/require.hpp"
+#include "klrl/support/thread_pool.hpp"
+
+namespace klrl {
+namespace {
+
+// Rows whose features are found in one matrix solve. Below the first, single steps are faster.
+constexpr Index kMinBatchRows = 8, kMaxBatchRows = 10 * Posterior::kBlock;
+
+// A full dictionary takes a point only if its residual is this share of the noise or more.
+constexpr double kWorthAnEviction = 0.1;
+
+double latent_std(Novelty novelty, double weight_variance) {
+  return std::sqrt(std::min(novelty.residual + std::max(weight_variance, 0.0), novelty.prior));
+}
+
+// At most `most` rows, and so few that they cost under about 0.1 s, for the sake of Ctrl-C.
+Index rows_between_polls(Index size, Index most) {
+  return std::clamp<Index>(1e9 / (1.0 * size * size + 1), 1, most);
+}
+
+}  // namespace
+
+OnlineGP::OnlineGP(Kernel kernel, Index dimension, Index outputs, const Options& options)
+    : options_(options), dictionary_(std::move(kernel), dimension), posterior_(outputs) {
+  require_options();
+}
+
+OnlineGP::OnlineGP(const State& state)
+    : options_{state.real("noise"), state.real("novelty"), state.count("max_size"),
+               state.real("forgetting")},
+      dictionary_(state.child("dictionary")),
+      posterior_(state.child("posterior")),
+      eviction_(state.child("eviction"), size()),
+      samples_(state.count("samples")),
+      log_likelihood_(state.real("log_likelihood")) {
+  require_options();
+  require(posterior_.size() == size() && size() <= options_.max_size,
+          "the posterior, the dictionary and max_size do not match");
+}
+
+State OnlineGP::state() const {
+  return State()
+      .set("noise", options_.noise)
+      .set("novelty", options_.novelty)
+      .set("max_size", options_.max_size)
+      .set("forgetting", options_.forgetting)
+      .set_child("dictionary", dictionary_.state())
+      .set_child("posterior", posterior_.state())
+      .set_child("eviction", eviction_.state())
+      .set("samples", samples_)
+      .set("log_likelihood", log_likelihood_);
+}
+
+void OnlineGP::require_options() const {
+  const auto& [noise, novelty, max_size, forgetting] = options_;
+  require(noise >= 1 / kMaxMagnitude && noise <= kMaxMagnitude,
+          "noise must be between 1e-150 and 1e150, got ", noise);
+  require(novelty >= 0 && novelty < 1, "novelty must be at least 0 and below 1, got ", novelty);
+  require(max_size > 0, "max_size must be at least 1, got ", max_size);
+  require(forgetting > 0 && forgetting <= 1, "forgetting must be in (0, 1], got ", forgetting);
+}
+
+void OnlineGP::require_points(ConstMatrixRef x) const {
+  require(x.cols() == dimension(), "X has ", x.cols(), " columns, expected ", dimension());
+  for (Index i = 0; i < x.rows(); ++i) {
+    const double* const point = x.row(i).data();
+    require(all_finite(point, x.cols()), "X must be finite, but holds NaN or infinity");
+    require(dictionary_.kernel().self(point, x.cols()) <= kMaxMagnitude, "row ", i,
+            " of X has k(x, x) above 1e150; rescale X or the kernel");
+  }
+}
+
+OnlineGP::Predictions OnlineGP::at_row(Predictions all, Index row) const {
+  return {all.means ? all.means + row * outputs() : nullptr, all.stds ? all.stds + row : nullptr};
+}
+
+bool OnlineGP::admits(Novelty novelty) const {
+  return novelty.exceeds(options_.novelty) && novelty.prior > 1 / kMaxMagnitude &&
+         (size() < options_.max_size ||
+          novelty.residual > kWorthAnEviction * std::min(options_.noise, novelty.prior));
+}
+
+void OnlineGP::update(ConstMatrixRef x, ConstMatrixRef y, Predictions before, Interrupt interrupt) {
+  const Index n = x.rows();
+  require_points(x);
+  require(y.rows() == n && y.cols() == outputs(), "y has ", y.rows(), " rows of ", y.cols(),
+          " outputs, expected ", n, " rows of ", outputs());
+  require((y.array().abs() <= kMaxMagnitude).all(), "y must be finite and at most 1e150 in size");
+  innovations_.resize(outputs());
+  // An admission spoils the rest of a batch, so a batch is as long as the run without one so far.
+  Index quiet = Posterior::kBlock;
+  for (Index row = 0; row < n;) {
+    if (interrupt == Interrupt::kPoll && row > 0) check_interrupt();
+    coefficients_.reset();
+    const Index batch = std::min(
+        {n - row, quiet - quiet % Posterior::kBlock, rows_between_polls(size(), kMaxBatchRows)});
+    if (batch >= kMinBatchRows) {
+      const Index learned = learn_until_admission(x.middleRows(row, batch),
+                                                  y.middleRows(row, batch), at_row(before, row));
+      quiet = learned == batch ? quiet + batch : 0;
+      row += learned;
+    } else {
+      quiet = learn_one(x.row(row).data(), y.row(row).data(), at_row(before, row)) ? 0 : quiet + 1;
+      ++row;
+    }
+  }
+}
+
+// True if x was admitted.
+bool OnlineGP::learn_one(const double* x, const double* y, Predictions before) {
+  if (features_.size() <= size()) {
+    gain_.resize(2 * size() + 1);
+    features_.resize(2 * size() + 1);
+  }
+  const Novelty novelty = dictionary_.project(x, features_.data());
+  const bool admitted = admits(novelty);
+  posterior_.covariance_times(features_.data(), gain_.data());
+  learn(x, y, novelty, features_.data(), gain_.data(), before);
+  return admitted;
+}
+
+// Learns the rows before the first that would be admitted, and returns their number.
+Index OnlineGP::learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before) {
+  Matrix features = dictionary_.features(x), gains(Posterior::kBlock, size());
+  std::vector<Novelty> novelties;
+  for (Index i = 0; i < x.rows(); ++i) {
+    const Novelty novelty = dictionary_.novelty(x.row(i).data(), features.row(i).data());
+    if (admits(novelty)) break;
+    novelties.push_back(novelty);
+  }
+  const Index rows = std::ssize(novelties);
+  for (Index first = 0; first < rows; first += Posterior::kBlock) {
+    const Index count = std::min(Posterior::kBlock, rows - first);
+    posterior_.begin_updates(features.middleRows(first, count), gains);
+    for (Index i = first; i < first + count; ++i) {
+      double *const psi = features.row(i).data(), *const gain = gains.row(i - first).data();
+      posterior_.finish_product(psi, gain);
+      learn(x.row(i).data(), y.row(i).data(), novelties[i], psi, gain, at_row(before, i));
+    }
+  }
+  return rows;
+}
+
+// One step, given ψ and the gain Pψ. Both have room for another entry if x is to be admitted.
+void OnlineGP::learn(const double* x, const double* y, Novelty novelty, double* features,
+                     double* gain, Predictions before) {
+  const Index m = size();
+  const double lambda = options_.forgetting, decay = std::sqrt(lambda);
+  if (before.stds) *before.stds = latent_std(novelty, dot(features, gain, m));
+  for (Index output = 0; output < outputs(); ++output) {
+    const double mean = dot(features, posterior_.mean(output), m);
+    if (before.means) before.means[output] = mean;
+    innovations_[output] = y[output] - decay * mean;
+  }
+
+  double residual = novelty.residual;
+  if (admits(novelty)) {
+    admit(x, features, novelty);
+    features[m] = gain[m] = novelty.own_feature();
+    residual *= novelty.jitter() / (residual + novelty.jitter());
+  }
+  if (lambda < 1) {
+    posterior_.forget(lambda);
+    for (Index i = 0; i < m; ++i) gain[i] = lambda * gain[i] + (1 - lambda) * features[i];
+  }
+
+  // P cannot hold a variance much below the jitter, so less noise than that counts as that.
+  const double variance = std::max(options_.noise + residual, novelty.jitter()) +
+                          std::max(dot(features, gain, size()), 0.0);
+  posterior_.update(gain, innovations_.data(), variance);
+  log_likelihood_ -= 0.5 * (dot(innovations_.data(), innovations_.data(), outputs()) / variance +
+                            outputs() * std::log(2 * std::numbers::pi * variance));
+  ++samples_;
+  if (size() > options_.max_size) eviction_.evict(dictionary_, posterior_);
+}
+
+// Both grow or, if memory runs out, neither does.
+void OnlineGP::admit(const double* x, const double* features, Novelty novelty) {
+  posterior_.grow();
+  try {
+    dictionary_.admit(x, features, novelty);
+  } catch (...) {
+    posterior_.remove(size(), {});
+    throw;
+  }
+}
+
+const Matrix& OnlineGP::coefficients() {
+  if (!coefficients_) {
+    Matrix all(size(), outputs());
+    Vector column(size());
+    for (Index output = 0; output < outputs(); ++output) {
+      std::copy_n(posterior_.mean(output), size(), column.data());
+      dictionary_.solve_lower_transposed(column.data());
+      all.col(output) = column;
+    }
+    coefficients_ = std::move(all);
+  }
+  return *coefficients_;
+}
+
+void OnlineGP::predict(ConstMatrixRef x, Predictions out, Interrupt interrupt) {
+  const Index n = x.rows();
+  require_points(x);
+  if (out.means) {
+    Eigen::Map<Matrix>(out.means, n, outputs()) =
+        dictionary_.evaluate(x, coefficients(), interrupt);
+  }
+  if (!out.stds) return;
+  const Index rows = rows_between_polls(size(), kMaxBatchRows);
+  const auto predict_batch = [&](Index batch) {
+    predict_stds(x.middleRows(batch * rows, std::min(rows, n - batch * rows)),
+                 out.stds + batch * rows);
+  };
+  parallel_for(ceil_div(n, rows), 1.5 * n * size() * size(), predict_batch, interrupt);
+}
+
+void OnlineGP::predict_stds(ConstMatrixRef x, double* out) const {
+  const bool batched = x.rows() >= kMinBatchRows;
+  Matrix features = batched ? dictionary_.features(x) : Matrix(x.rows(), size());
+  Matrix gains(x.rows(), size());
+  if (batched) posterior_.begin_products(features, gains);
+  for (Index i = 0; i < x.rows(); ++i) {
+    double *const psi = features.row(i).data(), *const gain = gains.row(i).data();
+    if (batched) {
+      posterior_.finish_product(psi, gain);
+    } else {
+      dictionary_.project(x.row(i).data(), psi);
+      posterior_.covariance_times(psi, gain);
+    }
+    out[i] = latent_std(dictionary_.novelty(x.row(i).data(), psi), dot(psi, gain, size()));
+  }
+}
+
+}  // namespace klrl

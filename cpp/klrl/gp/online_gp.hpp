@@ -1,0 +1,75 @@
+// Sparse online GP regression: y = f(x) + noise, with f(x) = ψ(x)·w + residual over a dictionary's
+// whitened features and a Gaussian posterior on w. A sample costs O(m²) for m points.
+#pragma once
+
+#include <optional>
+
+#include "klrl/gp/eviction.hpp"
+
+namespace klrl {
+
+class OnlineGP {
+ public:
+  struct Options {
+    double noise = 1e-2;    // a variance
+    double novelty = 1e-6;  // x is admitted if more than this share of k(x, x) is unexplained
+    Index max_size = 500;
+    double forgetting = 1;  // λ, applied before each sample
+  };
+
+  // Where predictions for n points go. Either may be null.
+  struct Predictions {
+    double* means;  // n × outputs, contiguous
+    double* stds;   // n, of the latent function
+  };
+
+  // Squares of targets and of kernel values must not overflow.
+  static constexpr double kMaxMagnitude = 1e150;
+
+  OnlineGP(Kernel kernel, Index dimension, Index outputs, const Options& options);
+  explicit OnlineGP(const State& state);
+  State state() const;
+
+  const Options& options() const { return options_; }
+  const Dictionary& dictionary() const { return dictionary_; }
+  Index size() const { return dictionary_.size(); }
+  Index dimension() const { return dictionary_.dimension(); }
+  Index outputs() const { return posterior_.outputs(); }
+  Index samples() const { return samples_; }
+  // Σ log p(yₜ | earlier samples), over outputs too.
+  double log_likelihood() const { return log_likelihood_; }
+
+  // Learns the rows of x (n × d) and y (n × outputs) in order, and writes to `before` what was
+  // predicted for each. Bad input changes nothing; after Ctrl-C, the rows so far are learned.
+  void update(ConstMatrixRef x, ConstMatrixRef y, Predictions before = {},
+              Interrupt interrupt = Interrupt::kDefer);
+
+  void predict(ConstMatrixRef x, Predictions out, Interrupt interrupt = Interrupt::kDefer);
+
+  // α (m × outputs) of the mean k(x, D)·α, kept until the next update.
+  const Matrix& coefficients();
+
+ private:
+  void require_options() const;
+  void require_points(ConstMatrixRef x) const;
+  Predictions at_row(Predictions all, Index row) const;
+  bool admits(Novelty novelty) const;
+  bool learn_one(const double* x, const double* y, Predictions before);
+  Index learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before);
+  void learn(const double* x, const double* y, Novelty novelty, double* features, double* gain,
+             Predictions before);
+  void admit(const double* x, const double* features, Novelty novelty);
+  void predict_stds(ConstMatrixRef x, double* out) const;
+
+  Options options_;
+  Dictionary dictionary_;
+  Posterior posterior_;
+  Eviction eviction_;
+  Index samples_ = 0;
+  double log_likelihood_ = 0;
+
+  std::optional<Matrix> coefficients_;
+  Vector features_, gain_, innovations_;  // scratch
+};
+
+}  // namespace klrl

@@ -1,0 +1,167 @@
+"""Gaussian process regression on a stream."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array, as_array, as_columns, as_count, as_points, as_real
+from klrl._state import Model
+from klrl.kernels import Kernel, as_kernel
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class OnlineGP(Model):
+    """y = f(x) + N(0, noise) with f ~ GP(0, kernel), learned a sample at a time.
+
+    A point joins the dictionary if the others leave more than `novelty`·k(x, x) of it
+    unexplained. Past `max_size`, the point that matters least to the mean is evicted. Each sample
+    costs O(size²), however long the stream. `forgetting` below 1 moves the posterior back towards
+    the prior before each sample, to track a function that drifts.
+
+    The first update fixes the number of input columns and of outputs.
+    """
+
+    _saved = ("_kernel", "_options", "_flat", "_native")
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        noise: float = 1e-2,
+        *,
+        novelty: float = 1e-6,
+        max_size: int = 500,
+        forgetting: float = 1.0,
+    ) -> None:
+        self._kernel = as_kernel(kernel)
+        self._options: dict[str, Any] = {
+            "noise": as_real(noise, "noise", positive=True, minimum=1e-150, maximum=1e150),
+            "novelty": as_real(novelty, "novelty", minimum=0),
+            "max_size": as_count(max_size, "max_size"),
+            "forgetting": as_real(forgetting, "forgetting", positive=True, maximum=1),
+        }
+        if novelty >= 1:
+            raise ValueError(f"novelty is a share of k(x, x) and must be below 1, got {novelty}")
+        self._flat = True  # whether the first targets were 1-D
+        self._native: _core.OnlineGP | None = None
+
+    # The core takes contiguous float64 arrays as they are and declines all else, so a stream of
+    # single rows pays for no conversion here.
+
+    def update(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn the rows of X (n, d) in order, with targets y of shape (n,) or (n, outputs)."""
+        with self._lock:
+            if self._native is None or not self._native.update(X, y):
+                self._learn_converted(_core.OnlineGP.update, X, y)
+        return self
+
+    @overload
+    def predict_update(
+        self, X: ArrayLike, y: ArrayLike, return_std: Literal[False] = False
+    ) -> Array: ...
+    @overload
+    def predict_update(
+        self, X: ArrayLike, y: ArrayLike, return_std: Literal[True]
+    ) -> tuple[Array, Array]: ...
+    def predict_update(self, X: ArrayLike, y: ArrayLike, return_std: bool = False) -> Any:
+        """`update`, returning what `predict` gave for each row just before it was learned."""
+        with self._lock:
+            result = self._native and self._native.predict_update(X, y, return_std)
+            if result is None:
+                return self._learn_converted(_core.OnlineGP.predict_update, X, y, return_std)
+            return result
+
+    @overload
+    def predict(self, X: ArrayLike, return_std: Literal[False] = False) -> Array: ...
+    @overload
+    def predict(self, X: ArrayLike, return_std: Literal[True]) -> tuple[Array, Array]: ...
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """The posterior mean, with the rank of the targets, and optionally f's deviation (n,).
+
+        The deviation leaves out the noise, and is the same for every output.
+        """
+        with self._lock:
+            result = self._native and self._native.predict(X, self._flat, return_std)
+            if result is None:
+                x = as_points(X, "X", self._native and self._native.dimension)
+                native = self._native or self._prior(x.shape[1], 1)
+                return native.predict(x, self._flat, return_std)
+            return result
+
+    def _prior(self, dimension: int, outputs: int) -> _core.OnlineGP:
+        return _core.OnlineGP(self._kernel._native, dimension, outputs, **self._options)
+
+    def _learn_converted(self, method: Any, X: ArrayLike, y: ArrayLike, *arguments: bool) -> Any:
+        x = as_points(X, "X", self._native and self._native.dimension)
+        targets = np.atleast_1d(as_array(y, "y"))
+        outputs = as_columns(targets, "y", len(x), "X").shape[1]
+        if outputs == 0 or (self._native and outputs != self._native.outputs):
+            expected = self._native.outputs if self._native else "at least 1"
+            raise ValueError(f"y has {outputs} outputs, expected {expected}")
+        if self._native:
+            return method(self._native, x, targets, *arguments)
+        self._native, self._flat = self._prior(x.shape[1], outputs), targets.ndim == 1
+        try:
+            return method(self._native, x, targets, *arguments)
+        finally:
+            if self._native.samples == 0:  # a refused or empty batch fixes no shapes
+                self._native, self._flat = None, True
+
+    @property
+    def kernel(self) -> Kernel:
+        return self._kernel
+
+    @property
+    def noise(self) -> float:
+        return float(self._options["noise"])
+
+    @property
+    def novelty(self) -> float:
+        return float(self._options["novelty"])
+
+    @property
+    def max_size(self) -> int:
+        return int(self._options["max_size"])
+
+    @property
+    def forgetting(self) -> float:
+        return float(self._options["forgetting"])
+
+    @property
+    def size(self) -> int:
+        """The number of points in the dictionary."""
+        with self._lock:
+            return self._native.size if self._native else 0
+
+    @property
+    def n_samples(self) -> int:
+        """The number of rows learned. After Ctrl-C, it tells where to go on from."""
+        with self._lock:
+            return self._native.samples if self._native else 0
+
+    @property
+    def log_likelihood(self) -> float:
+        """Σ log p(yₜ | earlier samples). For an exact GP it is the log marginal likelihood."""
+        with self._lock:
+            return self._native.log_likelihood if self._native else 0.0
+
+    @property
+    def points(self) -> Array:
+        """The dictionary (size, d), oldest point first."""
+        with self._lock:
+            return self._native.points() if self._native else np.empty((0, 0))
+
+    @property
+    def weights(self) -> Array:
+        """W of the mean, kernel(x, points) @ W."""
+        with self._lock:
+            weights = self._native.coefficients() if self._native else np.empty((0, 1))
+            return weights[:, 0] if self._flat else weights
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value}" for name, value in self._options.items())
+        return f"OnlineGP({self._kernel!r}, {options})"
