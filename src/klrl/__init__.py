@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from klrl.gp import OnlineGP
     from klrl.lifelong.learner import LifelongPG
     from klrl.pruning import komp
+    from klrl.selection.likelihood import predictive_likelihood
+    from klrl.selection.priors import KernelFamily
     from klrl.selection.rkrl import RKRL
     from klrl.selection.sampler import smc
     from klrl.sparse_coding import lasso, lasso_gram, lasso_path
@@ -31,6 +33,7 @@ __all__ = [
     "FormatError",
     "GPFittedQ",
     "Kernel",
+    "KernelFamily",
     "KernelPG",
     "KernelPolicy",
     "LifelongPG",
@@ -46,6 +49,7 @@ __all__ = [
     "lasso_gram",
     "lasso_path",
     "load",
+    "predictive_likelihood",
     "set_num_threads",
     "smc",
 ]
@@ -55,6 +59,7 @@ _LAZY_MODULES = {
     "FormatError": "storage",
     "GPFittedQ": "agents.fitted_q",
     "GPSARSA": "agents.gp_sarsa",
+    "KernelFamily": "selection.priors",
     "KernelPG": "agents.kernel_pg",
     "KernelPolicy": "agents.policy",
     "LifelongPG": "lifelong.learner",
@@ -66,6 +71,7 @@ _LAZY_MODULES = {
     "lasso_gram": "sparse_coding",
     "lasso_path": "sparse_coding",
     "load": "storage",
+    "predictive_likelihood": "selection.likelihood",
     "smc": "selection.sampler",
 }
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 import cloudpickle
 import numpy as np
@@ -20,6 +20,15 @@ Callback: TypeAlias = Callable[[Any], bool | None]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _STEPS_BETWEEN_REDRAWS = 1000
+
+
+class EpisodeLog(Protocol):
+    """The core's log of an environment, or a copy that came back from a worker."""
+
+    steps: int
+    started: int
+    ends: list[int]
+    returns: list[float]
 
 
 class Policy(Model, ABC):
@@ -181,10 +190,12 @@ class Agent(Policy):
     def _record(self, environment: _core.Environment) -> None:
         """Count the steps and episodes that `environment` has run since it was last asked."""
         with uninterrupted():
-            log = environment.take_log()
-            self.history._extend([self.num_timesteps + end for end in log.ends], log.returns)
-            self.num_timesteps += log.steps
-            self.num_episodes += log.started
+            self._count(environment.take_log())
+
+    def _count(self, log: EpisodeLog) -> None:
+        self.history._extend([self.num_timesteps + end for end in log.ends], log.returns)
+        self.num_timesteps += log.steps
+        self.num_episodes += log.started
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy takes the environment along, where that can be pickled, and so keeps learning."""
