@@ -27,14 +27,14 @@ def test_features_are_the_whitened_kernel_rows(m, rng):
     assert_allclose(expansion, dictionary.features(X) @ weights, atol=1e-9)
 
 
-def test_pivoting_takes_the_most_novel_point_until_none_is_left(rng):
+def test_pivoting_takes_one_of_the_most_novel_points_until_none_is_left(rng):
     X, kernel = rng.normal(size=(400, 2)), klrl.RBF(1.0)
     dictionary = dictionary_of(X[:3], kernel)
     chosen = [0, 1, 2, *dictionary.admit_pivots(X, 1e-3, 400)]
     for count in range(3, len(chosen) + 1):
         novelty = 1 - (oracles.features(kernel, X[chosen[:count]], X) ** 2).sum(1)
         if count < len(chosen):
-            assert novelty[chosen[count]] == pytest.approx(novelty.max(), abs=1e-9)
+            assert novelty[chosen[count]] >= 0.25 * novelty.max() - 1e-9
     assert novelty.max() <= 1e-3
     assert_allclose(dictionary.features(X), oracles.features(kernel, X[chosen], X), atol=1e-8)
 

@@ -1,5 +1,6 @@
 #include "bindings.hpp"
 #include "klrl/dictionary/pivoting.hpp"
+#include "klrl/linalg/dense.hpp"
 
 namespace klrl::bindings {
 
@@ -25,6 +26,13 @@ void bind_dictionary(py::module_& module) {
         for (const auto& [c, s] : d.remove(index)) rotations.emplace_back(c, s);
         return rotations;
       });
+
+  // The dense algebra under the dictionary, so that it can be tested at every tile edge.
+  module.def("product", [](ConstMatrixRef a, ConstMatrixRef b, bool transpose_a, bool transpose_b) {
+    return product(a, b, transpose_a ? Product::kAtB : transpose_b ? Product::kABt : Product::kAB);
+  });
+  module.def("solve_positive", &solve_positive);
+  module.def("solve_general", &solve_general);
 }
 
 }  // namespace klrl::bindings

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "klrl/kernels/gram.hpp"
-#include "klrl/linalg/vector_ops.hpp"
+#include "klrl/linalg/cholesky_factor.hpp"
 
 namespace klrl {
 
@@ -34,17 +34,20 @@ class Dictionary {
   Index size() const { return packed_.size(); }
   Index dimension() const { return packed_.dimension(); }
   ConstMatrixRef points() const { return points_.topRows(size()); }
-  ConstMatrixRef upper() const { return upper_.topLeftCorner(size(), size()); }  // Lᵀ
+  ConstMatrixRef upper() const { return factor_.upper(); }  // Lᵀ
 
   // One point at a time. x has dimension() values and the vectors have size(); none is checked.
   void kernel_row(const double* x, double* out) const { gram_row(kernel_, x, packed_, out); }
-  void solve_lower(double* v) const;             // v ← L⁻¹v
-  void solve_lower_transposed(double* v) const;  // v ← L⁻ᵀv
+  void solve_lower(double* v) const { factor_.solve_lower(v); }                        // v ← L⁻¹v
+  void solve_lower_transposed(double* v) const { factor_.solve_lower_transposed(v); }  // v ← L⁻ᵀv
   Novelty project(const double* x, double* features) const;
   Novelty novelty(const double* x, const double* features) const;
 
   // Appends x, given what project() returned for it. k(x, x) must be positive.
   void admit(const double* x, const double* features, Novelty novelty);
+
+  // Appends points x (b × d), given the columns ((m + b) × b) that they add to Lᵀ.
+  void extend(ConstMatrixRef x, ConstMatrixRef columns);
 
   // Admits the rows of x in order, each if it is novel enough, and returns those rows.
   Indices admit_in_order(ConstMatrixRef x, double threshold, Index max_size);
@@ -74,11 +77,8 @@ class Dictionary {
 
   Kernel kernel_;
   PackedPoints<double> packed_;
-  // Lᵀ is stored, not L: solves then run along rows without horizontal sums, and a removal
-  // rotates whole rows. All three have spare capacity.
-  Matrix points_, upper_;
-  Vector inverse_pivots_;
-  std::vector<Rotation> rotations_;
+  Matrix points_;  // with spare rows
+  CholeskyFactor factor_;
 };
 
 inline bool Novelty::exceeds(double threshold) const {

@@ -1,72 +1,148 @@
 #include "klrl/dictionary/pivoting.hpp"
 
 #include <algorithm>
+#include <numeric>
 
+#include "klrl/linalg/dense.hpp"
+#include "klrl/linalg/panel.hpp"
 #include "klrl/support/memory.hpp"
+#include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
 
 namespace klrl {
+namespace {
 
-Pivoting::Pivoting(Dictionary& dictionary, ConstMatrixRef batch)
-    : dictionary_(dictionary),
-      batch_(batch),
-      packed_(batch),
-      priors_(gram_diagonal<double>(dictionary.kernel(), batch)),
+constexpr Index kMaxNominees = 64;
+
+// Pages cost nothing until they are written, so the features start with room for this many values.
+constexpr Index kInitialFeatureValues = 1 << 21;
+
+}  // namespace
+
+Pivoting::Pivoting(const Dictionary& dictionary, ConstMatrixRef batch)
+    : kernel_(dictionary.kernel()),
+      known_(dictionary.size()),
+      rows_(batch.rows()),
+      points_(batch),
+      priors_(gram_diagonal<double>(kernel_, batch)),
       inverse_priors_((priors_.array() > 0).select(priors_.cwiseInverse(), 0)),
       residuals_(priors_) {
+  require(priors_.allFinite(), "k(x, x) overflows; rescale the points or the kernel");
+  std::iota(rows_.begin(), rows_.end(), 0);
+  const Index n = batch.rows();
   const Matrix known = dictionary.features(batch);
-  for (Index j = 0; j < known.cols(); ++j) features_.emplace_back(known.col(j));
-  for (Index i = 0; i < known.rows(); ++i) {
-    residuals_[i] -= dot(known.row(i).data(), known.row(i).data(), known.cols());
-  }
+  features_.resize(known_ + std::min(n, kInitialFeatureValues / (n + 1)), n);
+  features_.topRows(known_) = known.transpose();
+  for (Index i = 0; i < n && known_ > 0; ++i)
+    residuals_[i] -= dot(&known(i, 0), &known(i, 0), known_);
 }
 
-Index Pivoting::most_novel(double threshold) const {
-  Index best = -1;
-  double greatest = 0;
-  for (Index i = 0; i < residuals_.size(); ++i) {
-    const double relative = residuals_[i] * inverse_priors_[i];
-    if (relative > greatest) greatest = relative, best = i;
-  }
-  return best >= 0 && novelty(best).exceeds(threshold) ? best : -1;
+bool Pivoting::choose_more(double threshold, Index max_size, Interrupt interrupt) {
+  if (interrupt == Interrupt::kPoll) check_interrupt();
+  const Index room = max_size - known_ - chosen_;
+  double floor = std::max(threshold, Dictionary::kMinNovelty);
+  Indices block = nominate(floor);
+  if (room <= 0 || block.empty()) return false;
+  const Matrix corner = choose_among(block, floor, room);
+  move_to_front(std::move(block));
+  add_features(corner, interrupt);
+  return true;
 }
 
-const Vector& Pivoting::admit(Index row) {
-  const Index n = batch_.rows(), m = dictionary_.size();
-  require_memory(8.0 * n * (m + 1), "the batch's features");
-  Vector own(m), column(n);
-  for (Index j = 0; j < m; ++j) own[j] = features_[j][row];
-  const Novelty found = novelty(row);
-  dictionary_.admit(batch_.row(row).data(), own.data(), found);
+// The most novel row in each stretch of the waiting ones: along a trajectory, the most novel of all
+// would be each other's neighbours. Raises `floor` to the novelty that this block's pivots need.
+Indices Pivoting::nominate(double& floor) const {
+  Indices nominees;
+  const Index n = points_.rows(), stretch = ceil_div(waiting(), kMaxNominees);
+  for (Index first = chosen_; first < n; first += stretch) {
+    const Index count = std::min(stretch, n - first);
+    Index best;
+    residuals_.segment(first, count)
+        .cwiseProduct(inverse_priors_.segment(first, count))
+        .maxCoeff(&best);
+    nominees.push_back(first + best);
+    floor = std::max(floor, kNoveltyShare * std::min(novelty(nominees.back()), 1.0));
+  }
+  std::erase_if(nominees, [&](Index slot) { return !(novelty(slot) > floor); });
+  return nominees;
+}
 
-  // The new feature is (k(batch, x) − Ψψ)/pivot.
-  gram_row(dictionary_.kernel(), batch_.row(row).data(), packed_, column.data());
-  constexpr Index kSpan = 2048;
-  parallel_for(ceil_div(n, kSpan), 4.0 * n * m, [&](Index span) {
-    const Index first = span * kSpan, count = std::min(kSpan, n - first);
-    const auto at = [&](Index j) { return features_[j].data() + first; };
-    Index j = 0;
-    for (; j + 4 <= m; j += 4) {
-      add_rows<4>({-own[j], -own[j + 1], -own[j + 2], -own[j + 3]},
-                  {at(j), at(j + 1), at(j + 2), at(j + 3)}, &column[first], count);
-    }
-    for (; j < m; ++j) axpy(-own[j], at(j), &column[first], count);
-  });
-  column *= 1 / found.pivot();
-  residuals_ -= column.cwiseAbs2();
-  return features_.emplace_back(std::move(column));
+// Pivoted Cholesky among the nominees alone. Leaves the winners in `nominees`, and returns their
+// corner of Lᵀ.
+Matrix Pivoting::choose_among(Indices& nominees, double floor, Index limit) const {
+  const Matrix points = points_(nominees, Eigen::placeholders::all);
+  Matrix unexplained = gram(kernel_, points, points);
+  add_gram(unexplained, -1, Matrix(features()(Eigen::placeholders::all, nominees)));
+  Vector residuals = residuals_(nominees), inverse_priors = inverse_priors_(nominees);
+  Matrix rows(std::min(limit, points.rows()), points.rows());
+  Indices winners, slots;
+  for (Index t = 0, best; t < rows.rows(); ++t) {
+    if (!(residuals.cwiseProduct(inverse_priors).maxCoeff(&best) > floor)) break;
+    const double pivot = Novelty{priors_[nominees[best]], residuals[best]}.pivot();
+    rows.row(t) = unexplained.row(best);
+    add_combination(
+        t, [&](Index k) { return -rows(k, best); }, [&](Index k) { return &rows(k, 0); },
+        &rows(t, 0), rows.cols());
+    rows.row(t) *= 1 / pivot;
+    for (const Index winner : winners) rows(t, winner) = 0;
+    residuals -= rows.row(t).cwiseAbs2();
+    rows(t, best) = pivot;
+    inverse_priors[best] = 0;
+    winners.push_back(best);
+    slots.push_back(nominees[best]);
+  }
+  nominees = std::move(slots);
+  return rows.topRows(std::ssize(winners))(Eigen::placeholders::all, winners);
+}
+
+void Pivoting::move_to_front(Indices slots) {
+  // Turns the slots into a sequence of swaps.
+  for (Index t = 0; t < std::ssize(slots); ++t) {
+    std::replace(slots.begin() + t + 1, slots.end(), chosen_ + t, Index{slots[t]});
+    points_.row(chosen_ + t).swap(points_.row(slots[t]));
+  }
+  const auto reorder = [&](auto* values) {
+    for (Index t = 0; t < std::ssize(slots); ++t) std::swap(values[chosen_ + t], values[slots[t]]);
+  };
+  reorder(rows_.data());
+  for (Vector* values : {&priors_, &inverse_priors_, &residuals_}) reorder(values->data());
+  for (Index i = 0; i < known_ + chosen_; ++i) reorder(&features_(i, 0));
+}
+
+// The waiting rows' new features are corner⁻ᵀ(k(block, waiting) − Ψ_blockᵀΨ_waiting).
+void Pivoting::add_features(const Matrix& corner, Interrupt interrupt) {
+  const Index n = points_.rows(), m = known_ + chosen_, first = chosen_, count = corner.rows();
+  if (m + count > features_.rows()) {
+    const Index capacity = std::min(known_ + n, m + count + m / 4);
+    require_memory(8.0 * (capacity + features_.rows()) * n, "factorising points of this rank");
+    features_.conservativeResize(capacity, n);
+  }
+  features_.block(m, 0, count, first).setZero();
+  features_.block(m, first, count, count) = corner;
+  chosen_ += count;
+
+  const Matrix block_features = features_.block(0, first, m, count).transpose();
+  const Index width = panel::kBlockColumns * std::clamp<Index>(waiting() / 1024, 1, 8);
+  const auto fill_columns = [&](Index task) {
+    const Index left = chosen_ + task * width, columns = std::min(width, n - left);
+    MatrixRef fresh = features_.block(m, left, count, columns);
+    gram<double>(kernel_, points_.middleRows(first, count),
+                 PackedPoints<double>(points_.middleRows(left, columns)), fresh);
+    add_product(fresh, -1, block_features, features_.block(0, left, m, columns));
+    solve_upper_transposed(corner, fresh);
+    for (Index t = 0; t < count; ++t) residuals_.segment(left, columns) -= fresh.row(t).cwiseAbs2();
+  };
+  parallel_for(ceil_div(waiting(), width), (m + points_.cols() + kProfileWork) * count * waiting(),
+               fill_columns, interrupt);
 }
 
 Indices admit_pivots(Dictionary& dictionary, ConstMatrixRef batch, double threshold, Index max_size,
                      Interrupt interrupt) {
-  Indices admitted;
   Pivoting pivoting(dictionary, batch);
-  for (Index row; dictionary.size() < max_size && (row = pivoting.most_novel(threshold)) >= 0;) {
-    pivoting.admit(row);
-    admitted.push_back(row);
-    if (interrupt == Interrupt::kPoll) check_interrupt();
-  }
-  return admitted;
+  while (pivoting.choose_more(threshold, max_size, interrupt)) continue;
+  const Index count = pivoting.chosen();
+  dictionary.extend(pivoting.points().topRows(count), pivoting.features().leftCols(count));
+  return {pivoting.rows().begin(), pivoting.rows().begin() + count};
 }
 
 Matrix grow_and_featurize(Dictionary& dictionary, ConstMatrixRef batch, double threshold,

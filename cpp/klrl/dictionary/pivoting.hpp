@@ -1,30 +1,47 @@
-// Pivoted Cholesky: grows a dictionary from a batch, most novel point first. Kernel columns are
-// computed on demand, so r pivots from n points take O(nr²) time and O(nr) memory.
+// Pivoted Cholesky: grows a dictionary from a batch, the most novel points first. Kernel columns
+// are computed on demand, so r pivots from n points take O(nr²) time and O(nr) memory.
 #pragma once
 
 #include "klrl/dictionary/dictionary.hpp"
 
 namespace klrl {
 
-// Tracks a batch's features while its rows join a dictionary. Both must outlive it.
+// Chooses rows of a batch to follow a dictionary's points, and tracks the features of all rows.
+// Everything it shows is in the order of rows(): the chosen first, then those still waiting.
 class Pivoting {
  public:
-  Pivoting(Dictionary& dictionary, ConstMatrixRef batch);
+  // Pivots come in blocks, so that the work is matrix products. In return a pivot need only have
+  // this share of the greatest novelty γ/k(x, x).
+  static constexpr double kNoveltyShare = 0.25;
 
-  Novelty novelty(Index row) const { return {priors_[row], std::max(residuals_[row], 0.0)}; }
+  Pivoting(const Dictionary& dictionary, ConstMatrixRef batch);
 
-  // The row of greatest γ/k(x, x), or −1 if none exceeds the threshold.
-  Index most_novel(double threshold) const;
+  // Chooses a block of pivots. False if no row is novel enough, or the dictionary would be full.
+  bool choose_more(double threshold, Index max_size, Interrupt interrupt);
 
-  // Admits a row, and returns the new feature of every row (n).
-  const Vector& admit(Index row);
+  Index chosen() const { return chosen_; }
+  Index waiting() const { return points_.rows() - chosen_; }
+  const Indices& rows() const { return rows_; }
+  const Matrix& points() const { return points_; }
+  const Vector& priors() const { return priors_; }        // k(x, x)
+  const Vector& residuals() const { return residuals_; }  // γ, of the waiting rows
+
+  // (m + chosen) × n: the columns that the chosen add to Lᵀ, then ψ(x) of each waiting row.
+  ConstMatrixRef features() const { return features_.topRows(known_ + chosen_); }
 
  private:
-  Dictionary& dictionary_;
-  ConstMatrixRef batch_;
-  PackedPoints<double> packed_;
+  double novelty(Index slot) const { return residuals_[slot] * inverse_priors_[slot]; }
+  Indices nominate(double& floor) const;
+  Matrix choose_among(Indices& nominees, double floor, Index limit) const;
+  void move_to_front(Indices slots);
+  void add_features(const Matrix& corner, Interrupt interrupt);
+
+  Kernel kernel_;
+  Index known_, chosen_ = 0;
+  Indices rows_;
+  Matrix points_;
   Vector priors_, inverse_priors_, residuals_;
-  std::vector<Vector> features_;  // one vector (n) for each point of the dictionary
+  Matrix features_;  // with spare rows
 };
 
 // Admits rows of `batch` until none is novel enough or the dictionary is full. Returns those rows.

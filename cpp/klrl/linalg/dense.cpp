@@ -1,97 +1,79 @@
+// The factorisations. Both halve their matrix, so that nearly all the work is in products.
 #include "klrl/linalg/dense.hpp"
 
-#include <Eigen/Cholesky>
-#include <Eigen/LU>
-#include <algorithm>
+#include <cmath>
 
+#include "klrl/linalg/panel.hpp"
+#include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/require.hpp"
-#include "klrl/support/thread_pool.hpp"
 
 namespace klrl {
 namespace {
 
-constexpr Index kTaskRows = 256;  // enough to amortise Eigen's packing of the other factor
+constexpr Index kUnblockedSize = 32;
 
-// Calls body(first, count) on fixed blocks of rows.
-template <class Body>
-void for_row_blocks(Index rows, double work, Body body) {
-  parallel_for(ceil_div(rows, kTaskRows), work, [&](Index block) {
-    body(block * kTaskRows, std::min(kTaskRows, rows - block * kTaskRows));
-  });
+bool factorize_upper(MatrixRef a, Interrupt interrupt) {
+  const Index m = a.rows();
+  if (m > kUnblockedSize) {
+    // Halves are capped so that no step runs long between polls.
+    const Index head = std::min(round_up(m / 2, panel::kWidth), panel::kTaskRows), tail = m - head;
+    if (!factorize_upper(a.topLeftCorner(head, head), interrupt)) return false;
+    solve_upper_transposed(a.topLeftCorner(head, head), a.topRightCorner(head, tail));
+    add_upper_gram(a.bottomRightCorner(tail, tail), -1, a.topRightCorner(head, tail), Product::kAtB,
+                   interrupt);
+    return factorize_upper(a.bottomRightCorner(tail, tail), interrupt);
+  }
+  for (Index i = 0; i < m; ++i) {
+    add_combination(
+        i, [&](Index k) { return -a(k, i); }, [&](Index k) { return &a(k, i); }, &a(i, i), m - i);
+    if (!(a(i, i) > 0 && std::isfinite(a(i, i)))) return false;
+    a(i, i) = std::sqrt(a(i, i));
+    a.row(i).tail(m - i - 1) *= 1 / a(i, i);
+  }
+  return true;
 }
 
-void require_triangle_fits(ConstMatrixRef u, Index size) {
-  require(u.rows() == size && u.cols() == size, "a ", u.rows(), " × ", u.cols(),
-          " factor cannot solve for ", size, " unknowns");
+// Applies the elimination of columns [first, middle) to columns [middle, last).
+void carry_elimination(Matrix& a, Index first, Index middle, Index last) {
+  const Index done = middle - first, below = a.rows() - middle;
+  Matrix unit_upper = a.block(first, first, done, done).transpose();
+  unit_upper.diagonal().setOnes();
+  MatrixRef right = a.block(first, middle, done, last - middle);
+  solve_upper_transposed(unit_upper, right);
+  add_product(a.block(middle, middle, below, last - middle), -1,
+              a.block(middle, first, below, done), right);
+}
+
+// LU with partial pivoting on columns [first, last) of a, whose whole rows it swaps. L's unit
+// diagonal is not stored.
+void eliminate_columns(Matrix& a, Index first, Index last) {
+  if (last - first > panel::kWidth) {
+    const Index middle = first + round_up((last - first) / 2, panel::kWidth);
+    eliminate_columns(a, first, middle);
+    carry_elimination(a, first, middle, last);
+    return eliminate_columns(a, middle, last);
+  }
+  for (Index j = first; j < last; ++j) {
+    Index pivot = j;
+    for (Index i = j + 1; i < a.rows(); ++i) {
+      if (std::abs(a(i, j)) > std::abs(a(pivot, j))) pivot = i;
+    }
+    a.row(j).swap(a.row(pivot));
+    if (a(j, j) == 0) continue;
+    for (Index i = j + 1; i < a.rows(); ++i) {
+      a(i, j) /= a(j, j);
+      axpy(-a(i, j), &a(j, j) + 1, &a(i, j) + 1, last - j - 1);
+    }
+  }
 }
 
 }  // namespace
 
-void add_product(MatrixRef c, double alpha, ConstMatrixRef a, ConstMatrixRef b, Product form) {
-  const bool at = form == Product::kAtB, bt = form == Product::kABt;
-  const Index depth = at ? a.rows() : a.cols();
-  require(c.rows() == (at ? a.cols() : a.rows()) && c.cols() == (bt ? b.rows() : b.cols()) &&
-              depth == (bt ? b.cols() : b.rows()),
-          "the shapes of a matrix product do not match");
-  for_row_blocks(c.rows(), 1.0 * c.size() * depth, [&](Index first, Index count) {
-    MatrixRef block = c.middleRows(first, count);
-    const ConstMatrixRef left =
-        at ? a.block(0, first, depth, count) : a.block(first, 0, count, depth);
-    if (at) {
-      block.noalias() += alpha * left.transpose() * b;
-    } else if (bt) {
-      block.noalias() += alpha * left * b.transpose();
-    } else {
-      block.noalias() += alpha * left * b;
-    }
-  });
-}
-
-Matrix product(ConstMatrixRef a, ConstMatrixRef b, Product form) {
-  Matrix c = Matrix::Zero(form == Product::kAtB ? a.cols() : a.rows(),
-                          form == Product::kABt ? b.rows() : b.cols());
-  add_product(c, 1, a, b, form);
-  return c;
-}
-
-void add_gram(MatrixRef c, double alpha, ConstMatrixRef a) {
-  require(c.rows() == a.cols() && c.cols() == a.cols(), "the shapes of a Gram update do not match");
-  if (a.size() == 0) return;
-  for_row_blocks(c.rows(), 0.5 * c.size() * a.rows(), [&](Index first, Index count) {
-    const ConstMatrixRef columns = a.middleCols(first, count);
-    const Index rest = c.cols() - first - count;
-    MatrixRef diagonal = c.block(first, first, count, count);
-    diagonal.selfadjointView<Eigen::Upper>().rankUpdate(columns.transpose(), alpha);
-    add_product(c.block(first, first + count, count, rest), alpha, columns, a.rightCols(rest),
-                Product::kAtB);
-  });
-  c.triangularView<Eigen::StrictlyLower>() = c.transpose();
-}
-
-bool cholesky(MatrixRef a) {
+bool cholesky(MatrixRef a, Interrupt interrupt) {
   require(a.rows() == a.cols(), "only a square matrix has a Cholesky factor");
-  const Eigen::LLT<MatrixRef, Eigen::Upper> factor(a);
-  a.triangularView<Eigen::StrictlyLower>().setZero();
-  return factor.info() == Eigen::Success && a.diagonal().allFinite();
-}
-
-void solve_upper(ConstMatrixRef u, MatrixRef b) {
-  require_triangle_fits(u, b.rows());
-  if (b.size() > 0) u.triangularView<Eigen::Upper>().solveInPlace(b);
-}
-
-void solve_upper_transposed(ConstMatrixRef u, MatrixRef b) {
-  require_triangle_fits(u, b.rows());
-  if (b.size() > 0) u.transpose().triangularView<Eigen::Lower>().solveInPlace(b);
-}
-
-void solve_upper_right(ConstMatrixRef u, MatrixRef b) {
-  require_triangle_fits(u, b.cols());
-  if (b.size() == 0) return;
-  for_row_blocks(b.rows(), 0.5 * b.size() * b.cols(), [&](Index first, Index count) {
-    MatrixRef block = b.middleRows(first, count);
-    u.triangularView<Eigen::Upper>().solveInPlace<Eigen::OnTheRight>(block);
-  });
+  const bool positive = factorize_upper(a, interrupt);
+  for (Index i = 0; i < a.rows(); ++i) a.row(i).head(i).setZero();
+  return positive;
 }
 
 Matrix solve_positive(Matrix a, Matrix b) {
@@ -102,9 +84,16 @@ Matrix solve_positive(Matrix a, Matrix b) {
 }
 
 Matrix solve_general(ConstMatrixRef a, ConstMatrixRef b) {
-  require_triangle_fits(a, b.rows());
-  if (b.size() == 0) return b;
-  return Eigen::PartialPivLU<Matrix>(a).solve(b);
+  const Index m = b.rows();
+  require(a.rows() == m && a.cols() == m, "a ", a.rows(), " × ", a.cols(),
+          " system cannot solve for ", m, " unknowns");
+  Matrix both(m, m + b.cols());
+  both.leftCols(m) = a;
+  both.rightCols(b.cols()) = b;
+  eliminate_columns(both, 0, m);
+  carry_elimination(both, 0, m, both.cols());
+  solve_upper(both.leftCols(m), both.rightCols(b.cols()));
+  return both.rightCols(b.cols());
 }
 
 }  // namespace klrl

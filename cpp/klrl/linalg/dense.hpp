@@ -1,7 +1,8 @@
-// Matrix products, factorisations and solves. Eigen's versions compile slowly, so they are
-// instantiated here once: call these in place of operator*, llt() and triangularView().
+// Matrix products, factorisations and solves. Call these in place of Eigen's operator*, llt() and
+// triangularView(), which compile slowly and round differently from one address to another.
 #pragma once
 
+#include "klrl/support/interrupt.hpp"
 #include "klrl/support/types.hpp"
 
 namespace klrl {
@@ -11,24 +12,35 @@ enum class Product { kAB, kAtB, kABt };
 
 // C += alpha · AB, AᵀB or ABᵀ.
 void add_product(MatrixRef c, double alpha, ConstMatrixRef a, ConstMatrixRef b,
-                 Product form = Product::kAB);
+                 Product form = Product::kAB, Interrupt interrupt = Interrupt::kDefer);
 Matrix product(ConstMatrixRef a, ConstMatrixRef b, Product form = Product::kAB);
 
-// C (m × m, symmetric) += alpha · AᵀA, for A (n × m). Both triangles are written.
-void add_gram(MatrixRef c, double alpha, ConstMatrixRef a);
+// C (symmetric) += alpha · AᵀA, or AAᵀ in the form kABt. Both triangles are written.
+void add_gram(MatrixRef c, double alpha, ConstMatrixRef a, Product form = Product::kAtB,
+              Interrupt interrupt = Interrupt::kDefer);
+
+// The same for C's upper triangle alone. What lies under the diagonal is left meaningless.
+void add_upper_gram(MatrixRef c, double alpha, ConstMatrixRef a, Product form = Product::kAtB,
+                    Interrupt interrupt = Interrupt::kDefer);
+
+// Copies a square matrix's upper triangle into its lower one.
+void mirror_upper(MatrixRef c);
 
 // Overwrites A with the upper-triangular U of A = UᵀU. False if A is not positive definite.
-[[nodiscard]] bool cholesky(MatrixRef a);
+[[nodiscard]] bool cholesky(MatrixRef a, Interrupt interrupt = Interrupt::kDefer);
 
 // Triangular solves in place, for upper-triangular U (m × m).
 void solve_upper(ConstMatrixRef u, MatrixRef b);             // B (m × p) ← U⁻¹B
 void solve_upper_transposed(ConstMatrixRef u, MatrixRef b);  // B (m × p) ← U⁻ᵀB
 void solve_upper_right(ConstMatrixRef u, MatrixRef b);       // B (n × m) ← BU⁻¹
 
+// The upper triangle of (UᵀU)⁻¹. What lies under the diagonal is meaningless.
+Matrix upper_inverse_of_gram(ConstMatrixRef u, Interrupt interrupt = Interrupt::kDefer);
+
 // A⁻¹B for a positive definite A. Throws if A is not.
 Matrix solve_positive(Matrix a, Matrix b);
 
-// A⁻¹B for any square A, by LU with partial pivoting.
+// A⁻¹B for any square A, by Gaussian elimination with partial pivoting.
 Matrix solve_general(ConstMatrixRef a, ConstMatrixRef b);
 
 // A vector seen as a matrix of one column.

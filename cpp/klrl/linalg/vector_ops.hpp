@@ -2,6 +2,7 @@
 // the arrays lie in memory, which exact resuming relies on.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "klrl/support/simd.hpp"
@@ -58,6 +59,39 @@ inline void add_rows(const std::array<double, Rows>& scales,
 // y += scale · x.
 inline void axpy(double scale, const double* x, double* y, Index n) {
   add_rows<1>({scale}, {x}, y, n);
+}
+
+// y += Σ scale(r) · row(r) over r < count, for rows of length n. Zero scales cost nothing.
+template <class Scale, class Row>
+inline void add_combination(Index count, Scale scale, Row row, double* y, Index n) {
+  std::array<double, 4> scales;
+  std::array<const double*, 4> rows;
+  std::size_t held = 0;
+  for (Index r = 0; r < count; ++r) {
+    if ((scales[held] = scale(r)) == 0) continue;
+    rows[held] = row(r);
+    if (++held == rows.size()) add_rows(scales, rows, y, n), held = 0;
+  }
+  for (std::size_t r = 0; r < held; ++r) axpy(scales[r], rows[r], y, n);
+}
+
+// y (n) += alpha · Aᵀx, for A (m × n) and x (m).
+inline void add_combination(double alpha, const double* x, ConstMatrixRef a, double* y) {
+  add_combination(
+      a.rows(), [=](Index r) { return alpha * x[r]; },
+      [&](Index r) { return a.data() + r * a.outerStride(); }, y, a.cols());
+}
+
+// y (m) = Ax, for A (m × n) and x (n).
+inline void dot_each_row(ConstMatrixRef a, const double* x, double* y) {
+  const auto row = [&](Index r) { return a.data() + r * a.outerStride(); };
+  Index r = 0;
+  for (; r + 4 <= a.rows(); r += 4) {
+    const auto sums =
+        dot_rows<4, double>({row(r), row(r + 1), row(r + 2), row(r + 3)}, x, a.cols());
+    std::copy(sums.begin(), sums.end(), y + r);
+  }
+  for (; r < a.rows(); ++r) y[r] = dot(row(r), x, a.cols());
 }
 
 template <class T>
