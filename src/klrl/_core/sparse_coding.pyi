@@ -1,0 +1,16 @@
+from klrl._checks import Array
+
+def lasso_path(
+    x: Array, transposed: bool, y: Array, alphas: Array, start: Array, tol: float, max_iter: int, /
+) -> list[tuple[Array, float, int, bool]]: ...
+def lasso_gram(
+    gram: Array,
+    xty: Array,
+    alpha: float,
+    yty: float,
+    n_samples: float,
+    start: Array,
+    tol: float,
+    max_iter: int,
+    /,
+) -> tuple[Array, float, int, bool]: ...

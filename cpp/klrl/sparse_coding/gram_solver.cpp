@@ -1,0 +1,208 @@
+#include "klrl/sparse_coding/gram_solver.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "klrl/linalg/cholesky_factor.hpp"
+#include "klrl/linalg/dense.hpp"
+#include "klrl/support/memory.hpp"
+
+namespace klrl {
+namespace {
+
+// Descent gets kMinSweeps, and one more for every kSupportPerSweep coefficients in use: about what
+// factorising their Gram matrix would cost.
+constexpr Index kMinSweeps = 10;
+constexpr Index kSupportPerSweep = 16;
+
+// The ridge, relative to G's diagonal, that lets a singular support be factorised. A step along a
+// null direction is then so long that it ends where a coefficient reaches zero.
+constexpr double kSupportRidge = 1e-13;
+
+class GramSolver {
+ public:
+  GramSolver(ConstMatrixRef gram, double penalty, Index max_iterations, Interrupt interrupt,
+             LassoIterate& iterate)
+      : gram_(gram),
+        penalty_(penalty),
+        max_iterations_(max_iterations),
+        interrupt_(interrupt),
+        start_(iterate),
+        now_(iterate) {}
+
+  Index solve(double target) {
+    while (now_.gap(penalty_) > target && iterations_ < kMinSweeps + support() / kSupportPerSweep &&
+           begin_iteration()) {
+      sweep();
+    }
+    refresh();
+    if (now_.gap(penalty_) > target && iterations_ < max_iterations_ && factorize_support()) {
+      finish(target);
+    }
+    return iterations_;
+  }
+
+ private:
+  Index support() const { return (now_.coef.array() != 0).count(); }
+
+  bool begin_iteration() {
+    if (interrupt_ == Interrupt::kPoll) check_interrupt();
+    return iterations_ < max_iterations_ && ++iterations_;
+  }
+
+  // Sheds the rounding that updates have gathered.
+  void refresh() { now_ = move_iterate(gram_, start_, now_.coef); }
+
+  void sweep() {
+    Vector &w = now_.coef, &g = now_.correlations;
+    for (Index j = 0; j < w.size(); ++j) {
+      const double curvature = gram_(j, j), pull = g[j] + curvature * w[j];
+      const double excess = std::abs(pull) - penalty_;
+      const double best = excess > 0 && curvature > 0 ? std::copysign(excess, pull) / curvature : 0;
+      const double change = best - w[j];
+      if (change == 0) continue;
+      w[j] = best;
+      now_.squared_residual += change * (change * curvature - 2 * g[j]);
+      axpy(-change, gram_.row(j).data(), g.data(), g.size());
+    }
+  }
+
+  // False if G is far from positive semidefinite.
+  bool factorize_support() {
+    signs_ = now_.coef.cwiseSign();
+    for (Index j = 0; j < signs_.size(); ++j) {
+      if (signs_[j] != 0) active_.push_back(j);
+    }
+    require_memory(16.0 * active_.size() * active_.size(), "the LASSO's active set");
+    for (; ridge_ < 1; ridge_ *= 10) {
+      Matrix block = gram_(active_, active_);
+      block.diagonal() *= 1 + ridge_;
+      if (!cholesky(block, interrupt_)) continue;
+      factor_.extend(block);
+      return true;
+    }
+    return false;
+  }
+
+  void finish(double target) {
+    LassoProgress progress;
+    LassoIterate best = now_;
+    for (;;) {
+      minimize_on_active_set();
+      refresh();
+      const double gap = now_.gap(penalty_), objective = now_.objective(penalty_);
+      if (gap <= target) return;
+      if (objective <= best.objective(penalty_) || gap < best.gap(penalty_)) best = now_;
+      if (iterations_ == max_iterations_ || progress.stalled(objective, gap)) break;
+      activate_violators();
+    }
+    now_ = std::move(best);
+  }
+
+  // Newton steps with the signs held. A step that would change a sign stops at zero, and that
+  // column leaves.
+  void minimize_on_active_set() {
+    Vector& w = now_.coef;
+    Vector whitened = now_.correlations(active_) - penalty_ * signs_(active_), step;
+    factor_.solve_lower(whitened.data());  // L⁻¹ times the downhill slope
+    while (begin_iteration()) {
+      const Index size = std::ssize(active_);
+      step = whitened.head(size);
+      factor_.solve_lower_transposed(step.data());
+      double length = 1;
+      Index leaving = -1;
+      for (Index i = 0; i < size; ++i) {
+        const Index j = active_[i];
+        if (signs_[j] * (w[j] + length * step[i]) < 0) length = -w[j] / step[i], leaving = i;
+      }
+      for (Index i = 0; i < size; ++i) {
+        const Index j = active_[i];
+        w[j] += length * step[i];
+        if (i == leaving || signs_[j] * w[j] < 0) w[j] = 0;
+      }
+      if (leaving < 0) return;
+      signs_[active_[leaving]] = 0;
+      active_.erase(active_.begin() + leaving);
+      whitened *= 1 - length;
+      for (const Rotation& rotation : factor_.remove(leaving)) {
+        rotation.apply(whitened[leaving], whitened[leaving + 1]);
+        ++leaving;
+      }
+    }
+  }
+
+  // Several join at once. Those that the next step would move the wrong way leave before it moves,
+  // and one at least stays.
+  void activate_violators() {
+    constexpr Index kMaxJoining = 16;
+    const Vector& g = now_.correlations;
+    std::vector<std::pair<double, Index>> violators;
+    for (Index j = 0; j < g.size(); ++j) {
+      if (signs_[j] != 0 || !(std::abs(g[j]) > penalty_ && gram_(j, j) > 0)) continue;
+      violators.emplace_back((penalty_ - std::abs(g[j])) / std::sqrt(gram_(j, j)), j);
+    }
+    std::ranges::sort(violators);
+    violators.resize(std::min(std::ssize(violators), kMaxJoining));
+    for (const auto& [score, j] : violators) {
+      Vector column = gram_(j, active_);
+      factor_.solve_lower(column.data());
+      const double novelty = gram_(j, j) - dot(column.data(), column.data(), column.size());
+      factor_.append(column.data(), std::sqrt(std::max(novelty, 0.0) + ridge_ * gram_(j, j)));
+      active_.push_back(j);
+      signs_[j] = std::copysign(1.0, g[j]);
+    }
+  }
+
+  const ConstMatrixRef gram_;
+  const double penalty_;
+  const Index max_iterations_;
+  const Interrupt interrupt_;
+  const LassoIterate start_;
+  LassoIterate& now_;
+  Index iterations_ = 0;
+
+  Indices active_;
+  Vector signs_;           // of every column; 0 outside the active set
+  CholeskyFactor factor_;  // of the active block of G, with the ridge
+  double ridge_ = kSupportRidge;
+};
+
+}  // namespace
+
+double LassoIterate::objective(double penalty) const {
+  return squared_residual / 2 + penalty * coef.lpNorm<1>();
+}
+
+double LassoIterate::gap(double penalty) const {
+  // With s the dual point's scale, |r|²(1 − s)²/2 + Σ (penalty·|wⱼ| − s·wⱼ·(Xᵀr)ⱼ): no term is
+  // negative, so nothing cancels.
+  const double largest = correlations.lpNorm<Eigen::Infinity>();
+  const double scale = largest > penalty ? penalty / largest : 1;
+  const double slack = (penalty * coef.cwiseAbs() - scale * coef.cwiseProduct(correlations)).sum();
+  return std::max(squared_residual, 0.0) * (1 - scale) * (1 - scale) / 2 + std::max(slack, 0.0);
+}
+
+bool LassoProgress::stalled(double objective, double gap) {
+  constexpr int kPatience = 4;
+  const bool fell = objective < objective_ - 1e-14 * std::abs(objective) || gap < 0.9 * gap_;
+  objective_ = std::min(objective_, objective);
+  gap_ = std::min(gap_, gap);
+  idle_ = fell ? 0 : idle_ + 1;
+  return idle_ >= kPatience;
+}
+
+LassoIterate move_iterate(ConstMatrixRef gram, const LassoIterate& from, const Vector& coef) {
+  const Vector change = coef - from.coef;
+  Vector correlations = from.correlations;
+  add_combination(-1, change.data(), gram, correlations.data());
+  const double squared_residual =
+      from.squared_residual - change.dot(from.correlations + correlations);
+  return {coef, std::move(correlations), squared_residual};
+}
+
+Index solve_gram_lasso(ConstMatrixRef gram, double penalty, double target, Index max_iterations,
+                       Interrupt interrupt, LassoIterate& iterate) {
+  return GramSolver(gram, penalty, max_iterations, interrupt, iterate).solve(target);
+}
+
+}  // namespace klrl
