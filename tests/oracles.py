@@ -6,17 +6,17 @@ import klrl
 from klrl.kernels import Product, Sum
 
 
-def gram(kernel, X, Y=None):
+def gram(kernel, X, Y=None, dtype=float):
     """k(X, Y) from the definitions, in extended precision."""
     X = np.asarray(X, dtype=np.longdouble).reshape(len(X), -1)
     Y = X if Y is None else np.asarray(Y, dtype=np.longdouble).reshape(len(Y), -1)
     if isinstance(kernel, Sum):
-        return gram(kernel.k1, X, Y) + gram(kernel.k2, X, Y)
+        return gram(kernel.k1, X, Y, dtype) + gram(kernel.k2, X, Y, dtype)
     if isinstance(kernel, Product):
-        return gram(kernel.k1, X, Y) * gram(kernel.k2, X, Y)
+        return gram(kernel.k1, X, Y, dtype) * gram(kernel.k2, X, Y, dtype)
     if dims := kernel.params.get("dims"):
         X, Y = X[:, dims], Y[:, dims]
-    return (kernel.variance * _profile(kernel, X[:, None], Y[None])).astype(float)
+    return (kernel.variance * _profile(kernel, X[:, None], Y[None])).astype(dtype)
 
 
 def _profile(kernel, x, y):
