@@ -1,7 +1,7 @@
 from klrl._checks import Array
 
 from .dictionary import Dictionary
-from .envs import Actor
+from .envs import Actor, Environment
 from .support import _NativeState
 
 class KernelPolicy(_NativeState):
@@ -16,3 +16,37 @@ class KernelPolicy(_NativeState):
 
 class KernelPolicyActor(Actor):
     def __init__(self, policy: KernelPolicy) -> None: ...
+
+class Experience(_NativeState):
+    def steps(self) -> tuple[Array, Array]: ...
+
+def roll_out(
+    policy: KernelPolicy, sigma: Array, environment: Environment, seed: int, episode: int
+) -> Experience: ...
+def action_centre(low: Array, high: Array) -> Array: ...
+
+class ActorCritic(_NativeState):
+    def __init__(
+        self,
+        start: KernelPolicy,
+        low: Array,
+        high: Array,
+        sigma: Array | None,
+        adapts_kernel: bool,
+        step_size: float,
+        discount: float,
+        max_size: int,
+    ) -> None: ...
+    @property
+    def policy(self) -> KernelPolicy: ...
+    @property
+    def sigma(self) -> Array: ...
+    @property
+    def recent(self) -> Experience: ...
+    @property
+    def discount(self) -> float: ...
+    def mean(self, observations: Array) -> Array: ...
+    def learn(self, environment: Environment, seed: int, episode: int, steps: int) -> None: ...
+    def reuse(self, episodes: Experience) -> bool: ...
+    def restarted(self, start: KernelPolicy, sigma: Array | None) -> ActorCritic: ...
+    def confine(self, span: Array, steps: int) -> None: ...

@@ -43,8 +43,11 @@ class KernelPolicy(Policy):
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> Array:
-        mean = self._native.mean(observations)
-        return mean if rng is None else mean + self.noise * rng.standard_normal(mean.shape)
+        return with_noise(self._native.mean(observations), self.noise, rng)
 
     def _actor(self) -> _core.Actor:
         return _core.KernelPolicyActor(self._native)
+
+
+def with_noise(mean: Array, noise: Array, rng: np.random.Generator | None) -> Array:
+    return mean if rng is None else mean + noise * rng.standard_normal(mean.shape)

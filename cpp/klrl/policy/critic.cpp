@@ -1,0 +1,84 @@
+#include "klrl/policy/critic.hpp"
+
+#include "klrl/dictionary/pivoting.hpp"
+#include "klrl/linalg/dense.hpp"
+
+namespace klrl {
+namespace {
+
+constexpr double kCriticTrace = 0.8;
+constexpr double kAdvantageTrace = 0.8;
+constexpr double kCriticMemory = 0.7;
+constexpr double kCriticRidge = 1e-6;
+
+double discount_after(const Batch& batch, Index row, double discount) {
+  return batch.kinds[row + 1] == RowKind::kTerminal ? 0 : discount;
+}
+
+}  // namespace
+
+Critic::Critic(Dictionary dictionary)
+    : dictionary_(std::move(dictionary)),
+      system_(Matrix::Zero(dictionary_.size() + 1, dictionary_.size() + 1)),
+      target_(Matrix::Zero(dictionary_.size() + 1, 1)) {}
+
+Critic::Critic(const State& state)
+    : dictionary_(state.child("dictionary")),
+      system_(state.matrix("system", dictionary_.size() + 1, dictionary_.size() + 1)),
+      target_(state.matrix("target", dictionary_.size() + 1, 1)),
+      count_(state.real("count")) {}
+
+State Critic::state() const {
+  return State()
+      .set_child("dictionary", dictionary_.state())
+      .set("system", system_)
+      .set("target", target_)
+      .set("count", count_);
+}
+
+Matrix Critic::observe(const Batch& batch, double discount, Index max_size) {
+  Matrix features = grow_and_featurize(dictionary_, batch.states, kNovelty, max_size);
+  const Index n = std::ssize(batch.steps), m = dictionary_.size();
+  Matrix traces(n, m + 1), differences(n, m + 1), rewards(n, 1);
+  for (Index i = 0; i < n; ++i) {
+    const Index row = batch.steps[i];
+    const double next = discount_after(batch, row, discount);
+    traces(i, 0) = 1;
+    traces.row(i).tail(m) = features.row(row);
+    if (i > 0 && batch.steps[i - 1] == row - 1) {
+      axpy(discount * kCriticTrace, &traces(i - 1, 0), &traces(i, 0), m + 1);
+    }
+    differences(i, 0) = 1 - next;
+    differences.row(i).tail(m) = features.row(row) - next * features.row(row + 1);
+    rewards(i, 0) = batch.rewards[row];
+  }
+  // New whitened features are nearly 0 on earlier states, or those would have been admitted.
+  system_.conservativeResizeLike(Matrix::Zero(m + 1, m + 1));
+  target_.conservativeResizeLike(Matrix::Zero(m + 1, 1));
+  system_ *= kCriticMemory;
+  target_ *= kCriticMemory;
+  count_ = kCriticMemory * count_ + n;
+  add_product(system_, 1, traces, differences, Product::kAtB);
+  add_product(target_, 1, traces, rewards, Product::kAtB);
+  return features;
+}
+
+Vector Critic::values(ConstMatrixRef features) const {
+  const Index m = dictionary_.size();
+  Matrix system = system_;
+  system.diagonal().tail(m).array() += kCriticRidge * count_;
+  const Matrix weights = solve_general(system, target_);
+  return product(features, weights.bottomRows(m)).array() + weights(0, 0);
+}
+
+Vector advantages(const Batch& batch, const Vector& values, double discount) {
+  Vector out = Vector::Zero(values.size());
+  for (Index i = std::ssize(batch.steps) - 1; i >= 0; --i) {
+    const Index row = batch.steps[i];
+    const double next = discount_after(batch, row, discount) * values[row + 1];
+    out[row] = batch.rewards[row] + next - values[row] + discount * kAdvantageTrace * out[row + 1];
+  }
+  return out;
+}
+
+}  // namespace klrl

@@ -1,0 +1,140 @@
+#include "klrl/policy/exploration.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "klrl/linalg/dense.hpp"
+#include "klrl/policy/scales.hpp"
+#include "klrl/support/require.hpp"
+
+namespace klrl {
+namespace {
+
+constexpr double kColdSigma = 0.8;
+constexpr double kWarmSigma = 0.4;
+constexpr double kLeastWarmSigma = 0.01;
+constexpr double kSigmaRate = 0.5;
+constexpr double kEntropyBonus = 0.03;
+constexpr double kSlopeWeight = 1.5;
+constexpr double kSlopeReach = 0.15;
+constexpr double kRiseToFloor = 1.05;
+constexpr double kCorrelationDecay = 0.8;
+constexpr Index kSearchCycle = 4;
+constexpr std::array kSearchCorrelations{0.95, 0.98, 0.9};
+constexpr double kUnbounded = 1e30;  // users write float32's greatest value for infinity
+
+}  // namespace
+
+ActionRange::ActionRange(Vector lower, Vector upper)
+    : low(std::move(lower)), high(std::move(upper)) {
+  require(low.size() > 0 && low.size() == high.size() && (low.array() <= high.array()).all(),
+          "each action needs a lower bound that is at most its upper bound");
+  centre = unit = widest = Vector::Ones(low.size());
+  for (Index a = 0; a < low.size(); ++a) {
+    const bool below = low[a] > -kUnbounded, above = high[a] < kUnbounded;
+    if (below && above) {
+      centre[a] = (low[a] + high[a]) / 2;
+      if (low[a] < high[a]) unit[a] = widest[a] = (high[a] - low[a]) / 2;
+    } else {
+      centre[a] = below ? std::max(low[a] + 1, 0.0) : above ? std::min(high[a] - 1, 0.0) : 0;
+      widest[a] = 1e6;
+    }
+  }
+}
+
+Matrix ActionRange::clip(Matrix actions) const {
+  for (Index a = 0; a < low.size(); ++a) {
+    actions.col(a) = actions.col(a).cwiseMax(low[a]).cwiseMin(high[a]);
+  }
+  return actions;
+}
+
+bool is_informative(const Batch& batch, const ActionRange& range) {
+  if (std::ranges::count(batch.kinds, RowKind::kTerminal) > 0) return true;
+  Vector rewards = batch.rewards(batch.steps);
+  if (rewards.minCoeff() == rewards.maxCoeff()) return false;
+  rewards.array() -= rewards.mean();
+
+  // Regress the rewards on a, a² and |a|.
+  const Index n = rewards.size(), size = range.unit.size();
+  if (n < 6 * size) return true;
+  const Matrix actions = batch.actions(batch.steps, Eigen::placeholders::all);
+  const Matrix scaled =
+      (actions.rowwise() - range.centre.transpose()) * range.unit.cwiseInverse().asDiagonal();
+  Matrix costs(n, 3 * size);
+  costs << scaled, scaled.cwiseAbs2(), scaled.cwiseAbs();
+  costs.rowwise() -= costs.colwise().mean().eval();
+  Matrix gram = Matrix::Zero(3 * size, 3 * size);
+  add_gram(gram, 1, costs);
+  gram.diagonal() = gram.diagonal().array() * (1 + 1e-10) + std::numeric_limits<double>::min();
+  const Matrix fit = solve_general(gram, product(costs, as_column(rewards), Product::kAtB));
+  return !((product(costs, fit) - as_column(rewards)).norm() <= 1e-3 * rewards.norm());
+}
+
+Vector starting_sigma(const KernelPolicy& policy, const ActionRange& range) {
+  if ((policy.weights().array() == 0).all()) return kColdSigma * range.unit;
+  const Vector spread = column_deviations(range.clip(policy.mean(policy.dictionary().points())));
+  return (kWarmSigma * spread).cwiseMax(kLeastWarmSigma * range.unit);
+}
+
+Exploration::Exploration(const Vector& sigma) : sigma_(sigma), first_sigma_(sigma) {
+  require(sigma.allFinite() && (sigma.array() > 0).all(), "noise must be positive");
+}
+
+Exploration::Exploration(const State& state, Index action_size)
+    : Exploration(state.vector("sigma", action_size)) {
+  first_sigma_ = state.vector("first_sigma", action_size);
+  correlation_ = state.real("correlation");
+  blank_batches_ = state.count("blank_batches");
+  informed_ = state.flag("informed");
+}
+
+State Exploration::state() const {
+  return State()
+      .set("sigma", sigma_)
+      .set("first_sigma", first_sigma_)
+      .set("correlation", correlation_)
+      .set("blank_batches", blank_batches_)
+      .set("informed", informed_);
+}
+
+// One batch in each cycle does not search, so that a reward of the action alone is still learned.
+bool Exploration::searching() const { return !informed_ && blank_batches_ % kSearchCycle != 0; }
+
+Noise Exploration::noise() const {
+  if (searching()) return {first_sigma_, correlation_};
+  return {sigma_, informed_ ? correlation_ : 0};
+}
+
+bool Exploration::observe(bool informative) {
+  if (informed_) {
+    if (informative) correlation_ *= kCorrelationDecay;
+    return informative;
+  }
+  const bool searched = searching();
+  if (informative) {
+    informed_ = true;
+    sigma_ = first_sigma_;
+  } else {
+    correlation_ = kSearchCorrelations[blank_batches_ / kSearchCycle % kSearchCorrelations.size()];
+    ++blank_batches_;
+  }
+  return !searched;
+}
+
+void Exploration::adapt(const Samples& samples, const Vector& slopes, const Vector& floor,
+                        const ActionRange& range) {
+  for (Index a = 0; a < sigma_.size(); ++a) {
+    const double gradient =
+        samples.advantages.dot(samples.noise.col(a).cwiseAbs2()) / (2 * samples.noise.rows());
+    // A σ near the bounds' size needs no support: it would teach the mean to hide beyond them.
+    const double support =
+        kSlopeWeight * slopes[a] / (1 + sigma_[a] / (kSlopeReach * range.widest[a]));
+    const double change = gradient + support + kEntropyBonus / std::sqrt(sigma_.size());
+    const double least = std::min(kRiseToFloor * sigma_[a], floor[a]);
+    sigma_[a] = std::clamp(std::max(sigma_[a] * std::exp(kSigmaRate * change), least),
+                           1e-9 * range.unit[a], range.widest[a]);
+  }
+}
+
+}  // namespace klrl
