@@ -1,4 +1,6 @@
 #include "klrl/envs/actor.hpp"
+#include "klrl/envs/cart_pole_swing_up.hpp"
+#include "klrl/envs/hovercraft.hpp"
 #include "klrl/envs/pendulum.hpp"
 #include "klrl/envs/spring_mass.hpp"
 #include "klrl/support/require.hpp"
@@ -83,6 +85,16 @@ void bind_envs(py::module_& module) {
                  return Pendulum({mass, length, g, torque_sign, angle_offset});
                }),
            "mass"_a, "length"_a, "g"_a, "torque_sign"_a, "angle_offset"_a);
+  bind_class<CartPoleSwingUp, Environment>(module, "CartPoleSwingUp")
+      .def(py::init([](double cart_mass, double pole_mass, double length, double g) {
+             return CartPoleSwingUp({cart_mass, pole_mass, length, g});
+           }),
+           "cart_mass"_a, "pole_mass"_a, "length"_a, "g"_a);
+  bind_class<Hovercraft, Environment>(module, "Hovercraft")
+      .def(py::init([](double mass, double drag, double swirl, double thrust_angle) {
+             return Hovercraft({mass, drag, swirl, thrust_angle});
+           }),
+           "mass"_a, "drag"_a, "swirl"_a, "thrust_angle"_a);
 }
 
 }  // namespace klrl::bindings

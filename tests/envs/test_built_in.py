@@ -7,6 +7,11 @@ from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
+from klrl.envs.families import FAMILIES, spring_mass_tasks
+
+
+NAMES = ["SpringMass", "Pendulum", "CartPoleSwingUp", "Hovercraft"]
+
 
 def make(name, **params):
     return gymnasium.make(f"klrl.envs:klrl/{name}-v0", **params)
@@ -24,7 +29,7 @@ def trajectory(env, seed=0, steps=40):
 
 
 @pytest.mark.filterwarnings("ignore:.*symmetric and normalized")
-@pytest.mark.parametrize("name", ["SpringMass", "Pendulum"])
+@pytest.mark.parametrize("name", NAMES)
 def test_gymnasium_accepts_it(name):
     env = make(name).unwrapped
     check_env(env)
@@ -58,12 +63,63 @@ def test_pendulum_equals_gymnasiums_step_for_step(seed):
     assert ours.action_space == theirs.action_space
 
 
-@pytest.mark.parametrize("name", ["SpringMass", "Pendulum"])
+@pytest.mark.parametrize("name", NAMES)
 def test_each_parameter_changes_the_trajectory(name):
     reference = trajectory(make(name))
     for parameter, value in make(name).unwrapped.params.items():
         changed = -value if parameter == "torque_sign" else value + 0.3
         assert not np.allclose(trajectory(make(name, **{parameter: changed})), reference), parameter
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_parameter_of_a_family_changes_the_trajectory(name):
+    family = FAMILIES[name]
+    task = family.draw(0)
+    for parameter in family.vary:
+        other = next(v for s in range(1, 99) if (v := family.draw(s)[parameter]) != task[parameter])
+        changed = trajectory(family.make(task | {parameter: other}))
+        assert not np.allclose(changed, trajectory(family.make(task))), parameter
+
+
+def test_cart_pole_follows_lagranges_equations():
+    cart, pole, arm, g = 1.2, 0.3, 0.4, 9.0
+    env = make("CartPoleSwingUp", cart_mass=cart, pole_mass=pole, length=2 * arm, g=g)
+    x, _, cosine, sine, _ = env.reset(seed=0)[0]
+    position, speed = np.array([x, np.arctan2(sine, cosine)]), np.zeros(2)
+    for force in [8.0] * 6 + [-8.0] * 9:
+        for _ in range(2):
+            coupling, lever = pole * arm * np.cos(position[1]), pole * arm * np.sin(position[1])
+            inertia = [[cart + pole, coupling], [coupling, 4 / 3 * pole * arm**2]]
+            speed += 0.025 * np.linalg.solve(inertia, [force + lever * speed[1] ** 2, g * lever])
+            position += 0.025 * speed
+        expected = [position[0], speed[0], np.cos(position[1]), np.sin(position[1]), speed[1]]
+        assert_allclose(env.step([force])[0], expected, atol=1e-10)
+
+
+def test_hovercraft_without_drag_accelerates_along_its_turned_thrusters():
+    env = make("Hovercraft", mass=2.0, drag=0.0, thrust_angle=np.pi / 2)
+    start, _ = env.reset(seed=0)
+    assert_allclose(env.step([1.0, 0.0])[0] - start, [0, 0.005, 0, 0.05], atol=1e-12)
+
+
+def test_the_benchmark_tasks_optima_are_those_of_the_convex_problem():
+    tasks, optima = spring_mass_tasks()
+    assert (len(tasks), round(np.mean(optima), 4)) == (24, -0.1424)
+    env = make("SpringMass", **tasks[5])  # a light mass, so the force bound is idle
+
+    def states(forces):
+        env.reset()
+        return np.array([env.step([force])[0] for force in forces]) - [tasks[5]["target"], 0]
+
+    free = states(np.zeros(50))
+    response = np.stack([states(impulse) - free for impulse in np.eye(50)], axis=-1)
+    weights = np.ones((50, 1))
+    for _ in range(200):  # reweighted least squares for a sum of norms
+        design = (response * weights[..., None]).reshape(100, 50)
+        forces = np.linalg.lstsq(design, -(free * weights).ravel())[0]
+        distances = np.linalg.norm(free + response @ forces, axis=1, keepdims=True)
+        weights = (distances + 1e-9) ** -0.5
+    assert -np.linalg.norm(states(forces), axis=1).mean() == pytest.approx(optima[5], abs=1e-3)
 
 
 def test_bad_parameters_and_actions_are_refused():

@@ -64,3 +64,9 @@ class Pendulum(Environment):
     def __init__(
         self, mass: float, length: float, g: float, torque_sign: float, angle_offset: float
     ) -> None: ...
+
+class CartPoleSwingUp(Environment):
+    def __init__(self, cart_mass: float, pole_mass: float, length: float, g: float) -> None: ...
+
+class Hovercraft(Environment):
+    def __init__(self, mass: float, drag: float, swirl: float, thrust_angle: float) -> None: ...

@@ -5,6 +5,8 @@ import gymnasium
 for _name, _entry_point, _steps in [
     ("SpringMass", "spring_mass:SpringMassEnv", 50),
     ("Pendulum", "pendulum:PendulumEnv", 200),
+    ("CartPoleSwingUp", "cart_pole_swing_up:CartPoleSwingUpEnv", 200),
+    ("Hovercraft", "hovercraft:HovercraftEnv", 100),
     ("MountainCar", "mountain_car:MountainCarEnv", 1000),
     ("Sailboat", "sailboat:SailboatEnv", 1000),
     ("CaptureGo", "capture_go:CaptureGoEnv", 100),

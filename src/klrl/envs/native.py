@@ -14,6 +14,11 @@ from klrl import _core
 from klrl._checks import as_array, as_count
 
 
+def unbounded_box(size: int) -> Box:
+    largest = float(np.finfo(np.float32).max)  # check_env objects to infinite bounds
+    return Box(-largest, largest, (size,), np.float64)
+
+
 class NativeEnv(gymnasium.Env[NDArray[Any], Any], EzPickle):
     """Agents run a copy of `native` in C++, unless a wrapper or a subclass changes its behaviour.
 

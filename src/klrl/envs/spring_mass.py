@@ -1,11 +1,8 @@
 """The spring-mass-damper of the lifelong paper."""
 
-import numpy as np
-from gymnasium.spaces import Box
-
 from klrl import _core
 from klrl._checks import as_real
-from klrl.envs.native import NativeEnv
+from klrl.envs.native import NativeEnv, unbounded_box
 
 
 class SpringMassEnv(NativeEnv):
@@ -35,7 +32,4 @@ class SpringMassEnv(NativeEnv):
             "dt": as_real(dt, "dt", positive=True),
             "max_force": as_real(max_force, "max_force", positive=True),
         }
-        largest = float(np.finfo(np.float32).max)  # check_env objects to infinite bounds
-        super().__init__(
-            _core.SpringMass(**params), Box(-largest, largest, (2,), np.float64), params
-        )
+        super().__init__(_core.SpringMass(**params), unbounded_box(2), params)
