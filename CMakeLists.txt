@@ -38,8 +38,6 @@ if(KLRL_SANITIZE)
 endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/klrl/*.cpp)
-# Eigen's products and factorisations compile slowly, so they build beside the rest.
-set_source_files_properties(cpp/klrl/linalg/dense.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 foreach(isa IN LISTS KLRL_ISAS)
   add_library(klrl_${isa} STATIC ${core_sources})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Array: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.floating[Any]]]
 Seed: TypeAlias = "int | np.integer[Any] | np.random.Generator | None"
+_AnyFloats = TypeVar("_AnyFloats", bound=Floats)
 
 MAX_COUNT = 2**62
 
@@ -64,14 +65,14 @@ def as_points(value: ArrayLike, name: str, width: int | None = None) -> Array:
     return as_float_points(value, name, width).astype(np.float64, copy=False)
 
 
-def as_columns(values: Floats, name: str, rows: int, of: str) -> Floats:
+def as_columns(values: _AnyFloats, name: str, rows: int, of: str) -> _AnyFloats:
     """Targets or weights, one row for each of the `rows` points in `of`, as a matrix."""
     if values.ndim not in (1, 2) or len(values) != rows:
         raise ValueError(
             f"{name} must have shape ({rows},) or ({rows}, outputs) to match {of}, "
             f"got {values.shape}"
         )
-    return values[:, None] if values.ndim == 1 else values
+    return cast("_AnyFloats", values[:, None]) if values.ndim == 1 else values
 
 
 def as_real(
