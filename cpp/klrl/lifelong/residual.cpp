@@ -1,0 +1,85 @@
+#include "klrl/lifelong/residual.hpp"
+
+#include <optional>
+
+#include "klrl/linalg/dense.hpp"
+#include "klrl/pruning/komp.hpp"
+#include "klrl/support/require.hpp"
+
+namespace klrl {
+namespace {
+
+// Fits what a task's policy lacks on the task's own points, in units of the tolerance.
+class ResidualFit {
+ public:
+  ResidualFit(const TaskSummary& task, double ridge, const Vector& tolerance)
+      : task_(task),
+        own_(task.policy().dictionary()),
+        ridge_(ridge),
+        tolerance_(tolerance),
+        features_(own_.features(task.states())),
+        factor_(task.hessian(features_, ridge)) {
+    require(tolerance.size() == task.actions().cols() && (tolerance.array() > 0).all(),
+            "the tolerance needs a positive value for each action");
+    require(cholesky(factor_), "the task's Hessian is not positive definite");
+  }
+
+  // The gap is given twice: by its values at the task's states, and by its whitened weights on
+  // the task's points. Nothing is returned if all those points together cannot close it.
+  std::optional<Skill> close(Matrix values, Matrix weights) const {
+    values *= tolerance_.cwiseInverse().asDiagonal();
+    weights *= tolerance_.cwiseInverse().asDiagonal();
+    Matrix best = ridge_ * weights;
+    add_product(best, 1, features_, Matrix(task_.weights().asDiagonal() * values), Product::kAtB);
+    solve_upper_transposed(factor_, best);
+    solve_upper(factor_, best);
+    add_product(values, -1, features_, best);
+    const double left = task_.weights().dot(values.rowwise().squaredNorm()) +
+                        ridge_ * (best - weights).squaredNorm();
+    if (left >= 1) return std::nullopt;
+
+    if (own_.size() == 0) return Skill{{}, own_.points(), best};
+
+    // With H = RᵀR, the H-norm of Σ αⱼ·k(xⱼ, ·) is |Σ αⱼ·Rψⱼ|: KOMP with the linear kernel.
+    const Matrix embedded = product(factor_, own_.upper()).transpose();
+    const Kernel linear(State().set("kind", "linear").set("variance", 1.0));
+    const Pruned pruned = komp(linear, embedded, own_.coefficients(best), std::sqrt(1 - left));
+    return Skill{{},
+                 own_.points()(pruned.indices, Eigen::placeholders::all),
+                 pruned.weights * tolerance_.asDiagonal()};
+  }
+
+  Skill whole_policy() const {
+    const Matrix& weights = task_.policy().weights();
+    return close(product(features_, weights), weights)
+        .value_or(Skill{{}, own_.points(), task_.coefficients()});
+  }
+
+ private:
+  const TaskSummary& task_;
+  const Dictionary& own_;
+  double ridge_;
+  Vector tolerance_;
+  Matrix features_, factor_;
+};
+
+}  // namespace
+
+Skill fit_skill(const SkillLibrary& library, const TaskSummary& task, const Vector& tolerance) {
+  const Vector code = library.code(task);
+  const Matrix shared = combine_atoms(library.atom_coefficients(), code);
+  const ResidualFit fit(task, library.settings().ridge, tolerance);
+  const std::optional<Skill> residual =
+      fit.close(task.actions() - library.pool().evaluate(task.states(), shared),
+                task.policy().weights() -
+                    task.policy().dictionary().project_expansion(library.pool().points(), shared));
+  Skill skill = residual ? *residual : fit.whole_policy();
+  skill.code = residual ? code : Vector::Zero(code.size());
+  return skill;
+}
+
+Skill prune_policy(const TaskSummary& task, double ridge, const Vector& tolerance) {
+  return ResidualFit(task, ridge, tolerance).whole_policy();
+}
+
+}  // namespace klrl

@@ -1,0 +1,80 @@
+#include "klrl/lifelong/task_summary.hpp"
+
+#include "klrl/linalg/dense.hpp"
+#include "klrl/support/require.hpp"
+
+namespace klrl {
+namespace {
+
+constexpr double kLeverageRidge = 1e-4;
+
+void require_state_weights(const Vector& weights, Index states) {
+  require(weights.size() == states && weights.allFinite() && (weights.array() >= 0).all() &&
+              weights.sum() > 0,
+          "a task needs a weight for each state, none negative and not all zero");
+}
+
+}  // namespace
+
+TaskSummary::TaskSummary(KernelPolicy policy, ConstMatrixRef states, ConstVectorRef weights,
+                         Index max_states)
+    : policy_(std::move(policy)), states_(states), weights_(weights) {
+  require_state_weights(weights_, states_.rows());
+  require(max_states > 0, "a task needs at least one state");
+  weights_ /= weights_.sum();
+  if (states_.rows() > max_states) thin(max_states);
+  evaluate_policy();
+}
+
+TaskSummary::TaskSummary(const State& state)
+    : policy_(state.child("policy")),
+      states_(state.matrix("states")),
+      weights_(state.vector("weights")) {
+  require_state_weights(weights_, states_.rows());
+  evaluate_policy();
+}
+
+State TaskSummary::state() const {
+  return State()
+      .set_child("policy", policy_.state())
+      .set("states", states_)
+      .set("weights", weights_);
+}
+
+Matrix TaskSummary::hessian(Matrix features, double ridge) const {
+  features = weights_.cwiseSqrt().asDiagonal() * features;
+  Matrix sum = ridge * Matrix::Identity(features.cols(), features.cols());
+  add_gram(sum, 1, features);
+  return sum;
+}
+
+// Systematic sampling, mostly by leverage wᵢ·ψᵢᵀH⁻¹ψᵢ, so that rarely visited regions stay covered.
+void TaskSummary::thin(Index max_states) {
+  Matrix features = policy_.dictionary().features(states_);
+  Matrix factor = hessian(features, kLeverageRidge);
+  require(cholesky(factor), "the task's states are not finite");
+  solve_upper_right(factor, features);
+  Vector chance = weights_.cwiseProduct(features.rowwise().squaredNorm());
+  chance += (chance.sum() / 4 + 1e-12) * weights_;
+  chance *= max_states / chance.sum();
+
+  Indices kept;
+  double position = 0.5;
+  for (Index i = 0; i < chance.size(); ++i) {
+    position += std::min(chance[i], 1.0);
+    if (position < 1) continue;
+    position -= 1;
+    weights_[i] /= std::min(chance[i], 1.0);
+    kept.push_back(i);
+  }
+  states_ = Matrix(states_(kept, Eigen::placeholders::all));
+  weights_ = Vector(weights_(kept));
+  weights_ /= weights_.sum();
+}
+
+void TaskSummary::evaluate_policy() {
+  coefficients_ = policy_.dictionary().coefficients(policy_.weights());
+  actions_ = policy_.dictionary().evaluate(states_, coefficients_);
+}
+
+}  // namespace klrl

@@ -1,0 +1,36 @@
+// All that the library keeps of a task: its single-task policy θ, and weighted states that stand
+// for the Hessian H = Σ wᵢ·φ(xᵢ)φ(xᵢ)ᵀ + ρI of the paper's equation 20.
+#pragma once
+
+#include "klrl/policy/kernel_policy.hpp"
+
+namespace klrl {
+
+class TaskSummary {
+ public:
+  // Keeps at most `max_states` of the visited `states`, reweighted to leave H nearly unchanged.
+  // `weights` are not negative; they are scaled to sum to 1.
+  TaskSummary(KernelPolicy policy, ConstMatrixRef states, ConstVectorRef weights, Index max_states);
+  explicit TaskSummary(const State& state);
+  State state() const;
+
+  const KernelPolicy& policy() const { return policy_; }
+  const Matrix& states() const { return states_; }
+  const Vector& weights() const { return weights_; }
+  const Matrix& coefficients() const { return coefficients_; }  // of θ, m × actions
+  const Matrix& actions() const { return actions_; }            // θ at the states, n × actions
+
+  // Σ wᵢψᵢψᵢᵀ + ρI, from the states' features Ψ over any dictionary.
+  Matrix hessian(Matrix features, double ridge) const;
+
+ private:
+  void thin(Index max_states);
+  void evaluate_policy();
+
+  KernelPolicy policy_;
+  Matrix states_;
+  Vector weights_;
+  Matrix coefficients_, actions_;
+};
+
+}  // namespace klrl
