@@ -1,0 +1,68 @@
+// Q(s, a) = Σᵢ αᵢ·k(xᵢ, x(s, a)) over a dictionary, for every action at once.
+//
+// x(s, a) is s followed by a's features, and k is a state kernel times an action kernel, so one
+// state kernel row serves all actions. With no action features, x(s, a) is a's afterstate.
+#pragma once
+
+#include "klrl/dictionary/dictionary.hpp"
+#include "klrl/envs/actor.hpp"
+
+namespace klrl {
+
+class ActionValues : public Actor {
+ public:
+  // `action_features` has a row for each action. Unless it has no columns, the dictionary's kernel
+  // must be a product whose first factor reads only the state and whose second only the action.
+  ActionValues(Dictionary dictionary, Matrix action_features);
+
+  const Dictionary& dictionary() const { return dictionary_; }
+  const Matrix& action_features() const { return action_features_; }
+  Index size() const { return dictionary_.size(); }
+  Index action_count() const { return action_features_.rows(); }
+  Index state_size() const { return states_.dimension(); }
+  bool uses_afterstates() const { return action_features_.cols() == 0; }
+
+  // α = L⁻ᵀ(weights + scale·offset), for size() whitened weights. `offset` may be null.
+  void set_weights(const double* weights, const double* offset = nullptr, double scale = 0);
+
+  // Q at points x (n × dictionary().dimension()).
+  Vector at_points(ConstMatrixRef x) const;
+
+  // Values the actions in one state. `rules` gives afterstates, and may be null without them.
+  void look_at(const double* state, const ActionMask& legal, const Environment* rules);
+  // Likewise for the current state. False if no action is legal.
+  bool look_at(const Environment& environment);
+
+  // These describe the state last looked at.
+  const Indices& legal_actions() const { return legal_; }
+  double value(Index action) const { return values_[slots_[action]]; }
+  Index best_action() const;                        // the first of equals
+  Novelty project(Index action, double* features);  // features (size()) = ψ(x(s, a))
+
+  // Appends the point last projected, with a coefficient of 0. The state must be looked at anew.
+  void admit(const double* features, Novelty novelty);
+
+  void require_spaces(const Spaces& spaces) const override;
+  Outcome step(Environment& environment) override;
+
+ private:
+  void index_point(const double* x);
+  void value_afterstates();
+  void value_pairs();
+
+  Dictionary dictionary_;
+  Matrix action_features_;
+  Kernel state_kernel_;
+  PackedPoints<double> states_;   // of the dictionary's points
+  PackedPoints<double> actions_;  // x(0, a) for each action
+  // A row for each action: k(a, aᵢ), or for each legal afterstate: its kernel row.
+  Matrix rows_;
+  Vector coefficients_, state_row_, weighted_row_;  // these and rows_ have spare capacity
+
+  Vector point_, values_;  // values_ follows legal_
+  Matrix afterstates_;
+  ActionMask allowed_;
+  Indices legal_, slots_;  // slots_[a] is a's place in legal_, or −1
+};
+
+}  // namespace klrl

@@ -1,0 +1,203 @@
+#include "klrl/gptd/gp_sarsa.hpp"
+
+#include <limits>
+
+#include "klrl/support/memory.hpp"
+#include "klrl/support/require.hpp"
+
+namespace klrl {
+
+GpSarsa::GpSarsa(Dictionary dictionary, Matrix action_features, const Settings& settings)
+    : values_(std::move(dictionary), std::move(action_features)),
+      posterior_(1, values_.size()),
+      settings_(settings),
+      bounds_(2, values_.state_size()) {
+  require(settings.gamma >= 0 && settings.gamma <= 1 && settings.epsilon >= 0 &&
+              settings.noise > 0 && std::isfinite(settings.noise) && settings.novelty >= 0,
+          "the settings of GP-SARSA are out of range");
+  bounds_.row(0).setConstant(std::numeric_limits<double>::infinity());
+  bounds_.row(1) = -bounds_.row(0);
+  reserve(values_.size() + 1);
+}
+
+GpSarsa::GpSarsa(const State& state)
+    : GpSarsa(
+          Dictionary(state.child("dictionary")), state.matrix("action_features"),
+          {state.real("gamma"), state.real("epsilon"), state.real("noise"), state.real("novelty"),
+           state.count("max_size"), state.flag("samples_posterior"), state.flag("fits_scale")}) {
+  posterior_ = Posterior(state.child("posterior"));
+  require(posterior_.size() == values_.size() && posterior_.outputs() == 1,
+          "the posterior does not fit the dictionary");
+  bounds_ = state.matrix("bounds", 2, values_.state_size());
+  updates_ = state.count("updates");
+  squared_errors_ = state.real("squared_errors");
+  log_variances_ = state.real("log_variances");
+}
+
+State GpSarsa::state() const {
+  return State()
+      .set_child("dictionary", dictionary().state())
+      .set_child("posterior", posterior_.state())
+      .set("action_features", values_.action_features())
+      .set("gamma", settings_.gamma)
+      .set("epsilon", settings_.epsilon)
+      .set("noise", settings_.noise)
+      .set("novelty", settings_.novelty)
+      .set("max_size", settings_.max_size)
+      .set("samples_posterior", settings_.samples_posterior)
+      .set("fits_scale", settings_.fits_scale)
+      .set("bounds", bounds_)
+      .set("updates", updates_)
+      .set("squared_errors", squared_errors_)
+      .set("log_variances", log_variances_);
+}
+
+GpSarsa GpSarsa::heir(Kernel kernel, const Settings& settings) const {
+  Dictionary kept(std::move(kernel), dictionary().dimension());
+  kept.admit_in_order(dictionary().points(), settings.novelty, settings.max_size);
+  Vector weights = greedy().at_points(kept.points());
+  kept.solve_lower(weights.data());
+  GpSarsa child(std::move(kept), values_.action_features(), settings);
+  std::copy_n(weights.data(), weights.size(), child.posterior_.mean());
+  child.bounds_ = bounds_;
+  return child;
+}
+
+ActionValues GpSarsa::greedy() const {
+  ActionValues values = values_;
+  values.set_weights(posterior_.mean());
+  return values;
+}
+
+void GpSarsa::reserve(Index count) {
+  if (count <= features_.size()) return;
+  for (Vector* vector :
+       {&features_, &next_features_, &difference_, &trace_, &next_trace_, &draw_}) {
+    vector->conservativeResizeLike(Vector::Zero(2 * count));
+  }
+}
+
+void GpSarsa::learn(Environment& environment, std::uint64_t seed, Index first, Index steps,
+                    Index episodes) {
+  values_.require_spaces(environment.spaces());
+  const Index start = updates_;
+  for (Index done = 0; done < episodes && updates_ - start < steps; ++done) {
+    run_episode(environment, EpisodeSeed(seed, first + done));
+  }
+}
+
+void GpSarsa::run_episode(Environment& environment, EpisodeSeed seed) {
+  Random random(seed.exploration);
+  environment.reset(seed.reset);
+  const Index m = values_.size();
+  trace_.setZero();
+  error_ = decay_ = 0;
+  if (settings_.samples_posterior) {
+    draw_.head(m) = posterior_.sample(random) - Eigen::Map<const Vector>(posterior_.mean(), m);
+  }
+  Index action = choose(environment, random, features_);
+  for (Outcome outcome; !outcome.done(); features_.swap(next_features_)) {
+    outcome = environment.step(action);
+    // Undiscounted, an episode that merely stops could be worth anything, so it must end.
+    const bool ends =
+        outcome.terminated ||
+        (outcome.truncated && (settings_.gamma == 1 || !values_.look_at(environment)));
+    if (!ends) action = choose(environment, random, next_features_);
+    update(outcome.reward, ends ? 0 : settings_.gamma);
+  }
+}
+
+Index GpSarsa::choose(const Environment& environment, Random& random, Vector& features) {
+  bounds_.row(0) = bounds_.row(0).cwiseMin(environment.observation().transpose());
+  bounds_.row(1) = bounds_.row(1).cwiseMax(environment.observation().transpose());
+  const bool draws = settings_.samples_posterior;
+  values_.set_weights(posterior_.mean(), draws ? draw_.data() : nullptr, draws ? scale() : 0);
+  values_.look_at(environment);
+  Index action = values_.best_action();
+  if (random.uniform() < settings_.epsilon) {
+    action = values_.legal_actions()[random.below(std::ssize(values_.legal_actions()))];
+  }
+
+  const Index m = values_.size();
+  const Novelty novelty = values_.project(action, features.data());
+  require(std::isfinite(novelty.prior), "the kernel overflows on the environment's observations");
+  if (m < settings_.max_size && novelty.exceeds(settings_.novelty)) {
+    reserve(m + 1);
+    values_.admit(features.data(), novelty);
+    posterior_.grow();
+    features[m] = novelty.own_feature();
+    if (draws) draw_[m] = random.normal();
+  }
+  return action;
+}
+
+// With g = γ, or 0 at an ending:
+//   h = ψ − gψ′      d ← λd + r − h·μ      p′ = λp + Ph      s = σ²(1 + g²) + h·p′ + λh·p − λγσ²
+//   μ += p′d/s       P −= p′p′ᵀ/s          λ ← γσ²/s         p ← p′
+void GpSarsa::update(double reward, double discount) {
+  const Index m = values_.size();
+  const double noise = settings_.noise, gamma = settings_.gamma;
+  double *const h = difference_.data(), *const next = next_trace_.data();
+  difference_.head(m) = features_.head(m) - discount * next_features_.head(m);
+  posterior_.covariance_times(h, next);
+  const auto [predicted, spread, carried] =
+      dot_rows<3, double>({posterior_.mean(), next, trace_.data()}, h, m);
+  axpy(decay_, trace_.data(), next, m);
+
+  // s ≥ g²σ² exactly, and rounding must not make it 0.
+  const double variance =
+      std::max(noise * (1 + discount * discount - decay_ * gamma) + spread + 2 * decay_ * carried,
+               noise * (discount * discount + std::numeric_limits<double>::epsilon()));
+  error_ = decay_ * error_ + reward - predicted;
+  const double surprise = error_ * error_ / variance;
+  require(std::isfinite(squared_errors_ + surprise), "the values overflow; scale the rewards down");
+  posterior_.update(next, error_, variance);
+  decay_ = gamma * noise / variance;
+  trace_.swap(next_trace_);
+
+  ++updates_;
+  squared_errors_ += surprise;
+  log_variances_ += std::log(variance);
+}
+
+double GpSarsa::scale() const {
+  return settings_.fits_scale && squared_errors_ > 0 ? std::sqrt(squared_errors_ / updates_) : 1;
+}
+
+double GpSarsa::log_likelihood() const {
+  const double factor = scale() * scale();
+  return -0.5 * ((squared_errors_ / factor + log_variances_) / updates_ +
+                 std::log(2 * std::numbers::pi * factor));
+}
+
+std::pair<Matrix, Matrix> GpSarsa::predict(ConstMatrixRef states, const Environment* rules,
+                                           bool with_std) {
+  const Index n = states.rows(), m = values_.size(), count = values_.action_count();
+  require(states.cols() == values_.state_size(), "the observations have ", states.cols(),
+          " values, expected ", values_.state_size());
+  require(rules || !values_.uses_afterstates(), "afterstates need an environment");
+  if (rules) values_.require_spaces(rules->spaces());
+  require_memory(16.0 * n * count, "the values");
+  constexpr double kIllegal = std::numeric_limits<double>::quiet_NaN();
+  Matrix means = Matrix::Constant(n, count, kIllegal);
+  Matrix deviations = Matrix::Constant(with_std ? n : 0, count, kIllegal);
+  const ActionMask everything(count, 1);
+  Vector features(m), spread(m);
+  values_.set_weights(posterior_.mean());
+  for (Index i = 0; i < n; ++i) {
+    check_interrupt();
+    values_.look_at(states.row(i).data(), everything, rules);
+    for (const Index action : values_.legal_actions()) {
+      means(i, action) = values_.value(action);
+      if (!with_std) continue;
+      check_interrupt();
+      const double residual = values_.project(action, features.data()).residual;
+      posterior_.covariance_times(features.data(), spread.data());
+      const double variance = residual + std::max(dot(features.data(), spread.data(), m), 0.0);
+      deviations(i, action) = scale() * std::sqrt(variance);
+    }
+  }
+  return {std::move(means), std::move(deviations)};
+}
+
+}  // namespace klrl
