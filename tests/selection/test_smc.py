@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 import oracles
+from klrl.selection.likelihood import predictive_likelihood
 from klrl.selection.priors import KernelFamily, LogUniform
 from klrl.selection.sampler import Sampler
 
@@ -33,6 +34,13 @@ def test_it_finds_the_peak_whatever_the_scale_of_the_score():
 def test_the_centre_survives_noise(rng):
     result = klrl.smc(lambda c: closeness(c) + rng.normal(0, 0.3), RANGES, generations=40, rng=1)
     assert closeness(result.centre) > -0.3
+
+
+def test_the_predictive_likelihood_finds_the_column_that_matters(rng):
+    X = rng.uniform(-2, 2, (60, 2))
+    score = predictive_likelihood(X, np.sin(3 * X[:, 0]) + rng.normal(0, 0.1, 60), noise=0.01)
+    best = klrl.smc(score, KernelFamily(klrl.RBF(), expanded=2), generations=5, rng=0).best
+    assert 0.4 < best.length_scale[0] < 1.2 and best.length_scale[1] > 4
 
 
 def test_workers_do_not_change_the_result():

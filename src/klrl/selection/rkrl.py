@@ -1,0 +1,126 @@
+"""Replacing-kernel reinforcement learning: SMC over agents' kernels, while they learn."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from klrl import _core
+from klrl._checks import Array, Seed, as_count
+from klrl._parallel import as_jobs
+from klrl.agents.base import Agent, Callback, Mask
+from klrl.agents.gp_sarsa import GPSARSA
+from klrl.envs.adapter import Env
+from klrl.selection.population import Context, Population
+from klrl.selection.sampler import Generation
+from klrl.selection.sarsa_population import SarsaPopulation
+
+_POPULATIONS: list[type[Population]] = [SarsaPopulation]
+_SLIDES: dict[str, Any] = {
+    "n_particles": 25,
+    "perturbation": 0.01,
+    "temperature": 0.5,
+    "episodes": 100,
+    "epsilon": 0.01,
+    "gamma": 1.0,
+    "noise": 1.0,
+    "novelty": 0.0,
+    "max_size": 1000,
+}
+
+
+class RKRL(Agent):
+    """A population of `agent`s whose kernels are scored, resampled and perturbed. It acts as its
+    champion, which is picked on separate episodes; `num_timesteps` counts those too.
+
+    With `GPSARSA` the options are these, and any others go to the agent:
+
+    - `kernel`: the kernel whose family is searched; by default the agent's own.
+    - `expanded` (True): a factor for each column, not one for the whole kernel.
+    - `inherit` (True): children start from their parents' points and values. This is EP-RKRL.
+    - `factors`, `n_particles`, `temperature`, `perturbation`: as in `KernelFamily` and `smc`.
+    - `episodes`: for each score. By default trials start short and grow with the steps taken.
+    - `score`: "reward", or "likelihood" for the GP's predictive likelihood of the rewards.
+    - `gamma`: unless it is given, it is selected along with the kernel.
+
+    `n_jobs` does not change the result, and is not saved. With workers, callbacks run after each
+    batch of particles and not after each of its episodes.
+    """
+
+    _action_kind = "discrete"
+    _saved = ("_population",)
+    n_jobs: int | None = None
+    _last_timestep = 0
+
+    def __init__(
+        self,
+        env: Env | str,
+        *,
+        agent: type[Agent] = GPSARSA,
+        n_jobs: int | None = None,
+        rng: Seed = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(env, rng=rng)
+        assert self.env is not None
+        self.n_jobs = as_jobs(n_jobs)
+        kinds = {kind.agent_class: kind for kind in _POPULATIONS}
+        if not isinstance(agent, type) or agent not in kinds:
+            names = " or ".join(f"klrl.{known.__name__}" for known in kinds)
+            raise TypeError(f"agent must be the class {names}, got {agent!r}")
+        self._population = kinds[agent](self.env, seed=self.seed, **options)
+
+    @classmethod
+    def from_slides(cls, env: Env | str, **options: Any) -> Self:
+        """With the settings of Reisinger, Stone and Miikkulainen's slides, but for `options`."""
+        return cls(env, **_SLIDES | options)
+
+    @property
+    def champion(self) -> Agent:
+        """A copy of the best agent so far, with its `kernel` and `values`."""
+        with self._lock:
+            champion = self._population.champion
+            champion.env = None  # shared, not copied
+            copied = copy.deepcopy(champion)
+            copied.env = self.env
+            return copied
+
+    @property
+    def generations(self) -> list[Generation]:
+        """The finished generations. With `GPSARSA` a particle's parameters are the factors of
+        the state kernel, then those of the action kernel, then 1/(1 − gamma) if it is selected.
+        """
+        with self._lock:
+            return list(self._population.sampler.generations)
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: Callback | Sequence[Callback] | None = None,
+        *,
+        progress_bar: bool = False,
+    ) -> Self:
+        with self._lock:
+            budget = as_count(total_timesteps, "total_timesteps", minimum=0)
+            self._last_timestep = self.num_timesteps + budget
+            return super().learn(budget, callback, progress_bar=progress_bar)
+
+    def _advance(self, environment: _core.Environment, steps: int) -> None:
+        assert self.env is not None
+        spent = self.num_timesteps
+        budget = self._last_timestep - spent
+        self._population.advance(
+            Context(self.env, environment, steps, budget, spent, self.n_jobs, self._count)
+        )
+
+    def _act(
+        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
+    ) -> NDArray[Any]:
+        champion = self._population.champion
+        champion.env = self.env
+        return champion._act(observations, masks, rng)
+
+    def _actor(self) -> _core.Actor:
+        return self._population.champion._actor()

@@ -1,0 +1,90 @@
+"""Picks a champion on separate episodes, since populations regress and top scores are lucky."""
+
+import math
+
+import numpy as np
+
+from klrl import _core
+from klrl._interrupts import uninterrupted
+from klrl._state import Stateful
+from klrl.agents.base import Agent
+from klrl.selection.population import Context, Log
+
+_FEWEST_EPISODES = 4
+_DROP_AT = -1.5  # standard errors behind the champion
+
+
+class Entrant(Stateful):
+    """An agent's greedy returns on the first validation episodes, and the steps they took."""
+
+    _saved = ("agent", "returns", "steps")
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.returns = np.empty(0)
+        self.steps = 0
+
+    def play(self, episodes: int, seed: int, context: Context) -> None:
+        """Run from 1 to `episodes` more: as many as surely start within `context.steps`."""
+        count = min(episodes, math.ceil(context.steps / context.longest_episode))
+        actor, environment = self.agent._actor(), context.environment
+        try:
+            _core.run_episodes(actor, environment, seed, len(self.returns), count)
+        finally:
+            with uninterrupted():
+                log = Log.take(environment)
+                self.returns = np.append(self.returns, log.returns)
+                self.steps += max(log.ends, default=0)
+                context.count(log)
+
+
+class Validation(Stateful):
+    """Challengers race the champion on the same episodes, and leave once clearly behind."""
+
+    _saved = ("_seed", "_champion", "_challengers", "_steps")
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._champion: Entrant | None = None
+        self._challengers: list[Entrant] = []
+        self._steps = 0
+
+    @property
+    def champion(self) -> Agent | None:
+        return self._champion.agent if self._champion else None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether challengers are waiting for `advance`."""
+        return bool(self._challengers)
+
+    def enter(self, agents: list[Agent], steps: int) -> None:
+        """Queue agents that will not change, for a race of about `steps` steps each."""
+        self._challengers += map(Entrant, agents)
+        self._steps = steps
+        if self._champion is None:
+            self._champion = self._challengers.pop(0)
+
+    def advance(self, context: Context) -> None:
+        """Run at least one episode of the race."""
+        champion, challenger = self._champion, self._challengers[0]
+        assert champion is not None
+        known, played = len(champion.returns), len(challenger.returns)
+        if played == 0 and (known < _FEWEST_EPISODES or champion.steps < self._steps):
+            surely_needed = math.ceil((self._steps - champion.steps) / context.longest_episode)
+            champion.play(max(_FEWEST_EPISODES - known, surely_needed), self._seed, context)
+            return
+        checkpoint = min(known, max(_FEWEST_EPISODES, 1 << played.bit_length()))
+        challenger.play(max(checkpoint - played, 0), self._seed, context)
+        if len(challenger.returns) == checkpoint:
+            self._judge(champion, challenger)
+
+    def _judge(self, champion: Entrant, challenger: Entrant) -> None:
+        played = len(challenger.returns)
+        leads = challenger.returns - champion.returns[:played]
+        finished = played == len(champion.returns) or challenger.steps > 2 * champion.steps
+        if finished or leads.mean() < _DROP_AT * leads.std(ddof=1) / math.sqrt(played):
+            with uninterrupted():
+                del self._challengers[0]
+                if leads.mean() > 0:
+                    self._champion = challenger
