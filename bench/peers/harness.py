@@ -1,0 +1,90 @@
+"""Times klrl beside its peers. Each `rows_*.py` in this folder lists its `ROWS`."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+OURS = "klrl"
+SAMPLE_SECONDS = 0.01  # quick calls are repeated for this long
+MIN_ROUNDS = 3
+OUT_OF_REACH = 3  # a peer this many times slower than another leaves after MIN_ROUNDS
+
+
+@dataclass(frozen=True)
+class Case:
+    """Calls that do the same work from the same state each time, and return their answer."""
+
+    ours: Callable[[], Any]
+    peers: Mapping[str, Callable[[], Any]]
+    agrees: Callable[[Any, Any], bool]
+    """Whether an answer is good, given (that answer, klrl's). klrl's own is checked too."""
+    units: int = 1
+    """Times are divided by this: the samples or steps in one call."""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    """What the command line selects by."""
+    work: str
+    target: float
+    prepare: Callable[[], Case]
+
+
+@dataclass(frozen=True)
+class Timing:
+    row: Row
+    ours: float
+    peers: dict[str, float]
+    """Seconds for each peer whose answer is good, the fastest first."""
+    wrong: list[str]
+
+    @property
+    def fastest_peer(self) -> str:
+        return next(iter(self.peers))
+
+    @property
+    def ratio(self) -> float:
+        return self.peers[self.fastest_peer] / self.ours
+
+
+def seconds_per_call(call: Callable[[], Any], repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(calls: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
+    """Each call's best time. They take turns, so that all meet the same noise."""
+    deadline = time.perf_counter() + seconds
+    best = {name: seconds_per_call(call) for name, call in calls.items()}
+    running, rounds = list(calls), 1
+    while rounds < MIN_ROUNDS or time.perf_counter() < deadline:
+        for name in running:
+            repeats = math.ceil(SAMPLE_SECONDS / best[name])
+            best[name] = min(best[name], seconds_per_call(calls[name], repeats))
+        if (rounds := rounds + 1) == MIN_ROUNDS:
+            reach = OUT_OF_REACH * min(best[name] for name in best if name != OURS)
+            running = [name for name in running if name == OURS or best[name] <= reach]
+    return best
+
+
+def measure(row: Row, seconds: float) -> Timing:
+    case = row.prepare()
+    answer = case.ours()
+    good = {name: call for name, call in case.peers.items() if case.agrees(call(), answer)}
+    if not (good and case.agrees(answer, answer)):
+        raise SystemExit(f"{row.name}: klrl's answer is wrong, or no peer's agrees with it")
+    best = race({OURS: case.ours} | good, seconds)
+    peers = {name: best[name] / case.units for name in sorted(good, key=best.__getitem__)}
+    return Timing(row, best[OURS] / case.units, peers, [n for n in case.peers if n not in good])
+
+
+def duration(seconds: float) -> str:
+    unit, scale = next(
+        pair for pair in [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)] if seconds >= pair[1]
+    )
+    return f"{float(f'{seconds / (scale or 1e-9):.3g}'):g} {unit}"
