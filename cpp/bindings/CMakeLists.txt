@@ -25,3 +25,12 @@ foreach(isa IN LISTS KLRL_ISAS)
       <pybind11/pybind11.h> <pybind11/eigen.h> <pybind11/stl.h>)
   endif()
 endforeach()
+
+# klrl.capi is built once: it reaches the chosen core only through capi_table.h.
+set(capi_source "${PROJECT_SOURCE_DIR}/src/klrl/capi")
+add_custom_command(OUTPUT capi.c
+  COMMAND Python::Interpreter -m cython --module-name klrl.capi "${capi_source}.pyx" -o capi.c
+  DEPENDS "${capi_source}.pyx" "${capi_source}.pxd" VERBATIM)
+Python_add_library(capi MODULE WITH_SOABI "${CMAKE_CURRENT_BINARY_DIR}/capi.c")
+target_include_directories(capi PRIVATE .)
+install(TARGETS capi DESTINATION klrl)

@@ -87,28 +87,38 @@ class OnlineGP(Model):
         with self._lock:
             result = self._native and self._native.predict(X, self._flat, return_std)
             if result is None:
-                x = as_points(X, "X", self._native and self._native.dimension)
+                x = self._as_points(X)
                 native = self._native or self._prior(x.shape[1], 1)
                 return native.predict(x, self._flat, return_std)
             return result
 
+    def _as_points(self, X: ArrayLike) -> Array:
+        return as_points(X, "X", self._native.dimension if self._native else None)
+
     def _prior(self, dimension: int, outputs: int) -> _core.OnlineGP:
         return _core.OnlineGP(self._kernel._native, dimension, outputs, **self._options)
 
+    def _native_of_shape(self, dimension: int, outputs: int, flat: bool) -> _core.OnlineGP:
+        """The core's model, which takes these shapes if it has none yet."""
+        if self._native is None:
+            self._native, self._flat = self._prior(dimension, outputs), flat
+        if dimension != self._native.dimension:
+            raise ValueError(f"X has {dimension} columns, expected {self._native.dimension}")
+        if outputs != self._native.outputs:
+            raise ValueError(f"y has {outputs} outputs, expected {self._native.outputs}")
+        return self._native
+
     def _learn_converted(self, method: Any, X: ArrayLike, y: ArrayLike, *arguments: bool) -> Any:
-        x = as_points(X, "X", self._native and self._native.dimension)
+        x = self._as_points(X)
         targets = np.atleast_1d(as_array(y, "y"))
         outputs = as_columns(targets, "y", len(x), "X").shape[1]
-        if outputs == 0 or (self._native and outputs != self._native.outputs):
-            expected = self._native.outputs if self._native else "at least 1"
-            raise ValueError(f"y has {outputs} outputs, expected {expected}")
-        if self._native:
-            return method(self._native, x, targets, *arguments)
-        self._native, self._flat = self._prior(x.shape[1], outputs), targets.ndim == 1
+        if outputs == 0:
+            raise ValueError("y must have at least one output")
+        native = self._native_of_shape(x.shape[1], outputs, targets.ndim == 1)
         try:
-            return method(self._native, x, targets, *arguments)
+            return method(native, x, targets, *arguments)
         finally:
-            if self._native.samples == 0:  # a refused or empty batch fixes no shapes
+            if native.samples == 0:  # a refused or empty batch fixes no shapes
                 self._native, self._flat = None, True
 
     @property

@@ -1,0 +1,16 @@
+from klrl import gp, kernels
+
+RUNNING: int
+TERMINATED: int
+TRUNCATED: int
+
+class Kernel:
+    def __init__(self, kernel: kernels.Kernel) -> None: ...
+
+class OnlineGP:
+    def __init__(self, model: gp.OnlineGP, dimension: int, outputs: int = 1) -> None: ...
+    @property
+    def dimension(self) -> int: ...
+    @property
+    def outputs(self) -> int: ...
+    def model(self) -> gp.OnlineGP: ...
