@@ -13,6 +13,13 @@ constexpr Index kTileSide = TiledTriangle::kTile;
 // Matrix products keep this many tiles of sums in registers: 12 of AVX2's 16, 24 of AVX-512's 32.
 constexpr Index kSumTiles = 3;
 
+// A column of tiles is not a stream that the hardware foresees, so it is fetched this far ahead.
+constexpr Index kTilesAhead = 4;
+
+[[gnu::always_inline]] inline void prefetch_tile(const double* tile) {
+  for (Index i = 0; i < kTileSide * kTileSide; i += 8) __builtin_prefetch(tile + i);
+}
+
 // sums[r] += Σ_c tile(r, c)·x[c], or tile(c, r), where each x[c] is kSumTiles registers of vectors.
 template <bool Transposed>
 [[gnu::always_inline]] inline void add_tile_product(const double* tile, const double* x,
@@ -62,18 +69,21 @@ void TiledTriangle::grow(Index count) {
 
 void TiledTriangle::times(const double* x, double* out) const {
   const double* tile = values_.data();
+  double padded[kTile] = {};
+  for (Index r = 0; r < size_ % kTile; ++r) padded[r] = x[size_ - size_ % kTile + r];
   for (Index first = 0; first < size_; first += kTile) {
     const Index rows = std::min(kTile, size_ - first);
-    double own[kTile] = {};
-    for (Index r = 0; r < kTile; ++r) own[r] = r < rows ? x[first + r] : 0;
-    TileRow dots[kTile] = {};
+    const double* const own = rows == kTile ? x + first : padded;
+    TileRow factors[kTile], dots[kTile] = {};
+#pragma GCC unroll 8
+    for (Index r = 0; r < kTile; ++r) factors[r] = simd::broadcast(own[r]);
     // Each tile is read once, for both T·x (dots) and Tᵀ·x (the returned sum).
     const auto multiply_tile = [&](TileRow part, TileRow sum) {
 #pragma GCC unroll 8
       for (Index r = 0; r < kTile; ++r) {
         const TileRow row = simd::load(tile + r * kTile);
         dots[r] += row * part;
-        sum += own[r] * row;
+        sum += factors[r] * row;
       }
       tile += kArea;
       return sum;
@@ -108,6 +118,8 @@ void TiledTriangle::times(ConstMatrixRef x, MatrixRef out) const {
         add_tile_product<false>(&values_[panel_offset(i) + j * kArea], &lanes(j * kTile, 0), sums);
       }
       for (Index j = i; j < panels; ++j) {
+        prefetch_tile(values_.data() + panel_offset(std::min(j + kTilesAhead, panels - 1)) +
+                      i * kArea);
         add_tile_product<true>(&values_[panel_offset(j) + i * kArea], &lanes(j * kTile, 0), sums);
       }
       double results[kTile][kVectors];
