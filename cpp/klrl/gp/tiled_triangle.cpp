@@ -13,8 +13,8 @@ constexpr Index kTileSide = TiledTriangle::kTile;
 // Matrix products keep this many tiles of sums in registers: 12 of AVX2's 16, 24 of AVX-512's 32.
 constexpr Index kSumTiles = 3;
 
-// A column of tiles is not a stream that the hardware foresees, so it is fetched this far ahead.
-constexpr Index kTilesAhead = 4;
+// Tiles are fetched this far ahead. It matters most down a column, which is not one stream.
+constexpr Index kTilesAhead = 8;
 
 [[gnu::always_inline]] inline void prefetch_tile(const double* tile) {
   for (Index i = 0; i < kTileSide * kTileSide; i += 8) __builtin_prefetch(tile + i);
@@ -85,6 +85,7 @@ void TiledTriangle::times(const double* x, double* out) const {
         dots[r] += row * part;
         sum += factors[r] * row;
       }
+      prefetch_tile(tile + kTilesAhead * kArea);
       tile += kArea;
       return sum;
     };
