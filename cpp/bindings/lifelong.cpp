@@ -45,6 +45,7 @@ void bind_lifelong(py::module_& module) {
       .def_property_readonly("size", [](const SkillLibrary& l) { return l.pool().size(); })
       .def_property_readonly("points",
                              [](const SkillLibrary& l) { return Matrix(l.pool().points()); })
+      .def_property_readonly("kernel", [](const SkillLibrary& l) { return l.pool().kernel(); })
       .def("atom_coefficients", &SkillLibrary::atom_coefficients)
       .def("grow", &SkillLibrary::grow, "task"_a, "novelty"_a, "max_size"_a, ReleaseGil())
       .def("seed_atom", &SkillLibrary::seed_atom, "task"_a)
@@ -69,7 +70,7 @@ void bind_lifelong(py::module_& module) {
       .def_readonly("code", &Skill::code)
       .def_readonly("points", &Skill::points)
       .def_readonly("coefficients", &Skill::coefficients);
-  module.def("fit_skill", &fit_skill, "library"_a, "task"_a, "tolerance"_a, ReleaseGil());
+  module.def("fit_skill", &fit_skill, "library"_a, "task"_a, "ridge"_a, "tolerance"_a, ReleaseGil());
   module.def("prune_policy", &prune_policy, "task"_a, "ridge"_a, "tolerance"_a);
   module.def(
       "project_expansion",

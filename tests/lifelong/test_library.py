@@ -156,7 +156,7 @@ def test_both_updates_lower_the_objective(tasks):
 def test_a_skill_is_within_its_tolerance_at_the_tasks_states(tasks, tolerance):
     library = library_of(tasks[:3], scale=2.0)
     for task in tasks:
-        skill = _core.fit_skill(library, task, np.full(task.actions.shape[1], tolerance))
+        skill = _core.fit_skill(library, task, RHO, np.full(task.actions.shape[1], tolerance))
         shared = np.einsum("ika,k->ia", atoms_of(library), skill.code)
         actions = oracles.gram(KERNEL, task.states, library.points) @ shared
         if len(skill.points):

@@ -27,7 +27,6 @@ class SkillLibrary {
   State state() const;
 
   const Dictionary& pool() const { return pool_; }
-  const Settings& settings() const { return settings_; }
   Index actions() const { return scale_.size(); }
 
   // Coefficients on the pool in the actions' own units, points × (atoms · actions).

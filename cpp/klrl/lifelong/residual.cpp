@@ -65,10 +65,11 @@ class ResidualFit {
 
 }  // namespace
 
-Skill fit_skill(const SkillLibrary& library, const TaskSummary& task, const Vector& tolerance) {
+Skill fit_skill(const SkillLibrary& library, const TaskSummary& task, double ridge,
+                const Vector& tolerance) {
   const Vector code = library.code(task);
   const Matrix shared = combine_atoms(library.atom_coefficients(), code);
-  const ResidualFit fit(task, library.settings().ridge, tolerance);
+  const ResidualFit fit(task, ridge, tolerance);
   const std::optional<Skill> residual =
       fit.close(task.actions() - library.pool().evaluate(task.states(), shared),
                 task.policy().weights() -

@@ -12,9 +12,10 @@ struct Skill {
 };
 
 // The task's code, and as few of its own points as keep the policy within `tolerance` (one value
-// an action) of the task's, as a root mean square under its Hessian. If the atoms cannot help,
-// the code is zero, so the tolerance is always met.
-Skill fit_skill(const SkillLibrary& library, const TaskSummary& task, const Vector& tolerance);
+// an action) of the task's, as a root mean square under its Hessian with this `ridge`. If the atoms
+// cannot help, the code is zero, so the tolerance is always met.
+Skill fit_skill(const SkillLibrary& library, const TaskSummary& task, double ridge,
+                const Vector& tolerance);
 
 // The same with no atoms: the task's whole policy, pruned as far as the tolerance allows.
 Skill prune_policy(const TaskSummary& task, double ridge, const Vector& tolerance);

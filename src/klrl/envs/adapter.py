@@ -44,13 +44,16 @@ class Interface(Stateful):
         self.actions = Actions(env.action_space)
 
     def require_match(self, env: Env) -> None:
+        self.require_same(Interface(env), "env")
+
+    def require_same(self, other: "Interface", name: str) -> None:
         """Observation bounds may differ, since no learner reads them."""
-        ours, theirs = self.observations, Observations(env.observation_space)
+        ours, theirs = self.observations, other.observations
         if (ours.size, ours.space.shape) != (theirs.size, theirs.space.shape):
-            raise ValueError(f"env observes {theirs.space}, but the model expects {ours.space}")
-        if Actions(env.action_space).space != self.actions.space:
+            raise ValueError(f"{name} observes {theirs.space}, but the model expects {ours.space}")
+        if other.actions.space != self.actions.space:
             raise ValueError(
-                f"env's actions are {env.action_space}, but the model's are {self.actions.space}"
+                f"{name} has actions {other.actions.space}, but the model has {self.actions.space}"
             )
 
     def connect(self, env: Env) -> _core.Environment:

@@ -1,0 +1,99 @@
+"""All that acting on the tasks needs: the atoms, and each task's code and residual."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._state import Model, Stateful
+from klrl.agents.policy import KernelPolicy
+from klrl.envs.adapter import Interface
+from klrl.kernels import kernel_from_state
+from klrl.lifelong.task import Task
+
+TaskName: TypeAlias = str | int
+
+# The weight of errors away from a task's sampled states, where other starts may still lead.
+RESIDUAL_RIDGE = 4e-4
+
+
+class Skill(Stateful):
+    """A task's `code`, and its residual's `points` and `coefficients` (points × actions)."""
+
+    _saved = ("code", "points", "coefficients", "noise")
+
+    def __init__(self, library: _core.SkillLibrary, task: Task, tolerance: float | None) -> None:
+        self.noise = task.noise
+        if tolerance is None:
+            self.code = library.code(task.summary)
+            self.points, self.coefficients = task.summary.states[:0], task.summary.actions[:0]
+        else:
+            fit = _core.fit_skill(library, task.summary, RESIDUAL_RIDGE, action_tolerance(task, tolerance))
+            self.code, self.points, self.coefficients = fit.code, fit.points, fit.coefficients
+
+    @property
+    def nbytes(self) -> int:
+        return self.code.nbytes + self.points.nbytes + self.coefficients.nbytes
+
+
+class SkillSet(Model):
+    """Policies centre + Σₖ codeₖ·atomₖ + residual, with atomₖ = Σᵢ kernel(poolᵢ, ·)·atoms[i, :, k]."""
+
+    _saved = ("kernel", "pool", "atoms", "centre", "skills", "_interface", "_seed")
+
+    def __init__(
+        self,
+        library: _core.SkillLibrary,
+        skills: dict[TaskName, Skill],
+        interface: Interface,
+        seed: int,
+    ) -> None:
+        centre = _core.action_centre(interface.actions.low, interface.actions.high)
+        side_by_side = library.atom_coefficients()
+        shape = (library.size, side_by_side.shape[1] // len(centre), len(centre))
+        self.kernel = kernel_from_state(library.kernel.state())
+        self.pool = library.points
+        self.atoms = np.ascontiguousarray(side_by_side.reshape(shape).transpose(0, 2, 1))
+        self.centre = centre
+        self.skills = skills
+        self._interface = interface
+        self._seed = seed
+
+    @property
+    def tasks(self) -> list[TaskName]:
+        return list(self.skills)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the pool, the atoms, the codes and the residuals."""
+        skills = sum(skill.nbytes for skill in self.skills.values())
+        return self.pool.nbytes + self.atoms.nbytes + skills
+
+    def policy(self, task: TaskName) -> KernelPolicy:
+        require_known(task, self.tasks)
+        points, coefficients = self.expansion(task)
+        dictionary = _core.Dictionary(self.kernel._native, points.shape[1])
+        dictionary.admit_pivots(points, 0.0, len(points))
+        weights = _core.project_expansion(dictionary, points, coefficients)
+        native = _core.KernelPolicy(dictionary, weights, self.centre)
+        return KernelPolicy(native, self._interface, self.skills[task].noise, self._seed)
+
+    def expansion(self, task: TaskName) -> tuple[Array, Array]:
+        """The points and coefficients of a task's policy, less the centre."""
+        skill = self.skills[task]
+        shared = (self.atoms * skill.code).sum(axis=2)
+        return np.vstack([self.pool, skill.points]), np.vstack([shared, skill.coefficients])
+
+
+def action_tolerance(task: Task, tolerance: float) -> Array:
+    """A policy was trained to work under its exploration noise, so that is the unit of error."""
+    floor = 1e-9 * np.abs(task.summary.actions).max(axis=0) + 1e-100
+    allowed: Array = np.maximum(tolerance * task.noise, floor)
+    return allowed
+
+
+def require_known(task: object, tasks: list[TaskName]) -> None:
+    if task not in tasks:
+        shown = ", ".join(map(repr, tasks[:10])) + ", …" * (len(tasks) > 10)
+        raise KeyError(f"task {task!r} is not known; the tasks are [{shown}]")

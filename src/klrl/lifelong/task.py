@@ -1,0 +1,28 @@
+"""What the learner remembers of a task, so that it never needs its environment again."""
+
+import numpy as np
+
+from klrl import _core
+from klrl._state import Stateful
+from klrl.agents.kernel_pg import KernelPG
+
+_MAX_STATES = 400
+
+
+class Task(Stateful):
+    """`summary` holds the single-task policy and the states of its Hessian. `model` recognises
+    similar tasks, and `score` is the return that the policy was last earning.
+    """
+
+    _saved = ("summary", "noise", "model", "score", "num_timesteps", "num_episodes")
+
+    def __init__(self, agent: KernelPG, model: _core.DynamicsModel | None) -> None:
+        states, returns = agent.recent_states()
+        # The paper weighs a trajectory by its reward, which would have to be positive.
+        weights = np.ones(len(states))
+        self.summary = _core.TaskSummary(agent.policy._native, states, weights, _MAX_STATES)
+        self.noise = agent.noise
+        self.model = model
+        self.score = float(returns.mean())
+        self.num_timesteps = agent.num_timesteps
+        self.num_episodes = agent.num_episodes

@@ -1,0 +1,181 @@
+"""Learns one task of a stream, in stages. Every step of every stage counts as the agent's.
+
+probe      act at random, so that the library can recognise the task
+trial      try the library's start, which must earn nearly what is expected of it
+refine     train the whole policy from that start
+challenge  train a rival from zero, since a start can sit in a poor local optimum
+train      go on with the better one, or from zero if no start passed
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._interrupts import uninterrupted
+from klrl.agents.kernel_pg import KernelPG
+from klrl.agents.policy import KernelPolicy
+from klrl.envs.adapter import Env
+from klrl.kernels import Kernel
+from klrl.lifelong.starts import Start
+
+Adviser: TypeAlias = Callable[[_core.Transitions], Start]
+
+# These stages run in whole episodes until they have taken this many steps.
+_PROBE_STEPS = 50
+_REFINE_STEPS = 4000
+_CHALLENGE_STEPS = 7000
+
+# A start's shortfall is 0 at the expected return and 1 at a random policy's.
+_SHORTFALL_ALLOWED = (0.6, 0.45, 0.35)  # on average, after each episode of a trial
+_SHORTFALL_OF_FULL_NOISE = 0.15  # from here on it explores as widely as a learner from zero
+
+_DUEL_EPISODES = 10
+
+
+class TaskAgent(KernelPG):
+    """A `KernelPG` that samples its transitions, and can start from an adviser's suggestion."""
+
+    _saved = (
+        "transitions",
+        "stage",
+        "_stage_began",
+        "_probes",
+        "_trials",
+        "_start",
+        "_rival",
+        "_own_returns",
+        "_rival_returns",
+    )
+    adviser: Adviser  # lent by the learner for each call of `learn`
+
+    def __init__(
+        self,
+        env: Env,
+        *,
+        kernel: Kernel | None,
+        initial_policy: KernelPolicy | None,
+        probe: bool,
+        seed: int,
+    ) -> None:
+        super().__init__(env, kernel=kernel, initial_policy=initial_policy, rng=seed)
+        interface = self._interface
+        self.transitions = _core.Transitions(interface.observations.size, len(interface.actions.low))
+        self.stage = "probe" if probe else "train"
+        self._stage_began = 0
+        self._probes: list[_core.Experience] = []
+        self._trials: list[_core.Experience] = []
+        self._start: Start | None = None
+        self._rival: _core.ActorCritic | None = None
+        # The latest returns of each, by episode number.
+        self._own_returns: dict[int, float] = {}
+        self._rival_returns: dict[int, float] = {}
+
+    def recent_states(self) -> tuple[Array, Array]:
+        """Until training has begun, those of the latest trial or probe."""
+        episodes = self._trials or self._probes
+        return episodes[-1].steps() if episodes else super().recent_states()
+
+    def _advance(self, environment: _core.Environment, steps: int) -> None:
+        recording = _core.RecordingEnvironment(environment, self.transitions)
+        match self.stage:
+            case "probe":
+                self._probe(recording)
+            case "trial":
+                self._try_start(recording)
+            case "refine":
+                self._refine(recording)
+            case "challenge":
+                self._challenge(recording)
+            case _:
+                super()._advance(recording, steps)
+
+    def _probe(self, environment: _core.Environment) -> None:
+        self._probes.append(self._roll_out(environment))
+        if self.num_timesteps + environment.take_log().steps < _PROBE_STEPS:
+            return
+        start = self.adviser(self.transitions)
+        with uninterrupted():
+            self._rival = self._learner
+            for probe in self._probes:
+                self._rival.reuse(probe)
+            self._start_from(start.policy)
+            self.stage, self._start = "trial", start
+
+    def _try_start(self, environment: _core.Environment) -> None:
+        assert self._start is not None and self._rival is not None
+        trials = [*self._trials, self._roll_out(environment)]
+        shortfall = _shortfall(_mean_return(trials), self._start.expected, _mean_return(self._probes))
+        passing = shortfall < _SHORTFALL_ALLOWED[len(trials) - 1]
+        with uninterrupted():
+            if passing and len(trials) < len(_SHORTFALL_ALLOWED):
+                self._trials = trials
+            elif passing:
+                widening = np.clip(shortfall / _SHORTFALL_OF_FULL_NOISE, 0, 1)
+                noise = self.noise + widening * np.maximum(self._rival.sigma - self.noise, 0)
+                self._start_from(self._start.policy, trials, noise)
+                self._enter("refine", environment.take_log())
+            else:
+                self._end_rivalry(self._rival)
+
+    def _refine(self, environment: _core.Environment) -> None:
+        log = self._train(self._learner, environment, self.num_episodes, self._own_returns)
+        if self.num_timesteps + log.steps - self._stage_began >= _REFINE_STEPS:
+            self._enter("challenge", log)
+
+    def _challenge(self, environment: _core.Environment) -> None:
+        assert self._rival is not None
+        own, rival = self._own_returns, self._rival_returns
+        # The rival ends its training on the seeds that the start did, so the duel costs no steps.
+        duelling = self.num_timesteps - self._stage_began >= _CHALLENGE_STEPS
+        episode = min(own.keys() - rival.keys()) if duelling else self.num_episodes
+        self._train(self._rival, environment, episode, rival)
+        if own.keys() <= rival.keys():
+            # The rival is still improving, so it wins unless the start is clearly better.
+            gains = np.array([rival[episode] - own[episode] for episode in own])
+            wins = gains.mean() >= -gains.std() / np.sqrt(len(gains))
+            self._end_rivalry(self._rival if wins else self._learner)
+        elif len(rival) >= len(own) and np.mean([*rival.values()]) > np.mean([*own.values()]):
+            self._end_rivalry(self._rival)
+
+    def _train(
+        self,
+        learner: _core.ActorCritic,
+        environment: _core.Environment,
+        episode: int,
+        returns: dict[int, float],
+    ) -> _core.EpisodeLog:
+        """Learns from one episode, and notes its return among the latest."""
+        learner.learn(environment, self.seed, episode, 1)
+        log = environment.take_log()
+        returns[episode] = log.returns[-1]
+        if len(returns) > _DUEL_EPISODES:
+            del returns[next(iter(returns))]
+        return log
+
+    def _roll_out(self, environment: _core.Environment) -> _core.Experience:
+        policy, sigma = self._learner.policy, self._learner.sigma
+        return _core.roll_out(policy, sigma, environment, self.seed, self.num_episodes)
+
+    def _enter(self, stage: str, uncounted: _core.EpisodeLog) -> None:
+        with uninterrupted():
+            self.stage, self._stage_began = stage, self.num_timesteps + uncounted.steps
+            self._probes, self._trials, self._start = [], [], None
+
+    def _end_rivalry(self, winner: _core.ActorCritic) -> None:
+        with uninterrupted():
+            self.stage, self._learner, self._rival = "train", winner, None
+            self._probes, self._trials, self._start = [], [], None
+            self._own_returns, self._rival_returns = {}, {}
+
+
+def _mean_return(episodes: list[_core.Experience]) -> float:
+    return float(np.mean([episode.steps()[1][0] for episode in episodes]))
+
+
+def _shortfall(achieved: float, expected: float, random: float) -> float:
+    if expected > random:
+        return (expected - achieved) / (expected - random)
+    return float(achieved <= random)  # the task pays more than its neighbours, even at random
