@@ -269,6 +269,12 @@ class LifelongPG(Model):
                 raise ValueError("agent has not finished an episode yet")
             return Task(agent, None)
 
+    def _require_spaces_of(self, env: Env) -> None:
+        if self._interface is not None:
+            self._interface.require_match(env)
+        elif Interface(env).actions.count:
+            raise ValueError(f"LifelongPG needs continuous actions, and env's are {env.action_space}")
+
     def _require_idle(self) -> None:
         if self._learning:
             raise RuntimeError("the learner cannot be changed from inside its own learn")
@@ -280,8 +286,7 @@ class LifelongPG(Model):
         if self._agent is not None and name == self._active:
             self._agent.set_env(env)
             return self._agent
-        if self._interface is not None:
-            self._interface.require_match(env)
+        self._require_spaces_of(env)
         self._settle()
         agent = self._new_agent(name, env)
         self._retire_active()

@@ -43,6 +43,15 @@ def median_estimate(samples: ArrayLike) -> Estimate:
     return Estimate(float(np.median(values)), float(low), float(high))
 
 
+def share_estimate(outcomes: ArrayLike) -> Estimate:
+    """The share of true outcomes, with Wilson's interval, which holds near 0 and 1."""
+    values = np.asarray(outcomes, dtype=bool)
+    share, spread = float(values.mean()), 1.96**2 / values.size
+    centre = (share + spread / 2) / (1 + spread)
+    half_width = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+    return Estimate(share, max(centre - half_width, 0.0), min(centre + half_width, 1.0))
+
+
 def student_quantile(degrees: int) -> float:
     """The 97.5% point of Student's t. With t = √ν·tan θ, the density of θ is ∝ cos^(ν−1) θ."""
     edges = np.linspace(0, math.pi / 2, 20_001)

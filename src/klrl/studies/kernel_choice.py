@@ -1,0 +1,77 @@
+"""Choosing a library's kernel by SMC, beside grid searches that take as many steps."""
+
+from typing import Any
+
+import numpy as np
+
+from klrl import _core
+from klrl.agents.kernel_pg import KernelPG
+from klrl.envs.families import FAMILIES
+from klrl.kernels import Kernel, Matern
+from klrl.lifelong.kernel_choice import FACTORS, score_kernel
+from klrl.lifelong.learner import LifelongPG
+from klrl.selection.priors import KernelFamily
+from klrl.studies.report import Table
+from klrl.studies.runs import Run
+from klrl.studies.statistics import mean_estimate
+from klrl.studies.streams import Protocol
+
+_PROTOCOL = Protocol(FAMILIES["physics"], steps=5000, episodes=50)
+_STREAM = 2**32  # no family has this number
+_METHODS = ("default", "grid: one bandwidth", "grid: one factor", "SMC")
+
+
+def compare_kernel_choices(run: Run) -> tuple[Table, dict[str, Any]]:
+    repeats, first, fresh, particles, generations = (1, 1, 2, 3, 1) if run.quick else (6, 2, 30, 8, 4)
+    seed = _core.derive_seed(run.seed, _STREAM)
+    jobs = [
+        (method, _core.derive_seed(seed, repeat), first, fresh, particles, generations)
+        for method in _METHODS
+        for repeat in range(repeats)
+    ]
+    outcomes = np.reshape(run.map("kernel choice", _choose_and_try, jobs), (len(_METHODS), repeats, 2))
+    data = {
+        method: {"steps": steps.mean(), "return": mean_estimate(returns)}
+        for method, (steps, returns) in zip(_METHODS, outcomes.transpose(0, 2, 1), strict=True)
+    }
+    table = Table(
+        f"Choosing the kernel on the first {first} task(s) of physics",
+        ["Method", "Steps on choosing", f"Return after {_PROTOCOL.steps:,} steps"],
+        [[method, f"{row['steps']:,.0f}", f"{row['return']:.0f}"] for method, row in data.items()],
+        [f"{repeats} repeat(s). Each chosen kernel then learns {fresh} fresh tasks from scratch."],
+    )
+    return table, data
+
+
+def _choose_and_try(
+    method: str, seed: int, first: int, fresh: int, particles: int, generations: int
+) -> list[float]:
+    tasks = [_core.derive_seed(seed, number) for number in range(first + fresh)]
+    kernel, steps = _choose(method, tasks[:first], particles, generations, seed)
+    returns = [
+        _PROTOCOL.judge(task)(
+            KernelPG(_PROTOCOL.env(task), kernel=kernel, rng=task).learn(_PROTOCOL.steps)
+        )
+        for task in tasks[first:]
+    ]
+    return [steps, float(np.mean(returns))]
+
+
+def _choose(
+    method: str, tasks: list[int], particles: int, generations: int, seed: int
+) -> tuple[Kernel | None, int]:
+    envs, steps = [_PROTOCOL.env(task) for task in tasks], _PROTOCOL.steps
+    if method == "SMC":
+        learner = LifelongPG(rng=seed)
+        learner.select_kernel(envs, steps, n_particles=particles, generations=generations)
+        return learner.kernel, learner.num_timesteps
+    scout = KernelPG(envs[0], rng=seed).learn(steps)
+    if method == "default":
+        return scout.kernel, 0  # the first task finds it while it learns
+    around = scout.kernel
+    if method == "grid: one bandwidth":  # as in the paper: the same for every observed value
+        around = Matern(np.exp(np.log(around.params["length_scale"]).mean()))
+    family = KernelFamily(around)
+    kernels = [family.build([factor]) for factor in np.geomspace(*FACTORS, particles * generations)]
+    scores, costs = zip(*(score_kernel(each, envs, steps, seed) for each in kernels), strict=True)
+    return kernels[int(np.argmax(scores))], scout.num_timesteps + sum(costs)

@@ -1,0 +1,168 @@
+"""Measures learners on a stream of tasks: how soon each is solved, and whether it stays solved."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from klrl import _core, storage
+from klrl._state import encode
+from klrl.agents.base import Callback, History, Policy
+from klrl.agents.evaluation import evaluate
+from klrl.agents.kernel_pg import KernelPG
+from klrl.envs.adapter import Env
+from klrl.envs.families import TaskFamily
+from klrl.kernels import Polynomial
+from klrl.lifelong.learner import LifelongPG
+from klrl.lifelong.skills import RESIDUAL_RIDGE, action_tolerance
+from klrl.lifelong.starts import Start
+
+MARGIN = 0.1  # a policy is good, or unharmed, within this share of the return it is held to
+
+_CURVE_SHARES = (0.01, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
+_CHECK_GROWTH = 1.04  # a policy is checked whenever its steps have grown by this factor
+_REFERENCE_BUDGETS = 3
+_PARAMETERS, _EVALUATION, _REFERENCE, _SCRATCH = range(4)  # a task's random streams
+
+Trace = dict[str, Any]  # "steps_to_good", infinite if never, and "curve"
+
+
+class FineTuning(LifelongPG):
+    """The baseline that always starts from the last task's policy, under the same guards."""
+
+    def _suggest_start(self, probe: _core.Transitions) -> Start:
+        last = [task for name, task in self._tasks.items() if name != self._active][-1]
+        return Start(last.summary.policy, last.score)
+
+
+# With one frozen atom and next to no tolerance, a residual is the task's whole policy.
+_WHOLE: dict[str, Any] = {"n_atoms": 1, "update": "frozen", "residual_tolerance": 1e-6}
+
+LEARNERS: dict[str, Callable[[int], LifelongPG]] = {
+    "library": lambda seed: LifelongPG(rng=seed),
+    "fine-tuning": lambda seed: FineTuning(**_WHOLE, rng=seed),
+    "stored policies": lambda seed: LifelongPG(**_WHOLE, rng=seed),
+    "PG-ELLA": lambda seed: LifelongPG(kernel=Polynomial(1), residual_tolerance=None, rng=seed),
+}
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """A task is named by its seed, which fixes its parameters and its evaluation episodes."""
+
+    family: TaskFamily
+    steps: int
+    episodes: int
+
+    @property
+    def curve_steps(self) -> list[int]:
+        return [math.ceil(share * self.steps) for share in _CURVE_SHARES]
+
+    def params(self, task: int) -> dict[str, Any]:
+        return self.family.draw(_core.derive_seed(task, _PARAMETERS))
+
+    def env(self, task: int) -> Env:
+        return self.family.make(self.params(task))
+
+    def judge(self, task: int) -> Callable[[Policy], float]:
+        env, seed = self.env(task), _core.derive_seed(task, _EVALUATION)
+        return lambda policy: evaluate(policy, env, self.episodes, rng=seed).mean
+
+    def scratch(self, task: int) -> Trace:
+        """Learning alone. Its "reference" is the return of a separate run, three times as long."""
+        long_run = KernelPG(self.env(task), rng=_core.derive_seed(task, _REFERENCE))
+        reference = self.judge(task)(long_run.learn(_REFERENCE_BUDGETS * self.steps))
+        agent = KernelPG(self.env(task), rng=_core.derive_seed(task, _SCRATCH))
+        trace, watch = self._watch(task, reference, lambda: (agent, agent.history))
+        agent.learn(self.steps, watch)
+        return trace | {"reference": reference}
+
+    def learn(self, learner: LifelongPG, task: int, name: str, reference: float) -> Trace:
+        """The curve ends with the policy that the library keeps, not the one that was trained."""
+        trace, watch = self._watch(task, reference, lambda: (learner.policy(name), learner.history))
+        learner.learn(self.env(task), self.steps, name, callback=watch)
+        trace["curve"][-1] = self.judge(task)(learner.policy(name))
+        return trace
+
+    def _watch(
+        self, task: int, reference: float, present: Callable[[], tuple[Policy, History]]
+    ) -> tuple[Trace, Callback]:
+        trace: Trace = {"steps_to_good": math.inf, "curve": []}
+        judge, checked_at = self.judge(task), 0
+
+        def watch(_: object) -> None:
+            nonlocal checked_at
+            policy, history = present()
+            steps = int(history.timesteps[-1])
+            marks = sum(mark <= steps for mark in self.curve_steps) - len(trace["curve"])
+            waiting = trace["steps_to_good"] == math.inf
+            if not marks and not (waiting and steps >= _CHECK_GROWTH * checked_at):
+                return
+            achieved, checked_at = judge(policy), steps
+            trace["curve"] += [achieved] * marks
+            if waiting and is_within_margin(achieved, reference):
+                trace["steps_to_good"] = steps
+
+        return trace, watch
+
+
+def is_within_margin(achieved: Any, standard: Any) -> Any:
+    return achieved >= standard - MARGIN * abs(standard)
+
+
+def follow_stream(
+    protocol: Protocol,
+    learner: LifelongPG,
+    tasks: Sequence[int],
+    references: Sequence[float],
+    checkpoint: Path | None,
+    report: Callable[[int], None],
+) -> tuple[LifelongPG, list[Trace]]:
+    """Learns and traces the tasks in turn, going on from `checkpoint` if that exists."""
+    traces: list[Trace] = []
+    if checkpoint and checkpoint.exists():
+        learner, traces = storage.read(checkpoint)
+    for task, reference in list(zip(tasks, references, strict=True))[len(traces) :]:
+        name = learner._name(None)
+        traces.append(protocol.learn(learner, task, name, reference) | {"name": name})
+        if checkpoint:
+            storage.write(checkpoint, (learner, traces))
+        report(len(traces))
+    return learner, traces
+
+
+def retention(
+    protocol: Protocol, learner: LifelongPG, tasks: Sequence[int], on_arrival: Sequence[float]
+) -> dict[str, Any]:
+    """The returns of the learner's latest `tasks` on arrival and now."""
+    skills, names = learner.export(), learner.tasks[-len(tasks) :]
+    judged = [protocol.judge(t)(skills.policy(name)) for t, name in zip(tasks, names, strict=True)]
+    return {"on_arrival": list(on_arrival), "at_end": judged}
+
+
+def sizes(learner: LifelongPG) -> dict[str, int]:
+    """Bytes of arrays, beside those of the same tasks' own policies, whole or pruned alike."""
+    skills, whole, pruned = learner.export(), 0, 0
+    for task in learner._tasks.values():
+        policy = task.summary.policy
+        whole += policy.dictionary.points.nbytes + policy.weights.nbytes
+        tolerance = action_tolerance(task, learner._residual_tolerance or 1e-6)
+        alone = _core.prune_policy(task.summary, RESIDUAL_RIDGE, tolerance)
+        pruned += alone.points.nbytes + alone.coefficients.nbytes
+    return {
+        "tasks": len(skills.tasks),
+        "acting": skills.nbytes,
+        "residuals": sum(s.points.nbytes + s.coefficients.nbytes for s in skills.skills.values()),
+        "whole": whole,
+        "pruned": pruned,
+        "state": _array_bytes(encode(learner)),
+    }
+
+
+def _array_bytes(tree: Any) -> int:
+    if isinstance(tree, dict | list):
+        return sum(map(_array_bytes, tree.values() if isinstance(tree, dict) else tree))
+    return tree.nbytes if isinstance(tree, np.ndarray) else 0
