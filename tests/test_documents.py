@@ -28,7 +28,9 @@ def test_page(page, tmp_path):
     assert_runs("page.py", tmp_path)
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "script", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda path: path.name
+)
 def test_example(script, tmp_path):
     assert_runs(script, tmp_path)
 

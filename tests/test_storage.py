@@ -6,9 +6,9 @@ import zipfile
 
 import numpy as np
 import pytest
-from helpers import assert_same_state
 
 import klrl
+from helpers import assert_same_state
 from klrl import storage
 
 pytestmark = pytest.mark.portable

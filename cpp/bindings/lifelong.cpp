@@ -70,7 +70,8 @@ void bind_lifelong(py::module_& module) {
       .def_readonly("code", &Skill::code)
       .def_readonly("points", &Skill::points)
       .def_readonly("coefficients", &Skill::coefficients);
-  module.def("fit_skill", &fit_skill, "library"_a, "task"_a, "ridge"_a, "tolerance"_a, ReleaseGil());
+  module.def("fit_skill", &fit_skill, "library"_a, "task"_a, "ridge"_a, "tolerance"_a,
+             ReleaseGil());
   module.def("prune_policy", &prune_policy, "task"_a, "ridge"_a, "tolerance"_a);
   module.def(
       "project_expansion",

@@ -9,7 +9,6 @@ from scipy.integrate import solve_ivp
 
 from klrl.envs.families import FAMILIES, spring_mass_tasks
 
-
 NAMES = ["SpringMass", "Pendulum", "CartPoleSwingUp", "Hovercraft"]
 
 

@@ -5,10 +5,10 @@ import weakref
 import gymnasium
 import numpy as np
 import pytest
-from helpers import assert_same_state, copies_of, ctrl_c, threads
 from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
+from helpers import assert_same_state, copies_of, ctrl_c, threads
 from klrl.envs.families import FAMILIES
 
 pytestmark = pytest.mark.portable
@@ -62,14 +62,14 @@ def test_a_familiar_task_is_solved_by_one_probe(learner, params):
 
 def test_a_wrong_start_is_dropped_and_the_task_is_learned_anyway(learner):
     env, stages = pendulum(angle_offset=np.pi / 2), set()
-    learner.learn(env, 20_000, "sideways", callback=lambda own: stages.add(own._agent.stage))
+    learner.learn(env, 20_000, "sideways", callback=lambda own: stages.add(own._latest[1].stage))
     assert stages == {"trial", "train"}
     assert score(learner.policy("sideways"), env) > -300
 
 
 def test_every_step_of_every_stage_is_counted(learner):
     env, stages = Counting(pendulum()), set()
-    learner.learn(env, 15_000, callback=lambda own: stages.add(own._agent.stage))
+    learner.learn(env, 15_000, callback=lambda own: stages.add(own._latest[1].stage))
     assert stages == {"trial", "refine", "challenge", "train"}
     assert env.steps == learner.num_timesteps - 40_000 == learner.history.timesteps[-1] == 15_000
 
@@ -130,10 +130,14 @@ def test_the_export_acts_alike_and_saves(learner, tmp_path, rng):
     observations = rng.normal(size=(20, 3))
     expected, _ = learner.policy("down").predict(observations, deterministic=True)
     for skills in copies_of(learner.export(), tmp_path):
-        assert_array_equal(skills.policy("down").predict(observations, deterministic=True)[0], expected)
+        assert_array_equal(
+            skills.policy("down").predict(observations, deterministic=True)[0], expected
+        )
     shared = np.einsum("iak,k->ia", skills.atoms, skills.skills["down"].code)
     assert len(skills.skills["down"].points) == 0
-    assert_allclose(expected, np.clip(skills.kernel(observations, skills.pool) @ shared, -2, 2), atol=1e-4)
+    assert_allclose(
+        expected, np.clip(skills.kernel(observations, skills.pool) @ shared, -2, 2), atol=1e-4
+    )
 
 
 def test_the_pool_stays_within_its_budget_with_vector_actions():
@@ -185,7 +189,12 @@ def test_smc_mends_a_poor_kernel_and_counts_its_steps():
 
     learner = klrl.LifelongPG(kernel=poor, rng=0).select_kernel([pendulum()], 4000, generations=3)
     chosen, given = (
-        np.mean([score(klrl.KernelPG(pendulum(), kernel=k, rng=s).learn(6000), pendulum()) for s in range(3)])
+        np.mean(
+            [
+                score(klrl.KernelPG(pendulum(), kernel=k, rng=s).learn(6000), pendulum())
+                for s in range(3)
+            ]
+        )
         for k in (learner.kernel, poor)
     )
     assert chosen > given

@@ -3,11 +3,11 @@
 import itertools
 
 import numpy as np
-import oracles
 import pytest
 from numpy.testing import assert_allclose
 
 import klrl
+import oracles
 from klrl import _core
 
 KERNEL = klrl.Matern(1.5, nu=1.5)

@@ -61,7 +61,7 @@ FAMILIES = {
 }
 
 
-def spring_mass_tasks() -> tuple[list[dict[str, float]], list[float]]:
+def spring_mass_tasks() -> tuple[list[dict[str, Any]], list[float]]:
     """The 24 benchmark tasks' parameters, and each one's optimal mean reward per step."""
     text = resources.files("klrl.envs").joinpath("spring_mass_tasks.csv").read_text("utf-8")
     rows = csv.DictReader(text.splitlines())

@@ -29,9 +29,12 @@ def identify(
     """
     inputs, outcomes = {1: probe.inputs, -1: probe.inputs}, probe.outcomes
     inputs[-1][:, -len(centre) :] = 2 * centre - inputs[1][:, -len(centre) :]
-    candidates = [(task, sign) for task in models for sign in inputs]
+    candidates: list[tuple[TaskName, int]] = [(task, sign) for task in models for sign in inputs]
     misses = np.array(
-        [((models[task].predict(inputs[sign]) - outcomes) ** 2).mean(0) for task, sign in candidates]
+        [
+            ((models[task].predict(inputs[sign]) - outcomes) ** 2).mean(0)
+            for task, sign in candidates
+        ]
     )
     # An outcome that was constant in the probe is measured against the best model's miss.
     unit = outcomes.var(axis=0) + misses.min(axis=0) + 1e-12 * (outcomes**2).mean(axis=0)
@@ -39,6 +42,6 @@ def identify(
     nearest = np.argsort(errors, kind="stable")[:_NEIGHBOURS]
     weights = (errors.min() / errors[nearest]) ** 2
     return [
-        Neighbour(*candidates[index], float(share))
-        for index, share in zip(nearest, weights / weights.sum(), strict=True)
+        Neighbour(*candidates[index], share=float(share))
+        for index, share in zip(map(int, nearest), weights / weights.sum(), strict=True)
     ]

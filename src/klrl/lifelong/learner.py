@@ -1,35 +1,35 @@
 """Lifelong policy gradient: a stream of tasks that share a library of skills."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array, Seed, as_count, as_real, as_seed
+from klrl._checks import Seed, as_count, as_seed
 from klrl._interrupts import uninterrupted
 from klrl._state import Model
 from klrl.agents.base import Callback, History, as_callbacks, asked_to_stop
 from klrl.agents.kernel_pg import KernelPG
 from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Env, Interface, as_env
-from klrl.kernels import Kernel, as_kernel, kernel_from_state
-from klrl.lifelong.identification import identify
+from klrl.kernels import Kernel, as_kernel
 from klrl.lifelong.kernel_choice import choose_kernel
 from klrl.lifelong.library import LibraryRule
-from klrl.lifelong.skills import Skill, SkillSet, TaskName, require_known
+from klrl.lifelong.memory import Memory
+from klrl.lifelong.skills import Skill, SkillSet, TaskName
+from klrl.lifelong.starts import Start
 from klrl.lifelong.task import Task
 from klrl.lifelong.task_agent import TaskAgent
-from klrl.lifelong.starts import Start, mixed_start
 
-_TASK_STREAM, _PRESENTATION_STREAM, _ORDER_STREAM, _SELECTION_STREAM = range(4)
+_TASK_STREAM, _LIBRARY_STREAM, _SELECTION_STREAM = range(3)
 
 
 class LifelongPG(Model):
     """Learns tasks with `Box` actions one after another, each policy being Ls + a residual.
 
     n_atoms: K, the number of functions in the library L.
-    kernel: shared by all tasks. By default it is the one that the first task ends with.
+    kernel: shared by all tasks. By default it spans the states that the first task explores.
     update: "closed-form" refits L to up to 32 remembered tasks; "sgd" is the paper's step;
         "frozen" leaves the atoms as they were initialised.
     init: "tasks" makes the first K policies the first atoms; "random" draws them.
@@ -41,22 +41,9 @@ class LifelongPG(Model):
         and then later tasks can ruin earlier ones.
     """
 
-    _saved = (
-        "seed",
-        "_rule",
-        "_given_kernel",
-        "_residual_tolerance",
-        "_interface",
-        "_tasks",
-        "_library",
-        "_presentations",
-        "_unattached_timesteps",
-        "_active",
-        "_agent",
-        "_library_before",
-        "_stale",
-    )
+    _saved = ("seed", "_rule", "_given_kernel", "_earlier", "_latest", "_other_timesteps")
     _learning = False
+    _folded: Memory | None = None  # `_earlier` with the latest task, once that has been worked out
 
     def __init__(
         self,
@@ -74,25 +61,21 @@ class LifelongPG(Model):
     ) -> None:
         self.seed = as_seed(rng)
         self._rule = LibraryRule(
-            n_atoms, update, init, sparsity, regularization, max_size, pool_tolerance
+            n_atoms=n_atoms,
+            update=update,
+            init=init,
+            sparsity=sparsity,
+            regularization=regularization,
+            max_size=max_size,
+            pool_tolerance=pool_tolerance,
+            residual_tolerance=residual_tolerance,
         )
         self._given_kernel = None if kernel is None else as_kernel(kernel)
-        self._residual_tolerance = (
-            None
-            if residual_tolerance is None
-            else as_real(residual_tolerance, "residual_tolerance", positive=True)
-        )
-        self._interface: Interface | None = None
-        self._tasks: dict[TaskName, Task] = {}
-        self._library: _core.SkillLibrary | None = None
-        self._presentations = 0
-        self._unattached_timesteps = 0  # on choosing the kernel, or on a task that never got going
-        # The latest task keeps its agent, and the library as it was before it. Training it further
-        # then gives the same result as never having stopped.
-        self._active: TaskName | None = None
-        self._agent: TaskAgent | None = None
-        self._library_before: _core.SkillLibrary | None = None
-        self._stale = False  # the agent has learned what the library has not yet seen
+        # The latest task keeps its agent, apart from the memory of those before it. Training it
+        # further then gives the same result as never having stopped.
+        self._earlier: Memory | None = None
+        self._latest: tuple[TaskName, TaskAgent] | None = None
+        self._other_timesteps = 0  # on choosing the kernel, or on a task that finished no episode
 
     def learn(
         self,
@@ -114,17 +97,15 @@ class LifelongPG(Model):
         callbacks = as_callbacks(callback)
         with self._lock:
             self._require_idle()
-            agent = self._activate(self._name(task), checked)
+            agent = self._agent_for(self._name(task), checked)
             agent.adviser = self._suggest_start
             relay = [lambda _: not asked_to_stop(callbacks, self)] if callbacks else []
             try:
-                self._learning = self._stale = True
+                self._learning, self._folded = True, None
                 agent.learn(budget, relay, progress_bar=progress_bar)
             finally:
-                self._learning = False
-                agent.env = None
+                self._learning, self._folded, agent.env = False, None, None
                 del agent.adviser
-            self._settle()
         return self
 
     def select_kernel(
@@ -153,9 +134,9 @@ class LifelongPG(Model):
                 n_particles=n_particles,
                 generations=as_count(generations, "generations"),
                 n_jobs=n_jobs,
-                seed=self._seed_for(_SELECTION_STREAM, self._unattached_timesteps),
+                seed=self._seed_for(_SELECTION_STREAM, self._other_timesteps),
             )
-            self._unattached_timesteps += steps
+            self._other_timesteps += steps
         return self
 
     def add(self, agent: KernelPG, task: TaskName | None = None) -> Self:
@@ -165,13 +146,8 @@ class LifelongPG(Model):
             name = self._name(task)
             if name in self.tasks:
                 raise ValueError(f"task {name!r} already exists")
-            remembered = self._task_of(agent)
-            interface = self._interface or agent._interface
-            self._retire_active()
-            library = self._presented(self._library, name, remembered)
-            with uninterrupted():
-                self._interface, self._library, self._tasks[name] = interface, library, remembered
-                self._presentations += 1
+            learned = self._task_of(agent)
+            self._commit(self._with_task(self._memory(), name, learned, agent._interface))
         return self
 
     def rehearse(self, passes: int = 1) -> Self:
@@ -179,73 +155,67 @@ class LifelongPG(Model):
         count = as_count(passes, "passes", minimum=0)
         with self._lock:
             self._require_idle()
-            self._retire_active()
-            names = list(self._tasks)
             for _ in range(count):
-                rng = np.random.default_rng(self._seed_for(_ORDER_STREAM, self._presentations))
-                for name in (names[index] for index in rng.permutation(len(names))):
-                    library = self._presented(self._library, name, self._tasks[name], new=False)
-                    self._library, self._presentations = library, self._presentations + 1
+                self._commit(self._memory_with_tasks().rehearsed())
         return self
 
     def policy(self, task: TaskName) -> KernelPolicy:
         """The task's policy in today's library; inside a callback, the one being trained."""
         with self._lock:
-            if self._learning and self._agent is not None and task == self._active:
-                return self._agent.policy
-            return self.export([task]).policy(task)
+            if self._learning and self._latest is not None and task == self._latest[0]:
+                return self._latest[1].policy
+            return self._memory_with_tasks().skills([task]).policy(task)
 
-    def export(self, tasks: Sequence[TaskName] | None = None) -> SkillSet:
-        """Only what acting needs, for all tasks or some: a much smaller model that cannot learn."""
+    def export(self) -> SkillSet:
+        """Only what acting needs: a much smaller model, which cannot learn."""
         with self._lock:
-            library = self._settled_library()
-            for name in tasks or ():
-                require_known(name, list(self._tasks))
-            return self._skill_set(library, self._tasks if tasks is None else tasks)
+            memory = self._memory_with_tasks()
+            return memory.skills(memory.tasks)
 
     def reconstruct(self, agent: KernelPG) -> KernelPolicy:
         """The nearest policy Ls to `agent`'s, with no residual. The library does not change."""
         with self._lock:
-            library = self._settled_library()
+            library = self._memory_with_tasks().library
             skill = Skill(library, self._task_of(agent), None)
             return SkillSet(library, {0: skill}, agent._interface, self.seed).policy(0)
 
     def objective(self) -> float:
         """The paper's equation 8 over all tasks, with actions scaled to unit size."""
         with self._lock:
-            library = self._settled_library()
-            return library.objective([task.summary for task in self._tasks.values()])
+            memory = self._memory_with_tasks()
+            return memory.library.objective([task.summary for task in memory.tasks.values()])
 
     @property
     def tasks(self) -> list[TaskName]:
-        """The tasks' names, in order of arrival."""
+        """The names of the tasks that have finished an episode, in order of arrival."""
         with self._lock:
-            self._settle()
-            arriving = self._learning and self._active not in self._tasks
-            return [*self._tasks, *([self._active] if arriving and self._active is not None else [])]
+            names = dict.fromkeys(self._earlier.tasks if self._earlier else ())
+            if self._latest is not None and len(self._latest[1].history):
+                names[self._latest[0]] = None
+            return list(names)
 
     @property
     def kernel(self) -> Kernel | None:
         """The library's kernel; None until it is given or the first task has found it."""
         with self._lock:
-            self._settle()
-            if self._library is None:
-                return self._given_kernel
-            return kernel_from_state(self._library.kernel.state())
+            memory = self._earlier or self._memory()
+            return self._given_kernel if memory is None else memory.kernel
 
     @property
     def num_timesteps(self) -> int:
         """Every step taken on any task, probes and trials included."""
         with self._lock:
-            steps = {name: task.num_timesteps for name, task in self._tasks.items()}
-            if self._active is not None and self._agent is not None:
-                steps[self._active] = self._agent.num_timesteps
-            return self._unattached_timesteps + sum(steps.values())
+            tasks = self._earlier.tasks if self._earlier else {}
+            steps = {name: task.num_timesteps for name, task in tasks.items()}
+            if self._latest is not None:
+                steps[self._latest[0]] = self._latest[1].num_timesteps
+            return self._other_timesteps + sum(steps.values())
 
     @property
     def history(self) -> History:
         """The episodes of the task that `learn` was last given."""
-        return History() if self._agent is None else self._agent.history
+        with self._lock:
+            return History() if self._latest is None else self._latest[1].history
 
     def _name(self, task: object) -> TaskName:
         if task is None:
@@ -258,102 +228,81 @@ class LifelongPG(Model):
             return int(task)
         raise TypeError(f"task must be a string or an integer, got {task!r}")
 
-    def _task_of(self, agent: KernelPG) -> Task:
-        if not isinstance(agent, KernelPG):
-            raise TypeError(f"agent must be a KernelPG, got {agent!r}")
-        with agent._lock:
-            (self._interface or agent._interface).require_same(agent._interface, "agent")
-            if self.kernel not in (None, agent.kernel):
-                raise ValueError(f"agent's kernel must be the library's, {self.kernel}")
-            if not len(agent.recent_states()[0]):
-                raise ValueError("agent has not finished an episode yet")
-            return Task(agent, None)
-
-    def _require_spaces_of(self, env: Env) -> None:
-        if self._interface is not None:
-            self._interface.require_match(env)
-        elif Interface(env).actions.count:
-            raise ValueError(f"LifelongPG needs continuous actions, and env's are {env.action_space}")
+    def _seed_for(self, stream: int, number: int) -> int:
+        return _core.derive_seed(_core.derive_seed(self.seed, stream), number)
 
     def _require_idle(self) -> None:
         if self._learning:
             raise RuntimeError("the learner cannot be changed from inside its own learn")
 
-    def _seed_for(self, stream: int, number: int) -> int:
-        return _core.derive_seed(_core.derive_seed(self.seed, stream), number)
+    def _require_spaces_of(self, env: Env) -> None:
+        if (memory := self._earlier or self._memory()) is not None:
+            memory.interface.require_match(env)
+        elif Interface(env).actions.count:
+            raise ValueError(f"LifelongPG needs continuous actions, not env's {env.action_space}")
 
-    def _activate(self, name: TaskName, env: Env) -> TaskAgent:
-        if self._agent is not None and name == self._active:
-            self._agent.set_env(env)
-            return self._agent
+    def _task_of(self, agent: KernelPG) -> Task:
+        if not isinstance(agent, KernelPG):
+            raise TypeError(f"agent must be a KernelPG, got {agent!r}")
+        with agent._lock:
+            if (memory := self._memory()) is not None:
+                memory.interface.require_same(agent._interface, "agent")
+            if self.kernel not in (None, agent.kernel):
+                raise ValueError(f"agent's kernel must be the library's, {self.kernel}")
+            if not len(agent.recent_states()[0]):
+                raise ValueError("agent has no recent episode that finished; train it first")
+            return Task(agent, None)
+
+    def _agent_for(self, name: TaskName, env: Env) -> TaskAgent:
+        if self._latest is not None and name == self._latest[0]:
+            self._latest[1].set_env(env)
+            return self._latest[1]
         self._require_spaces_of(env)
-        self._settle()
-        agent = self._new_agent(name, env)
-        self._retire_active()
-        with uninterrupted():
-            self._active, self._agent, self._library_before = name, agent, self._library
-            self._interface = self._interface or agent._interface
+        memory = self._memory()
+        seed = self._seed_for(_TASK_STREAM, [*self.tasks, name].index(name))
+        if memory is not None and name in memory.tasks:
+            agent = TaskAgent.resuming(env, memory.tasks[name], seed)
+        else:
+            probe = memory is not None and bool(memory.models)
+            agent = TaskAgent(env, kernel=self.kernel, probe=probe, seed=seed)
+        self._commit(memory)
+        self._latest = name, agent
         return agent
-
-    def _new_agent(self, name: TaskName, env: Env) -> TaskAgent:
-        number = [*self._tasks, name].index(name)
-        seed = self._seed_for(_TASK_STREAM, number)
-        if (known := self._tasks.get(name)) is None:
-            probe = any(task.model is not None for task in self._tasks.values())
-            return TaskAgent(env, kernel=self.kernel, initial_policy=None, probe=probe, seed=seed)
-        assert self._interface is not None
-        learned = KernelPolicy(known.summary.policy, self._interface, known.noise, seed)
-        agent = TaskAgent(env, kernel=None, initial_policy=learned, probe=False, seed=seed)
-        agent.num_timesteps, agent.num_episodes = known.num_timesteps, known.num_episodes
-        return agent
-
-    def _retire_active(self) -> None:
-        self._settle()
-        with uninterrupted():
-            if self._agent is not None and self._active not in self._tasks:
-                self._unattached_timesteps += self._agent.num_timesteps
-            self._presentations += self._active is not None
-            self._active = self._agent = self._library_before = None
-
-    def _settle(self) -> None:
-        """Folds the latest task into the library as it was before that task."""
-        if not self._stale or self._learning or self._agent is None or self._active is None:
-            return
-        if not len(self._agent.recent_states()[0]):
-            return
-        task = Task(self._agent, _core.DynamicsModel(self._agent.transitions))
-        library = self._presented(self._library_before, self._active, task)
-        with uninterrupted():
-            self._library, self._tasks[self._active], self._stale = library, task, False
-
-    def _settled_library(self) -> _core.SkillLibrary:
-        self._settle()
-        if self._library is None:
-            raise ValueError("the library has no tasks yet; call learn first")
-        return self._library
-
-    def _presented(
-        self, before: _core.SkillLibrary | None, name: TaskName, task: Task, *, new: bool = True
-    ) -> _core.SkillLibrary:
-        others = [other for other_name, other in self._tasks.items() if other_name != name]
-        seed = self._seed_for(_PRESENTATION_STREAM, self._presentations)
-        return self._rule.present(before or self._rule.start(task), task, others, seed, new=new)
 
     def _suggest_start(self, probe: _core.Transitions) -> Start:
-        assert self._library_before is not None and self._interface is not None
-        models = {
-            name: task.model
-            for name, task in self._tasks.items()
-            if task.model is not None and name != self._active
-        }
-        actions = self._interface.actions
-        neighbours = identify(models, probe, _core.action_centre(actions.low, actions.high))
-        skills = self._skill_set(self._library_before, [each.task for each in neighbours])
-        return mixed_start(neighbours, skills, self._tasks)
+        assert self._earlier is not None
+        return self._earlier.suggest_start(probe)
 
-    def _skill_set(self, library: _core.SkillLibrary, names: Iterable[TaskName]) -> SkillSet:
-        assert self._interface is not None
-        skills = {
-            name: Skill(library, self._tasks[name], self._residual_tolerance) for name in names
-        }
-        return SkillSet(library, skills, self._interface, self.seed)
+    def _memory(self) -> Memory | None:
+        """Of all tasks, the latest as far as it has got."""
+        if self._latest is None or not len(self._latest[1].history):
+            return self._earlier
+        if self._folded is not None:
+            return self._folded
+        name, agent = self._latest
+        known = self._earlier.tasks.get(name) if self._earlier else None
+        memory = self._with_task(self._earlier, name, agent.as_task(known), agent._interface)
+        self._folded = None if self._learning else memory
+        return memory
+
+    def _memory_with_tasks(self) -> Memory:
+        if (memory := self._memory()) is None:
+            raise ValueError("the library has no tasks yet; call learn first")
+        return memory
+
+    def _with_task(
+        self, memory: Memory | None, name: TaskName, task: Task, interface: Interface
+    ) -> Memory:
+        if memory is None:
+            seed = self._seed_for(_LIBRARY_STREAM, 0)
+            memory = Memory(self._rule, interface, self._rule.start(task), {}, seed)
+        return memory.presented(name, task)
+
+    def _commit(self, memory: Memory | None) -> None:
+        """Lets go of the latest agent, whose learning `memory` holds."""
+        with uninterrupted():
+            if self._latest is not None and not len(self._latest[1].history):
+                name, agent = self._latest
+                known = self._earlier.tasks.get(name) if self._earlier else None
+                self._other_timesteps += agent.num_timesteps - (known.num_timesteps if known else 0)
+            self._earlier, self._latest, self._folded = memory, None, None

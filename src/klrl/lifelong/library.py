@@ -29,10 +29,12 @@ class LibraryRule(Stateful):
         "regularization",
         "max_size",
         "pool_tolerance",
+        "residual_tolerance",
     )
 
     def __init__(
         self,
+        *,
         n_atoms: int,
         update: str,
         init: str,
@@ -40,6 +42,7 @@ class LibraryRule(Stateful):
         regularization: float,
         max_size: int,
         pool_tolerance: float,
+        residual_tolerance: float | None,
     ) -> None:
         self.n_atoms = as_count(n_atoms, "n_atoms", maximum=MAX_ATOMS)
         self.update = as_choice(update, "update", ("closed-form", "sgd", "frozen"))
@@ -48,6 +51,11 @@ class LibraryRule(Stateful):
         self.regularization = as_real(regularization, "regularization", positive=True)
         self.max_size = as_count(max_size, "max_size", maximum=10_000)
         self.pool_tolerance = as_real(pool_tolerance, "pool_tolerance", minimum=0, maximum=1)
+        self.residual_tolerance = (
+            None
+            if residual_tolerance is None
+            else as_real(residual_tolerance, "residual_tolerance", positive=True)
+        )
 
     def start(self, first: Task) -> _core.SkillLibrary:
         """An empty library. The size of the first task's actions becomes its unit."""
@@ -66,11 +74,12 @@ class LibraryRule(Stateful):
     def present(
         self, before: _core.SkillLibrary, task: Task, others: list[Task], seed: int, *, new: bool
     ) -> _core.SkillLibrary:
-        """The library after `task`. `before` is left as it was, so an interruption loses nothing."""
+        """The library after `task`, which may be `new` to it. `before` is left as it was."""
         library = before.copy()
         library.grow(task.summary, _NOVELTY, self.max_size + _HEADROOM)
-        if new and self.init == "tasks":
-            library.seed_atom(task.summary)
+        if self.init == "tasks":
+            if new:
+                library.seed_atom(task.summary)
         elif new and (self.update == "frozen" or before.size == 0):
             library.randomise(before.size, seed)
 

@@ -29,7 +29,9 @@ class Skill(Stateful):
             self.code = library.code(task.summary)
             self.points, self.coefficients = task.summary.states[:0], task.summary.actions[:0]
         else:
-            fit = _core.fit_skill(library, task.summary, RESIDUAL_RIDGE, action_tolerance(task, tolerance))
+            fit = _core.fit_skill(
+                library, task.summary, RESIDUAL_RIDGE, action_tolerance(task, tolerance)
+            )
             self.code, self.points, self.coefficients = fit.code, fit.points, fit.coefficients
 
     @property
@@ -38,7 +40,7 @@ class Skill(Stateful):
 
 
 class SkillSet(Model):
-    """Policies centre + Σₖ codeₖ·atomₖ + residual, with atomₖ = Σᵢ kernel(poolᵢ, ·)·atoms[i, :, k]."""
+    """Policies centre + Σₖ codeₖ·atomₖ + residual, where atomₖ = kernel(·, pool)·atoms[:, :, k]."""
 
     _saved = ("kernel", "pool", "atoms", "centre", "skills", "_interface", "_seed")
 

@@ -18,7 +18,9 @@ class Start(Stateful):
         self.policy, self.expected = policy, expected
 
 
-def mixed_start(neighbours: list[Neighbour], skills: SkillSet, tasks: dict[TaskName, Task]) -> Start:
+def mixed_start(
+    neighbours: list[Neighbour], skills: SkillSet, tasks: dict[TaskName, Task]
+) -> Start:
     """The neighbours' mean policy, on the nearest one's points, which are fewer than the pool's."""
     onto = tasks[neighbours[0].task].summary.policy.dictionary
     weights = np.sum(

@@ -12,15 +12,27 @@ _MAX_STATES = 400
 class Task(Stateful):
     """`summary` holds the single-task policy and the states of its Hessian. `model` recognises
     similar tasks, and `score` is the return that the policy was last earning.
+
+    The states of an `earlier` visit still count while the agent has seen only a few itself.
     """
 
     _saved = ("summary", "noise", "model", "score", "num_timesteps", "num_episodes")
 
-    def __init__(self, agent: KernelPG, model: _core.DynamicsModel | None) -> None:
+    def __init__(
+        self, agent: KernelPG, model: _core.DynamicsModel | None, earlier: "Task | None" = None
+    ) -> None:
         states, returns = agent.recent_states()
         # The paper weighs a trajectory by its reward, which would have to be positive.
         weights = np.ones(len(states))
-        self.summary = _core.TaskSummary(agent.policy._native, states, weights, _MAX_STATES)
+        if not len(states):  # the one recent episode is unfinished, so stand in the policy's points
+            states, returns = agent.policy.points, agent.history.returns[-1:]
+            weights = np.ones(len(states))
+        if earlier is not None:
+            states = np.vstack([earlier.summary.states, states])
+            weights = np.append(_MAX_STATES * earlier.summary.weights, weights)
+        self.summary: _core.TaskSummary = _core.TaskSummary(
+            agent.policy._native, states, weights, _MAX_STATES
+        )
         self.noise = agent.noise
         self.model = model
         self.score = float(returns.mean())

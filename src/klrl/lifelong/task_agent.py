@@ -8,7 +8,7 @@ train      go on with the better one, or from zero if no start passed
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from klrl._checks import Array
 from klrl._interrupts import uninterrupted
 from klrl.agents.kernel_pg import KernelPG
 from klrl.agents.policy import KernelPolicy
-from klrl.envs.adapter import Env
+from klrl.envs.adapter import Env, Interface
 from klrl.kernels import Kernel
 from klrl.lifelong.starts import Start
+from klrl.lifelong.task import Task
 
 Adviser: TypeAlias = Callable[[_core.Transitions], Start]
 
@@ -38,7 +39,7 @@ _DUEL_EPISODES = 10
 class TaskAgent(KernelPG):
     """A `KernelPG` that samples its transitions, and can start from an adviser's suggestion."""
 
-    _saved = (
+    _saved: ClassVar[tuple[str, ...]] = (  # type: ignore[assignment]
         "transitions",
         "stage",
         "_stage_began",
@@ -49,20 +50,23 @@ class TaskAgent(KernelPG):
         "_own_returns",
         "_rival_returns",
     )
+    _narrows_kernel = False  # the first task's kernel must also serve tasks that go elsewhere
     adviser: Adviser  # lent by the learner for each call of `learn`
 
     def __init__(
         self,
         env: Env,
         *,
-        kernel: Kernel | None,
-        initial_policy: KernelPolicy | None,
-        probe: bool,
+        kernel: Kernel | None = None,
+        initial_policy: KernelPolicy | None = None,
+        probe: bool = False,
         seed: int,
     ) -> None:
         super().__init__(env, kernel=kernel, initial_policy=initial_policy, rng=seed)
         interface = self._interface
-        self.transitions = _core.Transitions(interface.observations.size, len(interface.actions.low))
+        self.transitions = _core.Transitions(
+            interface.observations.size, len(interface.actions.low)
+        )
         self.stage = "probe" if probe else "train"
         self._stage_began = 0
         self._probes: list[_core.Experience] = []
@@ -72,6 +76,20 @@ class TaskAgent(KernelPG):
         # The latest returns of each, by episode number.
         self._own_returns: dict[int, float] = {}
         self._rival_returns: dict[int, float] = {}
+
+    @classmethod
+    def resuming(cls, env: Env, task: Task, seed: int) -> Self:
+        """An agent that trains a remembered task further, on episodes it has not seen."""
+        learned = KernelPolicy(task.summary.policy, Interface(env), task.noise, seed)
+        agent = cls(env, initial_policy=learned, seed=seed)
+        agent.num_timesteps, agent.num_episodes = task.num_timesteps, task.num_episodes
+        return agent
+
+    def as_task(self, earlier: Task | None) -> Task:
+        """What to remember. A brief visit does not replace the model of a longer one."""
+        if earlier and earlier.model and self.num_timesteps < 2 * earlier.num_timesteps:
+            return Task(self, earlier.model, earlier)
+        return Task(self, _core.DynamicsModel(self.transitions), earlier)
 
     def recent_states(self) -> tuple[Array, Array]:
         """Until training has begun, those of the latest trial or probe."""
@@ -107,7 +125,9 @@ class TaskAgent(KernelPG):
     def _try_start(self, environment: _core.Environment) -> None:
         assert self._start is not None and self._rival is not None
         trials = [*self._trials, self._roll_out(environment)]
-        shortfall = _shortfall(_mean_return(trials), self._start.expected, _mean_return(self._probes))
+        shortfall = _shortfall(
+            _mean_return(trials), self._start.expected, _mean_return(self._probes)
+        )
         passing = shortfall < _SHORTFALL_ALLOWED[len(trials) - 1]
         with uninterrupted():
             if passing and len(trials) < len(_SHORTFALL_ALLOWED):

@@ -22,14 +22,18 @@ _METHODS = ("default", "grid: one bandwidth", "grid: one factor", "SMC")
 
 
 def compare_kernel_choices(run: Run) -> tuple[Table, dict[str, Any]]:
-    repeats, first, fresh, particles, generations = (1, 1, 2, 3, 1) if run.quick else (6, 2, 30, 8, 4)
+    repeats, first, fresh, particles, generations = (
+        (1, 1, 2, 3, 1) if run.quick else (6, 2, 30, 8, 4)
+    )
     seed = _core.derive_seed(run.seed, _STREAM)
     jobs = [
         (method, _core.derive_seed(seed, repeat), first, fresh, particles, generations)
         for method in _METHODS
         for repeat in range(repeats)
     ]
-    outcomes = np.reshape(run.map("kernel choice", _choose_and_try, jobs), (len(_METHODS), repeats, 2))
+    outcomes = np.reshape(
+        run.map("kernel choice", _choose_and_try, jobs), (len(_METHODS), repeats, 2)
+    )
     data = {
         method: {"steps": steps.mean(), "return": mean_estimate(returns)}
         for method, (steps, returns) in zip(_METHODS, outcomes.transpose(0, 2, 1), strict=True)

@@ -37,7 +37,9 @@ _TUNING_TASKS = 8
 _TUNING_STREAM = 2**32  # no run has this number
 _BANDWIDTHS = (1.25, 2.5, 5.0, 10.0, 20.0, 40.0)
 _PENALTIES = [
-    {"sparsity": mu, "regularization": lam} for mu in (1e-7, 1e-5, 1e-3) for lam in (1e-9, 1e-7, 1e-5)
+    {"sparsity": mu, "regularization": lam}
+    for mu in (1e-7, 1e-5, 1e-3)
+    for lam in (1e-9, 1e-7, 1e-5)
 ]
 
 Penalties = dict[str, dict[str, float]]  # by update
@@ -92,7 +94,9 @@ def _one_run(kernel: Kernel, penalties: Penalties, seed: int) -> dict[str, Any]:
             for agent, env in zip(agents, envs, strict=True)
         ]
     )
-    arrivals = {int(task): agents[task] for task in np.random.default_rng(seed).permutation(len(envs))}
+    arrivals = {
+        int(task): agents[task] for task in np.random.default_rng(seed).permutation(len(envs))
+    }
     libraries: dict[str, dict[int, Any]] = {}
     for name, options in LIBRARIES.items():
         libraries[name] = {}
@@ -109,7 +113,11 @@ def _one_run(kernel: Kernel, penalties: Penalties, seed: int) -> dict[str, Any]:
 
 
 def _library(
-    agents: dict[int, KernelPG], atoms: int, options: dict[str, Any], penalties: Penalties, seed: int
+    agents: dict[int, KernelPG],
+    atoms: int,
+    options: dict[str, Any],
+    penalties: Penalties,
+    seed: int,
 ) -> tuple[LifelongPG, Array]:
     """The paper's learner, which has no residuals, and its objective after each pass."""
     chosen: dict[str, Any] = options | penalties.get(options["update"], {})
@@ -124,7 +132,9 @@ def _tune(run: Run) -> dict[str, Any]:
     """The paper's way, on 8 tasks and with seeds that no run uses."""
     seed = _core.derive_seed(run.seed, _TUNING_STREAM)
     tasks = np.random.default_rng(seed).permutation(len(_environments()))[:_TUNING_TASKS].tolist()
-    rewards = run.map("bandwidth", _single_task_reward, [(RBF(b), tasks, seed) for b in _BANDWIDTHS])
+    rewards = run.map(
+        "bandwidth", _single_task_reward, [(RBF(b), tasks, seed) for b in _BANDWIDTHS]
+    )
     bandwidth = _BANDWIDTHS[int(np.argmax(rewards))]
     kernels = [RBF(bandwidth), LINEAR]
     kernel, linear = run.map("penalties", _cross_validate, [(k, tasks, seed) for k in kernels])
@@ -155,7 +165,9 @@ def _cross_validate(kernel: Kernel, tasks: list[int], seed: int) -> Penalties:
         total = 0.0
         for left_out, env in enumerate(envs):
             rest = {task: agent for task, agent in enumerate(agents) if task != left_out}
-            learner, _ = _library(rest, ATOM_COUNTS[-1], {"update": update}, {update: penalty}, seed)
+            learner, _ = _library(
+                rest, ATOM_COUNTS[-1], {"update": update}, {update: penalty}, seed
+            )
             total += _reward(learner.reconstruct(agents[left_out]), env)
         return total
 

@@ -120,7 +120,9 @@ def _convergence(
     for name, runs in {"kSTL": kernel, "pSTL": linear}.items():
         costs = -np.array([run["curve"] for run in runs])
         single.plot(settings["curve_steps"], costs.mean(axis=0), label=name)
-        single.fill_between(settings["curve_steps"], costs.min(axis=0), costs.max(axis=0), alpha=0.2)
+        single.fill_between(
+            settings["curve_steps"], costs.min(axis=0), costs.max(axis=0), alpha=0.2
+        )
     single.axhline(-optimum, color="black", linestyle=":", label="optimum")
     _cost_axis(single)
     single.set(title="(a) Single-task learning: mean and range of runs", xlabel="steps a task")

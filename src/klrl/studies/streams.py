@@ -17,7 +17,7 @@ from klrl.envs.adapter import Env
 from klrl.envs.families import TaskFamily
 from klrl.kernels import Polynomial
 from klrl.lifelong.learner import LifelongPG
-from klrl.lifelong.skills import RESIDUAL_RIDGE, action_tolerance
+from klrl.lifelong.skills import RESIDUAL_RIDGE, TaskName, action_tolerance
 from klrl.lifelong.starts import Start
 
 MARGIN = 0.1  # a policy is good, or unharmed, within this share of the return it is held to
@@ -34,7 +34,8 @@ class FineTuning(LifelongPG):
     """The baseline that always starts from the last task's policy, under the same guards."""
 
     def _suggest_start(self, probe: _core.Transitions) -> Start:
-        last = [task for name, task in self._tasks.items() if name != self._active][-1]
+        assert self._earlier is not None
+        *_, last = self._earlier.tasks.values()
         return Start(last.summary.policy, last.score)
 
 
@@ -80,7 +81,7 @@ class Protocol:
         agent.learn(self.steps, watch)
         return trace | {"reference": reference}
 
-    def learn(self, learner: LifelongPG, task: int, name: str, reference: float) -> Trace:
+    def learn(self, learner: LifelongPG, task: int, name: TaskName, reference: float) -> Trace:
         """The curve ends with the policy that the library keeps, not the one that was trained."""
         trace, watch = self._watch(task, reference, lambda: (learner.policy(name), learner.history))
         learner.learn(self.env(task), self.steps, name, callback=watch)
@@ -145,11 +146,11 @@ def retention(
 
 def sizes(learner: LifelongPG) -> dict[str, int]:
     """Bytes of arrays, beside those of the same tasks' own policies, whole or pruned alike."""
-    skills, whole, pruned = learner.export(), 0, 0
-    for task in learner._tasks.values():
+    memory, skills, whole, pruned = learner._memory_with_tasks(), learner.export(), 0, 0
+    for task in memory.tasks.values():
         policy = task.summary.policy
         whole += policy.dictionary.points.nbytes + policy.weights.nbytes
-        tolerance = action_tolerance(task, learner._residual_tolerance or 1e-6)
+        tolerance = action_tolerance(task, memory.rule.residual_tolerance or 1e-6)
         alone = _core.prune_policy(task.summary, RESIDUAL_RIDGE, tolerance)
         pruned += alone.points.nbytes + alone.coefficients.nbytes
     return {

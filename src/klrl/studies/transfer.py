@@ -64,7 +64,9 @@ def _family(run: Run, name: str, protocol: Protocol, size: Size) -> tuple[dict[s
     references = {task: trace["reference"] for task, trace in zip(new_tasks, scratch, strict=True)}
 
     jobs = [("library", seed, size.new) for seed in seeds]
-    jobs += [(method, seeds[0], size.new_for_baselines) for method in LEARNERS if method != "library"]
+    jobs += [
+        (method, seeds[0], size.new_for_baselines) for method in LEARNERS if method != "library"
+    ]
     outcomes = run.map(name, _one_learner, [(protocol, size, references, *job) for job in jobs])
     results: dict[str, Any] = {"scratch": {"traces": scratch}}
     for (method, *_), (outcome, _skills) in zip(jobs, outcomes, strict=True):
@@ -87,6 +89,7 @@ def _one_learner(
         learner.learn(protocol.env(task), size.steps, number)
         on_arrival.append(protocol.judge(task)(learner.policy(number)))
         if number + 1 == size.earlier:
+            learner._commit(learner._memory())  # spares each twin the same work
             for fresh in _tasks(seed, size.stream, new):
                 twin = copy.deepcopy(learner)
                 twin.seed = fresh  # or every twin would probe with the same episode
@@ -96,6 +99,8 @@ def _one_learner(
 
 
 def _pendulum_grid() -> tuple[Any, Any, tuple[str, str]]:
-    angle, speed = (a.ravel() for a in np.meshgrid(np.linspace(-np.pi, np.pi, 49), np.linspace(-8, 8, 49)))
+    angle, speed = (
+        a.ravel() for a in np.meshgrid(np.linspace(-np.pi, np.pi, 49), np.linspace(-8, 8, 49))
+    )
     observations = np.column_stack([np.cos(angle), np.sin(angle), speed])
     return observations, np.column_stack([angle, speed]), ("observed angle", "speed")

@@ -40,7 +40,11 @@ def _speed(traces: list[Any], scratch: list[Any], steps: int) -> dict[str, Any]:
 
 
 def _retention(result: dict[str, list[Any]]) -> dict[str, Any]:
-    before, after, sizes = np.array(result["on_arrival"]), np.array(result["at_end"]), result["sizes"]
+    before, after, sizes = (
+        np.array(result["on_arrival"]),
+        np.array(result["at_end"]),
+        result["sizes"],
+    )
     return {
         "kept_tasks": len(before),
         "on_arrival": mean_estimate(before),
