@@ -182,7 +182,7 @@ def test_a_callback_stops_the_run_and_cannot_reenter(learner):
 
 
 def test_smc_mends_a_poor_kernel_and_counts_its_steps():
-    poor, env = klrl.Matern([0.3, 0.3, 1.5]), Counting(pendulum())
+    poor, env = klrl.Matern([0.1, 0.1, 0.6]), Counting(pendulum())
     options = {"n_particles": 4, "generations": 2}
     counted = klrl.LifelongPG(rng=0).select_kernel([env], 200, **options)
     assert counted.num_timesteps == env.steps == 1800

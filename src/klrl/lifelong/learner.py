@@ -54,7 +54,7 @@ class LifelongPG(Model):
         init: str = "tasks",
         sparsity: float = 1e-5,
         regularization: float = 1e-7,
-        max_size: int = 200,
+        max_size: int = 128,
         pool_tolerance: float = 1e-3,
         residual_tolerance: float | None = 0.25,
         rng: Seed = None,

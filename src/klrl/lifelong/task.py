@@ -24,9 +24,6 @@ class Task(Stateful):
         states, returns = agent.recent_states()
         # The paper weighs a trajectory by its reward, which would have to be positive.
         weights = np.ones(len(states))
-        if not len(states):  # the one recent episode is unfinished, so stand in the policy's points
-            states, returns = agent.policy.points, agent.history.returns[-1:]
-            weights = np.ones(len(states))
         if earlier is not None:
             states = np.vstack([earlier.summary.states, states])
             weights = np.append(_MAX_STATES * earlier.summary.weights, weights)

@@ -92,9 +92,9 @@ class TaskAgent(KernelPG):
         return Task(self, _core.DynamicsModel(self.transitions), earlier)
 
     def recent_states(self) -> tuple[Array, Array]:
-        """Until training has begun, those of the latest trial or probe."""
-        episodes = self._trials or self._probes
-        return episodes[-1].steps() if episodes else super().recent_states()
+        """Never empty after an episode: those of a trial, a probe or a broken-off episode count."""
+        states, returns = (self._trials or self._probes or [self._learner.recent])[-1].steps()
+        return states, np.where(np.isnan(returns), self.history.returns[-1], returns)
 
     def _advance(self, environment: _core.Environment, steps: int) -> None:
         recording = _core.RecordingEnvironment(environment, self.transitions)
