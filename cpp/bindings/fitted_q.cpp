@@ -15,6 +15,8 @@ void bind_fitted_q(py::module_& module) {
   bind_stateful<QModel>(module, "QModel")
       .def(py::init<Kernel, Index, Index>(), "kernel"_a, "dimension"_a, "action_count"_a)
       .def_property_readonly("size", &QModel::size)
+      .def_property_readonly("rewarded",
+                             [](const QModel& model) { return model.hyperparameters().rewarded; })
       .def(
           "values",
           [](const QModel& model, ConstMatrixRef observations) -> Matrix {

@@ -83,8 +83,13 @@ ValueRange possible_returns(const Replay& replay, double gamma) {
 
 Vector backup(const Replay& replay, const Visits& visits, const ReplayValues& values, double gamma,
               ValueRange bounds) {
+  const auto value_of = [&](Index state) {
+    return std::clamp(values.best[state], bounds.low, bounds.high);
+  };
+  const double widest_gap = (bounds.high - bounds.low) / (1 - kGapWidening);
   const auto gap_at = [&](Index t) {
-    return values.best[replay.transitions()[t].state] - values.taken[visits.pair[t]];
+    const double gap = values.best[replay.transitions()[t].state] - values.taken[visits.pair[t]];
+    return std::min(gap, widest_gap);
   };
   double mean_gap = 0;
   for (Index t = 0; t < replay.size(); ++t) mean_gap += gap_at(t) / replay.size();
@@ -93,11 +98,11 @@ Vector backup(const Replay& replay, const Visits& visits, const ReplayValues& va
   double carried = 0;  // c′·(G′ − V(s′))
   for (Index t = replay.size() - 1; t >= 0; --t) {
     const Transition& step = replay.transitions()[t];
-    double next = step.terminated ? 0 : std::clamp(values.best[step.next], bounds.low, bounds.high);
+    double next = step.terminated ? 0 : value_of(step.next);
     if (replay.continues(t)) next += carried;
     const double estimate = step.reward + gamma * next, gap = gap_at(t);
     const double trace = gap > 0 ? kTraceDecay * mean_gap / (mean_gap + gap) : kTraceDecay;
-    carried = trace * (estimate - values.best[step.state]);
+    carried = trace * (estimate - value_of(step.state));
     targets[t] = estimate - kGapWidening * gap;
   }
   return targets;

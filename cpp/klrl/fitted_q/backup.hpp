@@ -38,11 +38,12 @@ ValueRange observed_returns(const Replay& replay, double gamma);
 // What no return can leave, given the rewards seen.
 ValueRange possible_returns(const Replay& replay, double gamma);
 
-// One target for each transition. With gap = V(s) − Q(s, a), and V(s′) clipped to `bounds`:
+// One target for each transition. With gap = V(s) − Q(s, a):
 //   G = r + γ·(V(s′) + c′·(G′ − V(s′)))      or r at an ending
 //   y = G − α·gap
 // The trace c = λ/(1 + gap/mean gap) carries real returns back along nearly greedy actions, which
 // keeps maxima over noisy values from feeding on themselves. The last term widens the gaps.
+// V and the gaps are clipped to what `bounds` allow, so iterating cannot diverge.
 Vector backup(const Replay& replay, const Visits& visits, const ReplayValues& values, double gamma,
               ValueRange bounds);
 

@@ -23,6 +23,10 @@ constexpr double kPivotNovelty = 1e-4;
 constexpr double kOptimism = 0.3, kPessimism = 0.8;
 constexpr double kRoundingSpread = 1e-6;
 
+// The share of the prior's variance that is each action's own. One step changes a continuous state
+// little, whatever the action, but it may change a discrete one entirely.
+constexpr double kActionVariance = 0.12, kDiscreteActionVariance = 0.5;
+
 constexpr int kExplorerIterations = 8, kCautiousIterations = 20;
 constexpr double kPolicyMemory = 0.5;
 
@@ -108,7 +112,8 @@ QModel refit(const Replay& replay, const QModel& previous, const FitSettings& se
       settings.kernel, inputs, dictionary_budget(replay, settings.max_size), random);
   const double variance = mean_prior_variance(dictionary);
   const Visits visits(replay);
-  const ActionRegression regression(replay, visits, dictionary, inputs, hyper.noise * variance);
+  const ActionRegression regression(replay, visits, dictionary, inputs, hyper.noise * variance,
+                                    continuous.empty() ? kDiscreteActionVariance : kActionVariance);
 
   const ValueRange observed = observed_returns(replay, settings.gamma);
   const ValueRange possible = possible_returns(replay, settings.gamma);
@@ -136,7 +141,7 @@ QModel refit(const Replay& replay, const QModel& previous, const FitSettings& se
   iterate(kCautious, kCautiousIterations, priors.pessimistic);
 
   const double noise = regression.estimate_noise(targets, weights[kCautious], values[kCautious]);
-  if (std::isfinite(noise)) {
+  if (rewarded && std::isfinite(noise)) {
     const double halfway = std::sqrt(hyper.noise * kNoiseInflation * noise / variance);
     hyper.noise = std::clamp(halfway, kLeastNoise, kMostNoise);
   }

@@ -10,7 +10,6 @@
 namespace klrl {
 namespace {
 
-constexpr double kActionVariance = 0.12;  // v
 constexpr Index kStatesPerBlock = 1024;
 constexpr Index kFeaturePadding = 16;  // whole packets on every instruction set
 
@@ -31,12 +30,12 @@ void dot_actions(const MatrixOf<float>& weights, Index first, const float* featu
 
 ActionRegression::ActionRegression(const Replay& replay, const Visits& visits,
                                    const Dictionary& dictionary, ConstMatrixRef inputs,
-                                   double noise)
+                                   double noise, double action_variance)
     : replay_(replay),
       visits_(visits),
       size_(dictionary.size()),
-      action_ridge_(noise / kActionVariance),
-      shared_ridge_(noise / (1 - kActionVariance)) {
+      action_ridge_(noise / action_variance),
+      shared_ridge_(noise / (1 - action_variance)) {
   require_memory(size_ * (4.0 * inputs.rows() + 8.0 * size_ * replay.action_count()), "the fit");
   features_.setZero(inputs.rows(), round_up(size_, kFeaturePadding));
   action_inverses_.assign(replay.action_count(), action_ridge_ * Matrix::Identity(size_, size_));

@@ -23,7 +23,7 @@ class ActionRegression {
  public:
   // `inputs` are the replay's scaled states. The replay and its visits must outlive this.
   ActionRegression(const Replay& replay, const Visits& visits, const Dictionary& dictionary,
-                   ConstMatrixRef inputs, double noise);
+                   ConstMatrixRef inputs, double noise, double action_variance);
 
   // The posterior mean for one target per transition, under a prior mean of `offset`.
   QWeights fit(const Vector& targets, double offset, double unit) const;

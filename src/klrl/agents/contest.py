@@ -56,7 +56,9 @@ class Contest(Stateful):
     def next_to_check(self) -> Contender:
         return self.challenger if self.challenger.count <= self._defences else self.leader
 
-    def record(self, contender: Contender, score: float) -> None:
+    def record(self, score: float) -> None:
+        """The return of `next_to_check`."""
+        contender = self.next_to_check
         contender.record(score)
         self._defences += contender is self._champion
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ _DEFAULT_KERNEL = Matern(1.2, nu=2.5)
 _GAMMA, _GAMMA_FOR_FLAT_REWARDS = 0.99, 0.995
 
 _CHECK_SHARE = 0.3  # of all steps
+_FIRST_CHECK = 1000  # steps; an earlier policy could waste a long episode, stuck in one place
 _LONGEST_CHECK = 1000  # steps; a longer episode is scored on these, and then explores
 
 # Steps between fits. They grow with a fit's cost, which keeps the time per step bounded.
@@ -76,9 +76,8 @@ class GPFittedQ(Agent):
         self.epsilon = as_real(epsilon, "epsilon", minimum=0, maximum=1)
         self.max_size = as_count(max_size, "max_size")
         self._learns_relevance = kernel is None
-        sizes = self._interface.observations.size, self._interface.actions.count
-        self._replay = _core.Replay(*sizes, as_count(buffer_size, "buffer_size"))
-        self._contest = Contest(_core.QModel(self.kernel._native, *sizes))
+        self._replay = _core.Replay(*self._sizes, as_count(buffer_size, "buffer_size"))
+        self._contest = Contest(self._blank_model())
         self._next_fit = _FEWEST_STEPS
         self._checked_steps = 0
 
@@ -115,31 +114,44 @@ class GPFittedQ(Agent):
         return _core.QActor(self._contest.leader.model)
 
     def _advance(self, environment: _core.Environment, steps: int) -> None:
-        self._run_episode(environment, self.num_episodes)
-
-    def _run_episode(self, environment: _core.Environment, episode: int) -> None:
         self._fit_if_due()
-        environment.reset(_core.episode_seed(self.seed, episode))
-        contest = self._contest
-        if (
-            contest.challenger.model.size
-            and self._checked_steps < _CHECK_SHARE * self._replay.added
-        ):
-            contender = contest.next_to_check
-            self._check(environment, contender.model, partial(contest.record, contender))
+        environment.reset(_core.episode_seed(self.seed, self.num_episodes))
+        if self._worth_checking and self._checked_steps < _CHECK_SHARE * self._replay.added:
+            self._check(environment, self._contest.next_to_check.model, self._record_check)
         else:
             self._explore(environment)
 
+    @property
+    def _latest(self) -> _core.QModel:
+        return self._contest.challenger.model
+
+    @property
+    def _worth_checking(self) -> bool:
+        return self._replay.added >= _FIRST_CHECK and self._latest.rewarded
+
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        return self._interface.observations.size, self._interface.actions.count
+
+    def _blank_model(self) -> _core.QModel:
+        return _core.QModel(self.kernel._native, *self._sizes)
+
     def _check(
-        self, environment: _core.Environment, model: _core.QModel, record: Callable[[float], None]
+        self,
+        environment: _core.Environment,
+        model: _core.QModel,
+        record: Callable[[_core.Stint], None],
     ) -> None:
-        """Play an episode that has just been reset with `model`'s policy, and record its return."""
+        """Play an episode that has just been reset with `model`'s policy, and record the result."""
         stint = model.exploit(environment, self._replay, _LONGEST_CHECK)
         with uninterrupted():
-            self._checked_steps += stint.steps
-            record(stint.reward)
+            record(stint)
         if not stint.done:
             self._explore(environment)
+
+    def _record_check(self, stint: _core.Stint) -> None:
+        self._checked_steps += stint.steps
+        self._contest.record(stint.reward)
 
     def _explore(self, environment: _core.Environment) -> None:
         """Finish the episode. Fits go on within it, since it may be long or stuck in a loop."""
@@ -147,14 +159,14 @@ class GPFittedQ(Agent):
         while not done:
             self._fit_if_due()
             steps = self._next_fit - self._replay.added
-            model, seed = self._contest.challenger.model, self._seed_of(_EXPLORATION_STREAM)
-            done = model.explore(environment, self._replay, steps, self.epsilon, seed).done
+            seed = self._seed_of(_EXPLORATION_STREAM)
+            done = self._latest.explore(environment, self._replay, steps, self.epsilon, seed).done
 
     def _fit_if_due(self) -> None:
         replay = self._replay
         if replay.added < self._next_fit:
             return
-        model = self._contest.challenger.model.refit(*self._fit_arguments(self.kernel))
+        model = self._latest.refit(replay, self.kernel._native, **self._fit_options())
         wait = max(
             _FEWEST_STEPS,
             _STEPS_PER_STATE * replay.state_count,
@@ -164,14 +176,14 @@ class GPFittedQ(Agent):
             self._contest.enter(model)
             self._next_fit = replay.added + math.ceil(wait)
 
-    def _fit_arguments(
-        self, kernel: Kernel
-    ) -> tuple[_core.Replay, _core.Kernel, float, int, bool, int]:
-        gamma = self.gamma
-        if gamma is None:
-            gamma = _GAMMA_FOR_FLAT_REWARDS if self._replay.has_flat_rewards() else _GAMMA
-        seed = self._seed_of(_FIT_STREAM)
-        return self._replay, kernel._native, gamma, self.max_size, self._learns_relevance, seed
+    def _fit_options(self) -> dict[str, Any]:
+        default_gamma = _GAMMA_FOR_FLAT_REWARDS if self._replay.has_flat_rewards() else _GAMMA
+        return {
+            "gamma": default_gamma if self.gamma is None else self.gamma,
+            "max_size": self.max_size,
+            "learns_relevance": self._learns_relevance,
+            "seed": self._seed_of(_FIT_STREAM),
+        }
 
     def _seed_of(self, stream: int) -> int:
         return _core.derive_seed(_core.derive_seed(self.seed, stream), self._replay.added)
