@@ -1,0 +1,50 @@
+"""`klrl info [MODEL]`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import klrl
+from klrl.cli.options import JsonOption
+from klrl.cli.output import show
+from klrl.cli.saved import MODEL_HELP, model_file, recorded_env
+from klrl.studies.report import Table
+
+# Labels for the attributes that some kinds of model have.
+_ATTRIBUTES = {
+    "seed": "seed",
+    "steps": "num_timesteps",
+    "episodes": "num_episodes",
+    "samples": "n_samples",
+    "points": "size",
+    "tasks": "tasks",
+}
+
+
+def info(
+    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Describe a saved model or, without one, this installation."""
+    facts = klrl.build_info() if model is None else _describe(model)
+    rows = [[name, str(value)] for name, value in facts.items()]
+    show([Table(str(model or "klrl"), ["Property", "Value"], rows)], facts, as_json=as_json)
+
+
+def _describe(path: Path) -> dict[str, Any]:
+    file = model_file(path)
+    model = klrl.load(file)
+    env_id, env_args = recorded_env(path)
+    facts: dict[str, Any] = {
+        "kind": type(model).__name__,
+        "env": env_id,
+        "env_args": env_args or None,
+    }
+    if interface := getattr(model, "_interface", None):
+        facts["observations"] = str(interface.observations.space)
+        facts["actions"] = str(interface.actions.space)
+    facts |= {label: getattr(model, name, None) for label, name in _ATTRIBUTES.items()}
+    kernel = getattr(getattr(model, "champion", model), "kernel", None)
+    facts |= {"kernel": kernel and repr(kernel), "bytes": file.stat().st_size}
+    return {name: value for name, value in facts.items() if value is not None}

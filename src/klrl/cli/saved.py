@@ -1,0 +1,37 @@
+"""Saved models, named by their file or by the directory of their run."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+MODEL_FILE, RECORD_FILE = "model.klrl", "run.json"
+MODEL_HELP = "A saved model, or the directory of a run."
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+
+
+def models_in(directory: Path) -> list[Path]:
+    """Whichever exist of a run's finished model and its checkpoint."""
+    places = directory / MODEL_FILE, directory / "klrl-checkpoints" / MODEL_FILE
+    return [place for place in places if place.exists()]
+
+
+def model_file(path: Path) -> Path:
+    file = next(iter(models_in(path)), path / MODEL_FILE) if path.is_dir() else path
+    if not file.exists():
+        raise FileNotFoundError(f"{file} does not exist")
+    return file
+
+
+def recorded_env(path: Path) -> tuple[str | None, dict[str, str]]:
+    """The environment's id and arguments, if `klrl train` left the model at `path`."""
+    record = (path.parent if path.name == MODEL_FILE else path) / RECORD_FILE
+    if not record.is_file():
+        return None, {}
+    try:
+        settings: Any = json.loads(record.read_bytes())
+        env_id, texts = settings.get("env"), settings.get("env_args", {})
+        return env_id and str(env_id), {name: str(text) for name, text in texts.items()}
+    except (ValueError, AttributeError) as error:
+        raise ValueError(f"{record} is damaged ({error})") from None
