@@ -196,3 +196,37 @@ def test_ctrl_c_stops_a_long_product():
     with ctrl_c():
         klrl.RBF().matvec(X, X, X)
     assert klrl.RBF().matvec(X[:2000], X[:2000], X[:2000] + 1)[0] == 2000
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 3e-14), (np.float32, 3e-6)])
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        klrl.RBF(4.0, variance=0.3),
+        klrl.RBF(0.9),
+        klrl.RBF(0.05),
+        klrl.RBF([2.0, 3.0, 4.0, 5.0, 3.0], dims=[16, 0, 3, 2, 9]),
+        *(klrl.Matern(4.0, nu=nu, variance=2.0) for nu in (0.5, 1.5, 2.5)),
+    ],
+)
+def test_large_matrices_stay_accurate_and_symmetric_far_from_the_origin(
+    kernel, dtype, tolerance, rng
+):
+    X = (1000 + rng.normal(size=(133, 17))).astype(dtype)
+    X[1], X[3] = X[0], X[2] + 1e-4
+    expected, W = oracles.gram(kernel, X), rng.normal(size=(133, 5)).astype(dtype)
+    for found in (kernel(X), kernel(X, X.copy())):
+        assert_allclose(found, expected, rtol=0, atol=tolerance)
+        assert_array_equal(found, found.T)
+        assert_array_equal([found[0, 1], found.max(), *found.diagonal()], dtype(kernel.variance))
+    assert_allclose(kernel.matvec(X, X[1:], W[1:]), expected[:, 1:] @ W[1:], atol=100 * tolerance)
+
+
+def test_a_far_row_in_a_late_batch_spoils_nothing(rng):
+    X, kernel = rng.normal(size=(2200, 512)), klrl.RBF(20.0)
+    X[-1] += 1e9
+    Y, W = X[:128].copy(), rng.normal(size=128)
+    expected = np.vstack([kernel(rows, Y) for rows in np.split(X, 22)])  # too few rows to expand
+    assert_allclose(kernel(X, Y), expected, rtol=1e-13)
+    assert_allclose(kernel.matvec(X, Y, W), expected @ W, atol=1e-12)
+    assert_allclose(kernel(X[:300]), kernel(X[:300], X[:300].copy()), rtol=0)

@@ -18,7 +18,7 @@ def every_form(a, b):
 
 
 def test_products_are_exact_on_whole_numbers_at_every_edge(rng):
-    across_blocks = [(513, 257, 145), (512, 256, 144), (1, 300, 150), (150, 300, 1)]
+    across_blocks = [(513, 257, 145), (512, 256, 144), (1, 300, 150), (150, 300, 1), (7, 35, 1201)]
     for rows, depth, columns in [*itertools.product(EDGES, [0, 1, 19], EDGES), *across_blocks]:
         a, b = rng.integers(-9, 9, (rows, depth)), rng.integers(-9, 9, (depth, columns))
         for found in every_form(1.0 * a, 1.0 * b):

@@ -1,7 +1,7 @@
 // An item is one kernel value, which needs d multiply-adds and an exponential.
 #include <cmath>
 
-#include "klrl/kernels/gram.hpp"
+#include "klrl/kernels/expansion.hpp"
 #include "limits.hpp"
 
 namespace klrl::bench {
@@ -21,7 +21,7 @@ void time_gram(benchmark::State& state, const char* kind, bool length_per_column
   const Kernel kernel = stationary_kernel(kind, d, length_per_column ? d : 1);
   const MatrixOf<T> x = normal_matrix(n, d).cast<T>(), y = normal_matrix(n, d, 1).cast<T>();
   MatrixOf<T> out = MatrixOf<T>::Zero(n, n);
-  for (auto _ : state) gram<T>(kernel, x, PackedPoints<T>(y), out);
+  for (auto _ : state) bulk_gram<T>(kernel, x, y, out);
   const double values = n * n * sizeof(T) / 8.0;
   report_share(state, {.multiply_adds = values * d, .exps = values}, n * n);
 }
@@ -50,7 +50,7 @@ void matvec(benchmark::State& state) {
   const Index n = 2000, d = 8, outputs = state.range(0);
   const Kernel kernel = stationary_kernel("rbf", d);
   const Matrix x = normal_matrix(n, d), weights = normal_matrix(n, outputs);
-  for (auto _ : state) gram_product<double>(kernel, x, PackedPoints<double>(x), weights);
+  for (auto _ : state) bulk_gram_product<double>(kernel, x, x, weights);
   report_share(state, {.multiply_adds = 1.0 * n * n * (d + outputs), .exps = 1.0 * n * n}, n * n);
 }
 BENCHMARK(matvec)->ArgName("outputs")->Arg(1)->Arg(10)->Arg(100);

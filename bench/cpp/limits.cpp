@@ -41,6 +41,7 @@ double multiply_add_rate() {
 
 double exp_rate() {
   constexpr int kAtOnce = 4, kRepeats = 200;
+  static constexpr ScaledExp2<double> kExp2(1);
   const Vector in = Vector::LinSpaced(1024, -30, 0);
   Vector out(in.size());
   return best_rate(1.0 * kRepeats * in.size(), [&, from = in.data(), to = out.data()] {
@@ -48,7 +49,7 @@ double exp_rate() {
       for (Index i = 0; i < 1024; i += kAtOnce * kDoubles) {
         DoublePacket values[kAtOnce];
         for (int p = 0; p < kAtOnce; ++p) values[p] = simd::load(from + i + p * kDoubles);
-        exp2_nonpositive<double>(values);
+        kExp2(values);
         for (int p = 0; p < kAtOnce; ++p) simd::store(to + i + p * kDoubles, values[p]);
       }
       benchmark::ClobberMemory();

@@ -1,7 +1,7 @@
 """Destructive KOMP with the RBF kernel, as fast as NumPy and LAPACK allow.
 
 It pivots or factorises at once, whichever the caller says suits the rank, and delays its updates.
-Unlike klrl, it does not certify its error.
+It bounds what the pivots leave out as klrl does, but makes no allowance for rounding.
 """
 
 from typing import Any
@@ -11,16 +11,21 @@ import numpy_gram
 from scipy.linalg import blas, cho_factor, cho_solve, lapack
 
 JITTER = 1e-12
+MIN_NOVELTY = 1e-10
 DELAY = 64
 
 
-def by_pivoting(x: Any, w: Any, length: float, tol: float, novelty: float) -> tuple[Any, Any]:
-    """Pivots until no point has more than `novelty`, then prunes within `tol`."""
+def by_pivoting(x: Any, w: Any, length: float, tol: float) -> tuple[Any, Any]:
+    """Pivots until what is left can cost a thousandth of tol² at most, then prunes."""
     n = len(x)
     left, right = numpy_gram.scaled_squared_distances(x, x, -0.5 / length**2)
     right = np.ascontiguousarray(right)
     features, residuals, pivots = np.empty((min(n, 1000), n)), np.ones(n), []
-    while residuals[pivot := residuals.argmax()] > novelty:
+    spread = np.linalg.eigvalsh(w.T @ w)[-1]
+    while (
+        residuals[pivot := residuals.argmax()] > MIN_NOVELTY
+        and spread * residuals.sum() > 1e-3 * tol**2
+    ):
         rank = len(pivots)
         row = np.exp(left[pivot] @ right, out=features[rank])
         row -= features[:rank, pivot] @ features[:rank]

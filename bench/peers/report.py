@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import klrl
 
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 PACKAGES = ["numpy", "scipy", "scikit-learn", "torch", "celer", "skglm"]
 
 
@@ -40,7 +41,7 @@ def header() -> str:
     )
 
 
-def plot(timings: list[Timing], path: Path) -> None:
+def plot(timings: list[Timing]) -> None:
     figure = Figure(figsize=(9, 1.2 + 0.3 * len(timings)), layout="constrained")
     axes = figure.subplots()
     works = [timing.row.work for timing in timings]
@@ -57,11 +58,12 @@ def plot(timings: list[Timing], path: Path) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()
     axes.legend(loc="upper right")
-    figure.savefig(path, dpi=110)
+    figure.savefig(DOCS / "benchmarks.png", dpi=110)
 
 
-def publish(page: Path, section: str, text: str) -> None:
+def publish(section: str, text: str) -> None:
     """Replaces what stands between the page's `<!-- section -->` and `<!-- /section -->`."""
+    page = DOCS / "benchmarks.md"
     start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
     before, rest = page.read_text().split(start)
     page.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}")

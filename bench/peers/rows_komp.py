@@ -29,8 +29,7 @@ def trajectories(n: int) -> Case:
         small = len(answer[0]) <= 1.05 * len(ours[0]) + 1
         return small and distance(x, w, *answer[:2]) <= tol
 
-    # The peer stops pivoting where the part that it ignores is a thousandth of the squared error.
-    peer = partial(numpy_komp.by_pivoting, x, w, LENGTH, tol, novelty=1e-3 * tol**2 / w.size)
+    peer = partial(numpy_komp.by_pivoting, x, w, LENGTH, tol)
     return Case(partial(klrl.komp, KERNEL, x, w, tol), {"NumPy": peer}, agrees)
 
 

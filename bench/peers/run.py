@@ -6,7 +6,6 @@ from importlib import import_module
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
-DOCS = FOLDER.parents[1] / "docs"
 
 
 def main() -> None:
@@ -44,8 +43,8 @@ def main() -> None:
     if options.publish:
         table = "\n".join([report.header(), *map(report.line, timings)])
         picture = "![Times faster than the fastest peer](benchmarks.png)"
-        report.publish(DOCS / "benchmarks.md", "peers", f"{table}\n\n{picture}")
-        report.plot(timings, DOCS / "benchmarks.png")
+        report.publish("peers", f"{table}\n\n{picture}")
+        report.plot(timings)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 #include <optional>
 
 #include "bindings.hpp"
-#include "klrl/kernels/gram.hpp"
+#include "klrl/kernels/expansion.hpp"
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
@@ -40,7 +40,7 @@ py::object gram_matrix(const Kernel& kernel, const py::array& x, const py::array
     {
       std::optional<py::gil_scoped_release> release;
       if (values.size() >= kMinValuesToReleaseGil) release.emplace();
-      gram<T>(kernel, rows, PackedPoints<T>(columns), values, Interrupt::kPoll);
+      bulk_gram<T>(kernel, rows, columns, values, Interrupt::kPoll);
     }
     return *out;
   });
@@ -58,7 +58,7 @@ py::object matvec(const Kernel& kernel, const py::array& x, const py::array& y,
     MatrixOf<T> out;
     {
       const py::gil_scoped_release release;
-      out = gram_product<T>(kernel, rows, PackedPoints<T>(columns), w, Interrupt::kPoll);
+      out = bulk_gram_product<T>(kernel, rows, columns, w, Interrupt::kPoll);
     }
     return py::cast(std::move(out));
   });

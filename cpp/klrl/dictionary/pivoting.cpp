@@ -13,14 +13,16 @@ namespace klrl {
 namespace {
 
 constexpr Index kMaxNominees = 64;
+constexpr double kAdmissionShare = 0.25;
 
 // Pages cost nothing until they are written, so the features start with room for this many values.
-constexpr Index kInitialFeatureValues = 1 << 21;
+constexpr Index kInitialFeatureValues = 1 << 22;
 
 }  // namespace
 
-Pivoting::Pivoting(const Dictionary& dictionary, ConstMatrixRef batch)
+Pivoting::Pivoting(const Dictionary& dictionary, ConstMatrixRef batch, double novelty_share)
     : kernel_(dictionary.kernel()),
+      novelty_share_(novelty_share),
       known_(dictionary.size()),
       rows_(batch.rows()),
       points_(batch),
@@ -31,10 +33,15 @@ Pivoting::Pivoting(const Dictionary& dictionary, ConstMatrixRef batch)
   std::iota(rows_.begin(), rows_.end(), 0);
   const Index n = batch.rows();
   const Matrix known = dictionary.features(batch);
-  features_.resize(known_ + std::min(n, kInitialFeatureValues / (n + 1)), n);
+  features_ = large_matrix(known_ + std::min(n, kInitialFeatureValues / (n + 1)), n);
   features_.topRows(known_) = known.transpose();
   for (Index i = 0; i < n && known_ > 0; ++i)
     residuals_[i] -= dot(&known(i, 0), &known(i, 0), known_);
+}
+
+double Pivoting::greatest_novelty() const {
+  if (waiting() == 0) return 0;
+  return residuals_.tail(waiting()).cwiseProduct(inverse_priors_.tail(waiting())).maxCoeff();
 }
 
 bool Pivoting::choose_more(double threshold, Index max_size, Interrupt interrupt) {
@@ -61,7 +68,7 @@ Indices Pivoting::nominate(double& floor) const {
         .cwiseProduct(inverse_priors_.segment(first, count))
         .maxCoeff(&best);
     nominees.push_back(first + best);
-    floor = std::max(floor, kNoveltyShare * std::min(novelty(nominees.back()), 1.0));
+    floor = std::max(floor, novelty_share_ * std::min(novelty(nominees.back()), 1.0));
   }
   std::erase_if(nominees, [&](Index slot) { return !(novelty(slot) > floor); });
   return nominees;
@@ -122,7 +129,7 @@ void Pivoting::add_features(const Matrix& corner, Interrupt interrupt) {
   chosen_ += count;
 
   const Matrix block_features = features_.block(0, first, m, count).transpose();
-  const Index width = panel::kBlockColumns * std::clamp<Index>(waiting() / 1024, 1, 8);
+  const Index width = panel::kBlockColumns * std::clamp<Index>(2 * kMaxNominees / count, 2, 8);
   const auto fill_columns = [&](Index task) {
     const Index left = chosen_ + task * width, columns = std::min(width, n - left);
     MatrixRef fresh = features_.block(m, left, count, columns);
@@ -138,7 +145,7 @@ void Pivoting::add_features(const Matrix& corner, Interrupt interrupt) {
 
 Indices admit_pivots(Dictionary& dictionary, ConstMatrixRef batch, double threshold, Index max_size,
                      Interrupt interrupt) {
-  Pivoting pivoting(dictionary, batch);
+  Pivoting pivoting(dictionary, batch, kAdmissionShare);
   while (pivoting.choose_more(threshold, max_size, interrupt)) continue;
   const Index count = pivoting.chosen();
   dictionary.extend(pivoting.points().topRows(count), pivoting.features().leftCols(count));

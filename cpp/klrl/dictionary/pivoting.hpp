@@ -11,10 +11,10 @@ namespace klrl {
 class Pivoting {
  public:
   // Pivots come in blocks, so that the work is matrix products. In return a pivot need only have
-  // this share of the greatest novelty γ/k(x, x).
-  static constexpr double kNoveltyShare = 0.25;
+  // `novelty_share` of the greatest novelty γ/k(x, x); a smaller share gives larger blocks.
+  Pivoting(const Dictionary& dictionary, ConstMatrixRef batch, double novelty_share);
 
-  Pivoting(const Dictionary& dictionary, ConstMatrixRef batch);
+  double greatest_novelty() const;
 
   // Chooses a block of pivots. False if no row is novel enough, or the dictionary would be full.
   bool choose_more(double threshold, Index max_size, Interrupt interrupt);
@@ -37,6 +37,7 @@ class Pivoting {
   void add_features(const Matrix& corner, Interrupt interrupt);
 
   Kernel kernel_;
+  double novelty_share_;
   Index known_, chosen_ = 0;
   Indices rows_;
   Matrix points_;

@@ -1,4 +1,4 @@
-// 2^z for z ≤ 0, within 2 ulp. Results that would underflow are zero, at no extra cost.
+// 2^z, within 2 ulp.
 #pragma once
 
 #include <limits>
@@ -24,30 +24,53 @@ struct Exp2Series<float> {
                                      0.0555035711f,   0.240226508f,   0.693147188f};
 };
 
-// Works on N packets in step, so that their long dependency chains overlap.
-template <class T, int N>
-[[gnu::always_inline]] inline void exp2_nonpositive(simd::Packet<T> (&z)[N]) {
+// scale·2^z, for results in T's normal range. The scale rides on the series, and costs nothing.
+template <class T>
+class ScaledExp2 {
+ public:
   using Packet = simd::Packet<T>;
   using Bits = decltype(Packet{} < Packet{});
-  constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
-  constexpr T kRounder = T{3} * (std::uint64_t{1} << (kMantissaBits - 1));
-  constexpr T kLowest = std::numeric_limits<T>::min_exponent + 1;
-  constexpr auto& kTerms = Exp2Series<T>::kTerms;
 
-  // Adding kRounder leaves n = round(z) in the low bits; 2^z = 2^n · 2^(z − n).
-  Packet fraction[N], power[N];
-  for (int i = 0; i < N; ++i) {
-    fraction[i] = z[i] - ((z[i] + kRounder) - kRounder);
-    power[i] = simd::broadcast(kTerms[0]);
+  explicit constexpr ScaledExp2(T scale) : scale_(scale) {
+    for (std::size_t i = 0; i < kLength; ++i) terms_[i] = scale * Exp2Series<T>::kTerms[i];
   }
-  for (std::size_t term = 1; term < std::size(kTerms); ++term) {
-    for (int i = 0; i < N; ++i) power[i] = power[i] * fraction[i] + kTerms[term];
+
+  // Works on N packets in step, so that their long dependency chains overlap.
+  template <int N>
+  [[gnu::always_inline]] void operator()(Packet (&z)[N]) const {
+    constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+    constexpr T kRounder = T{3} * (std::uint64_t{1} << (kMantissaBits - 1));
+
+    // Adding kRounder leaves n = round(z) in the low bits; 2^z = 2^n · 2^(z − n).
+    Packet fraction[N], power[N];
+    for (int i = 0; i < N; ++i) {
+      fraction[i] = z[i] - ((z[i] + kRounder) - kRounder);
+      power[i] = simd::broadcast(terms_[0]);
+    }
+    for (std::size_t term = 1; term < kLength; ++term) {
+      for (int i = 0; i < N; ++i) power[i] = power[i] * fraction[i] + terms_[term];
+    }
+    for (int i = 0; i < N; ++i) {
+      const Bits exponent = (Bits)(z[i] + kRounder) << kMantissaBits;
+      z[i] = (Packet)((Bits)(power[i] * fraction[i] + scale_) + exponent);
+    }
   }
-  for (int i = 0; i < N; ++i) {
-    const Bits exponent = (Bits)(z[i] + kRounder) << kMantissaBits;
-    const Bits scaled = (Bits)(power[i] * fraction[i] + T{1}) + exponent;
-    z[i] = (Packet)(scaled & (z[i] > kLowest));
-  }
+
+ private:
+  static constexpr std::size_t kLength = std::size(Exp2Series<T>::kTerms);
+  T scale_, terms_[kLength];
+};
+
+// 2^z for any z ≤ 0. Results that would underflow are zero, at no extra cost.
+template <class T, int N>
+[[gnu::always_inline]] inline void exp2_nonpositive(simd::Packet<T> (&z)[N]) {
+  using Bits = typename ScaledExp2<T>::Bits;
+  constexpr ScaledExp2<T> kExp2(1);
+  constexpr T kLowest = std::numeric_limits<T>::min_exponent + 1;
+  Bits in_range[N];
+  for (int i = 0; i < N; ++i) in_range[i] = z[i] > kLowest;
+  kExp2(z);
+  for (int i = 0; i < N; ++i) z[i] = (simd::Packet<T>)((Bits)z[i] & in_range[i]);
 }
 
 }  // namespace klrl

@@ -3,18 +3,12 @@
 #include <algorithm>
 
 #include "klrl/kernels/tile.hpp"
-#include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
 
 namespace klrl {
 namespace {
-
-void require_matching_points(const Kernel& kernel, Index x_columns, Index y_columns) {
-  require(x_columns == y_columns, "the points have ", x_columns, " columns, expected ", y_columns);
-  kernel.require_dimension(x_columns);
-}
 
 // How many packed points make a block of about kBlockBytes.
 template <class T>
@@ -40,7 +34,30 @@ void evaluate_strip(const Kernel& kernel, const T* x, Index x_stride, Index rows
   for (Index r = 0; r < rows; ++r) std::copy_n(edge[r], last - whole, out + r * out_stride + whole);
 }
 
+// sums[r][p] += values[r] · weights[p], for `Outputs` rows of weights and whole packets.
+template <int Outputs, class T>
+void add_dots(const T (&values)[kTileRows][kTileColumns], Index rows, Index columns,
+              const T* weights, Index weight_stride, T* sums, Index sum_stride) {
+  simd::Packet<T> lanes[kTileRows][Outputs] = {};
+  for (Index j = 0; j < columns; j += simd::kLanes<T>) {
+    for (Index r = 0; r < kTileRows; ++r) {
+      for (int p = 0; p < Outputs; ++p) {
+        lanes[r][p] += simd::load(values[r] + j) * simd::load(weights + p * weight_stride + j);
+      }
+    }
+  }
+  for (Index r = 0; r < kTileRows; ++r) {
+    for (int p = 0; p < Outputs && r < rows; ++p)
+      sums[r * sum_stride + p] += simd::sum<T>(lanes[r][p]);
+  }
+}
+
 }  // namespace
+
+void require_matching_points(const Kernel& kernel, Index x_columns, Index y_columns) {
+  require(x_columns == y_columns, "the points have ", x_columns, " columns, expected ", y_columns);
+  kernel.require_dimension(x_columns);
+}
 
 template <class T>
 void gram_row(const Kernel& kernel, const T* x, const PackedPoints<T>& y, T* out) {
@@ -49,16 +66,22 @@ void gram_row(const Kernel& kernel, const T* x, const PackedPoints<T>& y, T* out
 
 template <class T>
 void gram(const Kernel& kernel, ConstMatrixRefOf<T> x, const PackedPoints<T>& y, MatrixRefOf<T> out,
-          Interrupt interrupt) {
+          Interrupt interrupt, bool symmetric) {
   const Index n = x.rows(), m = y.size();
   require_matching_points(kernel, x.cols(), y.dimension());
   require(out.rows() == n && out.cols() == m, "out must have shape (", n, ", ", m, ")");
   const Index width = block_columns<T>(x.cols()), row_blocks = ceil_div(n, kRowsPerTask);
+  const bool mirror = symmetric && x.cols() >= kMinMirroredDimension;
   const auto fill_block = [&](Index task) {
-    const Index top = task % row_blocks * kRowsPerTask, left = task / row_blocks * width;
-    for (Index i = top; i < std::min(n, top + kRowsPerTask); i += kTileRows) {
+    const Index top = task % row_blocks * kRowsPerTask, bottom = std::min(n, top + kRowsPerTask);
+    const Index start = task / row_blocks * width, right = std::min(m, start + width);
+    const Index left = mirror ? std::max(start, top) : start;
+    for (Index i = top; i < bottom && left < right; i += kTileRows) {
       evaluate_strip(kernel, x.row(i).data(), x.outerStride(), std::min(kTileRows, n - i), y, left,
-                     std::min(m, left + width), out.row(i).data(), out.outerStride());
+                     right, out.row(i).data(), out.outerStride());
+    }
+    for (Index j = std::max(left, bottom); mirror && j < right; ++j) {
+      for (Index i = top; i < bottom; ++i) out(j, i) = out(i, j);
     }
   };
   parallel_for(row_blocks * ceil_div(m, width), (x.cols() + kProfileWork) * n * m, fill_block,
@@ -87,12 +110,12 @@ MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const Pack
   require_matching_points(kernel, x.cols(), y.dimension());
   require(weights.rows() == m, "the weights have ", weights.rows(), " rows for ", m, " points");
   require_memory(1.0 * sizeof(T) * n * outputs, "the product");
-  const MatrixOf<T> by_output = weights.transpose();
+  MatrixOf<T> by_output = MatrixOf<T>::Zero(outputs, y.padded_size());
+  by_output.leftCols(m) = weights.transpose();
   MatrixOf<T> out = MatrixOf<T>::Zero(n, outputs);
   const Index width = std::min(kTileColumns, block_columns<T>(x.cols()));
   const auto multiply_rows = [&](Index task) {
     alignas(KLRL_VECTOR_BYTES) T values[kTileRows][kTileColumns];
-    std::array<const T*, kTileRows> value_rows;
     const Index top = task * kRowsPerTask, bottom = std::min(n, top + kRowsPerTask);
     for (Index j = 0; j < m; j += width) {
       const Index columns = std::min(width, m - j), padded = round_up(columns, kPanelWidth<T>);
@@ -101,10 +124,13 @@ MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const Pack
         evaluate_tile<T>(kernel,
                          {x.row(i).data(), x.outerStride(), rows, y.panel(j), padded, x.cols()},
                          values[0], kTileColumns);
-        for (Index r = 0; r < kTileRows; ++r) value_rows[r] = values[std::min(r, rows - 1)];
-        for (Index p = 0; p < outputs; ++p) {
-          const auto sums = dot_rows(value_rows, &by_output(p, j), columns);
-          for (Index r = 0; r < rows; ++r) out(i + r, p) += sums[r];
+        for (Index r = 0; r < kTileRows; ++r)
+          std::fill(values[r] + (r < rows ? columns : 0), values[r] + padded, T{0});
+        for (Index p = 0; p < outputs; p += kOutputsAtOnce) {
+          const auto add = outputs - p >= kOutputsAtOnce ? add_dots<kOutputsAtOnce, T>
+                           : outputs - p == 2            ? add_dots<2, T>
+                                                         : add_dots<1, T>;
+          add(values, rows, padded, &by_output(p, j), by_output.cols(), &out(i, p), outputs);
         }
       }
       if (interrupt == Interrupt::kPoll) check_interrupt();
@@ -118,7 +144,7 @@ MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const Pack
 #define KLRL_INSTANTIATE_GRAM(T)                                                                   \
   template void gram_row(const Kernel&, const T*, const PackedPoints<T>&, T*);                     \
   template void gram<T>(const Kernel&, ConstMatrixRefOf<T>, const PackedPoints<T>&,                \
-                        MatrixRefOf<T>, Interrupt);                                                \
+                        MatrixRefOf<T>, Interrupt, bool);                                          \
   template VectorOf<T> gram_diagonal<T>(const Kernel&, ConstMatrixRefOf<T>);                       \
   template MatrixOf<T> gram_product<T>(const Kernel&, ConstMatrixRefOf<T>, const PackedPoints<T>&, \
                                        ConstMatrixRefOf<T>, Interrupt);

@@ -7,14 +7,16 @@
 
 namespace klrl {
 
+void require_matching_points(const Kernel& kernel, Index x_columns, Index y_columns);
+
 // out (m) = k(x, y), for one point x. The per-sample path: serial, and it checks nothing.
 template <class T>
 void gram_row(const Kernel& kernel, const T* x, const PackedPoints<T>& y, T* out);
 
-// out (n × m) = k(x, y), for x (n × d).
+// out (n × m) = k(x, y), for x (n × d). `symmetric` says that y holds the points of x.
 template <class T>
 void gram(const Kernel& kernel, ConstMatrixRefOf<T> x, const PackedPoints<T>& y, MatrixRefOf<T> out,
-          Interrupt interrupt = Interrupt::kDefer);
+          Interrupt interrupt = Interrupt::kDefer, bool symmetric = false);
 
 Matrix gram(const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y,
             Interrupt interrupt = Interrupt::kDefer);

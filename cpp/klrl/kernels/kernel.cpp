@@ -62,6 +62,14 @@ Kernel Kernel::rbf(const Vector& length_scale, double variance) {
       State().set("kind", "rbf").set("length_scale", length_scale).set("variance", variance));
 }
 
+Kernel Kernel::expanded() const {
+  auto node = std::make_shared<Node>();
+  node->kind = node_->kind;
+  node->variance = node_->variance;
+  node->expanded = true;
+  return Kernel(std::move(node));
+}
+
 void Kernel::require_dimension(Index dimension) const {
   require(dimension > 0, "points must have at least one column");
   for (const Kernel& operand : node_->operands) operand.require_dimension(dimension);

@@ -37,10 +37,15 @@ class Kernel {
   template <class T>
   double self(const T* x, Index dimension) const;
 
+  // This stationary kernel on points [u, |u|²/2], where u = (x − centre)/ℓ is scaled so that
+  // |u − v|²/2 is z² for Matérn's exp(−s) = 2⁻ᶻ, and z for the RBF's 2⁻ᶻ. It has no state.
+  Kernel expanded() const;
+
   struct Node {
     Kind kind;
     double variance = 1, offset = 0;
     Index degree = 0;
+    bool expanded = false;
     Vector inverse_length;  // 1/ℓ: one value, or one per column read
     Indices dims;           // the columns read; empty for all
     std::vector<Kernel> operands;
@@ -50,6 +55,7 @@ class Kernel {
 
  private:
   Kernel(const State& state, int depth);
+  explicit Kernel(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
 
   std::shared_ptr<const Node> node_;
 };

@@ -14,16 +14,19 @@ struct alignas(KLRL_VECTOR_BYTES) TileBuffer {
   T rows[kTileRows][kTileColumns];
 };
 
+constexpr auto kAddProduct = [](auto sum, auto x, auto y) { return sum + x * y; };
+
 // sums[r][j] = Σₖ term(x[r][k], y[j][k]) for `Rows` rows from `first_row`. `term_for(k)` gives
 // the step (sum, x, y) → sum for the k-th column read.
-template <int Rows, class T, class TermFor>
+// With `Norms`, the last column is not a term, and both points' values there are subtracted.
+template <int Rows, bool Norms, class T, class TermFor>
 void accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row, TermFor term_for,
                      TileBuffer<T>& sums) {
   constexpr Index kLanes = simd::kLanes<T>, kWidth = kPanelWidth<T>;
   const T* const x = tile.x + first_row * tile.x_stride;
   const Index stride = tile.x_stride, columns = tile.columns;
-  const Index* const chosen = dims.empty() ? nullptr : dims.data();
-  const Index read = chosen ? std::ssize(dims) : tile.dimension;
+  const Index* const chosen = Norms || dims.empty() ? nullptr : dims.data();
+  const Index read = chosen ? std::ssize(dims) : tile.dimension - Norms;
   for (Index j = 0; j < columns; j += kWidth) {
     const T* const panel = tile.panels + j * tile.dimension;
     Packet<T> sum[Rows][kPanelPackets] = {};
@@ -39,16 +42,19 @@ void accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row, 
     }
     for (int r = 0; r < Rows; ++r) {
       for (int p = 0; p < kPanelPackets; ++p) {
+        if (Norms)
+          sum[r][p] -= x[r * stride + read] + simd::load(panel + read * kWidth + p * kLanes);
         simd::store(sums.rows[first_row + r] + j + p * kLanes, sum[r][p]);
       }
     }
   }
 }
 
-template <class T, class TermFor>
+template <bool Norms = false, class T, class TermFor>
 void accumulate(const Tile<T>& tile, const Indices& dims, TermFor term_for, TileBuffer<T>& sums) {
-  if (tile.rows == kTileRows) return accumulate_rows<kTileRows>(tile, dims, 0, term_for, sums);
-  for (Index r = 0; r < tile.rows; ++r) accumulate_rows<1>(tile, dims, r, term_for, sums);
+  if (tile.rows == kTileRows)
+    return accumulate_rows<kTileRows, Norms>(tile, dims, 0, term_for, sums);
+  for (Index r = 0; r < tile.rows; ++r) accumulate_rows<1, Norms>(tile, dims, r, term_for, sums);
 }
 
 template <int N, class T, class Profile>
@@ -133,11 +139,38 @@ void matern_tile(const Kernel::Node& node, int twice_nu, const Tile<T>& tile, T*
   map_tile(tile, sums, profile, out, out_stride);
 }
 
+// The sums are −|u − v|²/2, and never so low that a value underflows. Rounding can leave one just
+// above zero, so the sign is set and not trusted.
+template <class T>
+void expanded_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+  using Bits = typename ScaledExp2<T>::Bits;
+  TileBuffer<T> sums;
+  accumulate<true>(tile, node.dims, [](Index) { return kAddProduct; }, sums);
+  const ScaledExp2<T> exp2(node.variance);
+  const Bits sign = (Bits)simd::broadcast(T{-0.0});
+  if (node.kind == Kernel::Kind::kRbf) {
+    const auto profile = [=]<int N>(Packet<T>(&values)[N]) {
+      for (auto& value : values) value = (Packet<T>)((Bits)value | sign);
+      exp2(values);
+    };
+    return map_tile(tile, sums, profile, out, out_stride);
+  }
+  constexpr T kLinear = std::numbers::ln2;
+  const T quadratic = node.kind == Kernel::Kind::kMatern52 ? kLinear * kLinear / 3 : 0;
+  const auto profile = [=]<int N>(Packet<T>(&values)[N]) {
+    Packet<T> z[N];
+    for (int i = 0; i < N; ++i)
+      values[i] = z[i] = -simd::sqrt<T>((Packet<T>)((Bits)values[i] & ~sign));
+    exp2(values);
+    for (int i = 0; i < N; ++i) values[i] *= (quadratic * z[i] - kLinear) * z[i] + 1;
+  };
+  map_tile(tile, sums, profile, out, out_stride);
+}
+
 template <class T>
 void polynomial_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
   TileBuffer<T> sums;
-  const auto term = [](Packet<T> sum, Packet<T> x, Packet<T> y) { return sum + x * y; };
-  accumulate(tile, node.dims, [term](Index) { return term; }, sums);
+  accumulate(tile, node.dims, [](Index) { return kAddProduct; }, sums);
   const T variance = node.variance, offset = node.offset;
   const auto profile = [=, degree = node.degree]<int N>(Packet<T>(&values)[N]) {
     for (auto& value : values) {
@@ -183,6 +216,7 @@ void composite_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index
 template <class T>
 void evaluate_tile(const Kernel& kernel, const Tile<T>& tile, T* out, Index out_stride) {
   const Kernel::Node& node = kernel.node();
+  if (node.expanded) return expanded_tile(node, tile, out, out_stride);
   switch (node.kind) {
     case Kernel::Kind::kRbf:
       return rbf_tile(node, tile, out, out_stride);
@@ -202,6 +236,23 @@ void evaluate_tile(const Kernel& kernel, const Tile<T>& tile, T* out, Index out_
   }
 }
 
+template <class T>
+void write_half_norms(MatrixRefOf<T> points) {
+  const Index last = points.cols() - 1;
+  for (Index top = 0; top < points.rows(); top += simd::kLanes<T>) {
+    const Index rows = std::min(simd::kLanes<T>, points.rows() - top);
+    Packet<T> sums{}, values{};
+    for (Index k = 0; k < last; ++k) {
+      for (Index r = 0; r < simd::kLanes<T>; ++r)
+        values[r] = points(top + std::min(r, rows - 1), k);
+      sums = kAddProduct(sums, values, values);
+    }
+    for (Index r = 0; r < rows; ++r) points(top + r, last) = sums[r] / 2;
+  }
+}
+
+template void write_half_norms<float>(MatrixRefOf<float>);
+template void write_half_norms<double>(MatrixRefOf<double>);
 template void evaluate_tile(const Kernel&, const Tile<float>&, float*, Index);
 template void evaluate_tile(const Kernel&, const Tile<double>&, double*, Index);
 

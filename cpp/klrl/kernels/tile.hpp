@@ -20,4 +20,9 @@ struct Tile {
 template <class T>
 void evaluate_tile(const Kernel& kernel, const Tile<T>& tile, T* out, Index out_stride);
 
+// Fills the last column with half the squared norm of the others, rounded as a tile rounds its
+// products. An expanded kernel then finds identical points at a distance of exactly zero.
+template <class T>
+void write_half_norms(MatrixRefOf<T> points);
+
 }  // namespace klrl

@@ -12,6 +12,9 @@ constexpr Index kPanelPackets = 2;
 template <class T>
 constexpr Index kPanelWidth = kPanelPackets * simd::kLanes<T>;
 
+// Registers again: a product with weights keeps 4 rows × 3 outputs of sums.
+constexpr Index kOutputsAtOnce = 3;
+
 // L1: the sums of a tile wait in a buffer of at most 8 kB for the exponential.
 constexpr Index kTileColumns = 256;
 
@@ -20,6 +23,9 @@ constexpr Index kBlockBytes = 192 << 10;
 
 // Threads: a task is this many rows by one block.
 constexpr Index kRowsPerTask = 64;
+
+// From this many columns on, copying half of a symmetric matrix is quicker than computing it.
+constexpr Index kMinMirroredDimension = 16;
 
 // The cost of one kernel value beyond its distance, in multiply-adds.
 constexpr double kProfileWork = 16;

@@ -43,6 +43,10 @@ Matrix solve_positive(Matrix a, Matrix b);
 // A⁻¹B for any square A, by Gaussian elimination with partial pivoting.
 Matrix solve_general(ConstMatrixRef a, ConstMatrixRef b);
 
+// An uninitialised matrix for large scratch work. It asks for huge pages, since faulting small ones
+// in can cost as much as the arithmetic.
+Matrix large_matrix(Index rows, Index cols);
+
 // A vector seen as a matrix of one column.
 inline Eigen::Map<Matrix> as_column(Vector& v) { return {v.data(), v.size(), 1}; }
 inline Eigen::Map<const Matrix> as_column(const Vector& v) { return {v.data(), v.size(), 1}; }

@@ -1,6 +1,6 @@
 // The register tile under every matrix product and triangular solve: a strip of a few rows times a
-// panel of a few packets. An entry's terms are added in order, so its rounding does not depend on
-// addresses, on its place in a tile or on the number of threads.
+// panel of a few packets. An entry's terms are added in order, so its rounding depends on
+// the shapes alone: not on addresses, its place in a tile or the number of threads.
 #pragma once
 
 #include <algorithm>
@@ -18,6 +18,11 @@ constexpr Index kWidth = kPackets * kLanes;
 // L1 holds a strip of this depth, and L2 the panels of this many columns (288 kB).
 constexpr Index kDepth = 256;
 constexpr Index kBlockColumns = 144;
+
+// A product of so few rows cannot repay packing. It reads its right factor in place, this many rows
+// at a time, which is about as many streams as a prefetcher follows.
+constexpr Index kFewRows = 24;
+constexpr Index kStreams = 16;
 
 // Threads: a task has enough rows to repay packing its panels.
 constexpr Index kTaskRows = 512;
@@ -72,9 +77,10 @@ using Sums = simd::Packet<double>[kRows][Packets];
 // sums += strip · panel, where entry (r, k) of the strip is rows[r][k · step].
 template <int Packets>
 [[gnu::always_inline]] inline void multiply(const double* const (&rows)[kRows], Index step,
-                                            const double* panel, Index depth, Sums<Packets>& sums) {
+                                            const double* panel, Index depth, Sums<Packets>& sums,
+                                            Index panel_step = kWidth) {
 #pragma GCC unroll 2
-  for (Index k = 0; k < depth; ++k, panel += kWidth) {
+  for (Index k = 0; k < depth; ++k, panel += panel_step) {
     simd::Packet<double> right[Packets];
     for (int p = 0; p < Packets; ++p) right[p] = simd::load(panel + p * kLanes);
     for (Index r = 0; r < kRows; ++r) {

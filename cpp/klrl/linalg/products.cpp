@@ -8,29 +8,35 @@ namespace klrl {
 namespace panel {
 namespace {
 
+// to (count) += alpha · the first lanes of sums, rounded as a whole packet would be.
+[[gnu::noinline]] void add_lanes(double* to, Index count, double alpha, simd::Packet<double> sums) {
+  for (Index i = 0; i < kLanes; ++i) {
+    if (i < count) to[i] += alpha * sums[i];
+  }
+}
+
 // c (at most kRows × kWidth) += alpha · strip · panel.
 template <int Packets>
-void add_tile(Strided<double> c, double alpha, Strided<const double> strip, const double* panel) {
+[[gnu::always_inline]] inline void add_tile(Strided<double> c, double alpha,
+                                            Strided<const double> strip, const double* panel,
+                                            Index panel_step = kWidth) {
   const double* rows[kRows];
   for (Index r = 0; r < kRows; ++r) {
     rows[r] = strip.at(std::min(r, c.rows - 1), 0);
     __builtin_prefetch(c.at(std::min(r, c.rows - 1), c.cols - 1));
   }
   Sums<Packets> sums = {};
-  multiply<Packets>(rows, strip.col_step, panel, strip.cols, sums);
-  const auto add_to = [&](double* out, Index step) {
-    for (Index r = 0; r < kRows; ++r) {
-      for (int p = 0; p < Packets; ++p) {
-        double* const to = out + r * step + p * kLanes;
+  multiply<Packets>(rows, strip.col_step, panel, strip.cols, sums, panel_step);
+  for (Index r = 0; r < kRows; ++r) {
+    for (int p = 0; p < Packets && r < c.rows; ++p) {
+      double* const to = c.data + r * c.row_step + p * kLanes;
+      if (p + 1 < Packets || c.cols == Packets * kLanes) {
         simd::store(to, simd::load(to) + alpha * sums[r][p]);
+      } else {
+        add_lanes(to, c.cols - p * kLanes, alpha, sums[r][p]);
       }
     }
-  };
-  if (c.rows == kRows && c.cols == Packets * kLanes) return add_to(c.data, c.row_step);
-  double edge[kRows][kWidth] = {};
-  for (Index r = 0; r < c.rows; ++r) std::copy_n(c.at(r, 0), c.cols, edge[r]);
-  add_to(edge[0], kWidth);
-  for (Index r = 0; r < c.rows; ++r) std::copy_n(edge[r], c.cols, c.at(r, 0));
+  }
 }
 
 // c += alpha · ab for b of at most kDepth × kBlockColumns. Row i needs only its columns from
@@ -40,8 +46,7 @@ void add_block(Strided<double> c, double alpha, Strided<const double> a, Strided
   const Index depth = b.rows;
   double* const panels = workspace(kDepth * (kBlockColumns + kRows));
   double* const packed_strip = panels + depth * round_up(c.cols, kWidth);
-  constexpr Index kRowsAtOnce = 16;  // few enough streams for the prefetcher to follow
-  const Index chunk = b.col_step == 1 ? kRowsAtOnce : depth;
+  const Index chunk = b.col_step == 1 ? kStreams : depth;
   for (Index k = 0; k < depth; k += chunk) {
     for (Index j = 0; j < c.cols; j += kWidth) {
       pack<kWidth>(b.block(k, j, std::min(chunk, depth - k), std::min(kWidth, c.cols - j)),
@@ -87,6 +92,26 @@ void add_blocks(Strided<double> c, double alpha, Strided<const double> a, Stride
                add_task, interrupt);
 }
 
+// c += alpha · ab for few rows and whole panels, without packing b, whose rows are contiguous.
+void add_few_rows(Strided<double> c, double alpha, Strided<const double> a,
+                  Strided<const double> b) {
+  constexpr Index kTaskColumns = 8 * kBlockColumns;
+  parallel_for(
+      ceil_div(c.cols, kTaskColumns), kWorkPerTerm * c.rows * c.cols * b.rows, [&](Index task) {
+        const Index left = task * kTaskColumns, right = std::min(c.cols, left + kTaskColumns);
+        for (Index k = 0; k < b.rows; k += kStreams) {
+          const Index span = std::min(kStreams, b.rows - k);
+          for (Index j = left; j < right; j += kWidth) {
+            for (Index i = 0; i < c.rows; i += kRows) {
+              const Index rows = std::min(kRows, c.rows - i);
+              add_tile<kPackets>(c.block(i, j, rows, kWidth), alpha, a.block(i, k, rows, span),
+                                 b.at(k, j), b.row_step);
+            }
+          }
+        }
+      });
+}
+
 // y += alpha · Ax or Aᵀx, for x and y of one row or column. Packing would cost more than this.
 void add_vector_product(Strided<double> y, double alpha, ConstMatrixRef a, bool transposed,
                         Strided<const double> x) {
@@ -121,6 +146,12 @@ void add_product(MatrixRef c, double alpha, ConstMatrixRef a, ConstMatrixRef b, 
     panel::add_vector_product(out, alpha, a, form == Product::kAtB, right);
   } else if (c.rows() == 1) {
     panel::add_vector_product(out.transposed(), alpha, b, form != Product::kABt, left.transposed());
+  } else if (c.rows() <= panel::kFewRows && c.cols() >= panel::kBlockColumns &&
+             right.col_step == 1) {
+    const Index whole = c.cols() / panel::kWidth * panel::kWidth, edge = c.cols() - whole;
+    panel::add_few_rows(out.block(0, 0, c.rows(), whole), alpha, left, right);
+    panel::add_blocks(out.block(0, whole, c.rows(), edge), alpha, left,
+                      right.block(0, whole, right.rows, edge), false, interrupt);
   } else {
     panel::add_blocks(out, alpha, left, right, false, interrupt);
   }

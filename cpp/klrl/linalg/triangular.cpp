@@ -11,7 +11,7 @@ namespace {
 class PackedTriangle {
  public:
   explicit PackedTriangle(Strided<const double> lower)
-      : values_(strip_start(round_up(lower.rows, kRows))) {
+      : values_(large_matrix(1, strip_start(round_up(lower.rows, kRows)))) {
     for (Index top = 0; top < lower.rows; top += kRows) {
       const Index rows = std::min(kRows, lower.rows - top);
       double* const strip = values_.data() + strip_start(top);
@@ -55,7 +55,7 @@ class PackedTriangle {
     }
   }
 
-  Vector values_;
+  Matrix values_;
 };
 
 void unpack(const double* __restrict panel, Strided<double> to) {
@@ -132,7 +132,7 @@ void solve_upper_right(ConstMatrixRef u, MatrixRef b) {
 
 Matrix upper_inverse_of_gram(ConstMatrixRef u, Interrupt interrupt) {
   const Index m = u.rows();
-  Matrix inverse(m, m);
+  Matrix inverse = large_matrix(m, m);
   MatrixRef out = inverse;
   if (!panel::require_triangle_fits(u, m, out)) return inverse;
   const panel::PackedTriangle forward(panel::strided(u).transposed());

@@ -65,8 +65,8 @@ Pruned merge_duplicates(const Kernel& kernel, ConstMatrixRef points, Matrix weig
 // loop's own weights have passed through K⁻¹.
 Pruned project_on_survivors(const Kernel& kernel, Reduction& reduction, const Removals& removals,
                             Index count, Interrupt interrupt) {
-  const Matrix &points = reduction.pivoting().points(), &weights = reduction.weights();
-  std::vector<bool> removed(reduction.rank()), kept(points.rows());
+  const Matrix &points = reduction.pivoting().points(), &weights = reduction.projected_weights();
+  std::vector<bool> removed(reduction.rank()), kept(reduction.rank());
   for (Index t = 0; t < count; ++t) removed[removals.points[t]] = true;
   Indices survivors, lost;
   for (Index slot = 0; slot < reduction.rank(); ++slot) {
@@ -76,7 +76,7 @@ Pruned project_on_survivors(const Kernel& kernel, Reduction& reduction, const Re
   Indices slots =
       admit_pivots(dictionary, Matrix(points(survivors, kAllColumns)), 0, kNoSizeLimit, interrupt);
   for (Index& slot : slots) kept[slot = survivors[slot]] = true;
-  for (Index slot = 0; slot < points.rows(); ++slot) {
+  for (Index slot = 0; slot < reduction.rank(); ++slot) {
     if (!kept[slot]) lost.push_back(slot);
   }
   const Matrix gained = dictionary.coefficients(dictionary.project_expansion(
@@ -97,7 +97,7 @@ Pruned project_on_survivors(const Kernel& kernel, Reduction& reduction, const Re
 Pruned prune_distinct(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRef weights,
                       double tol, Index max_size, Interrupt interrupt) {
   const bool may_keep_all = points.rows() <= max_size;
-  if (may_keep_all && tol == 0) return keep_every_point(weights);
+  if (points.rows() == 0 || (may_keep_all && tol == 0)) return keep_every_point(weights);
   const double budget = tol * tol;
   Reduction reduction(kernel, points, weights, budget, interrupt);
   const Index rank = reduction.rank(), at_least = std::max<Index>(rank - max_size, 0);

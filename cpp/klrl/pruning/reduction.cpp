@@ -12,11 +12,14 @@ namespace {
 // well-conditioned problem.
 constexpr double kWellConditionedNovelty = 1e-6;
 
-// The share of a squared error that may be a bound and not a measurement.
-constexpr double kNegligibleShare = 1e-3;
+// Larger blocks than a dictionary admits in: spare pivots are pruned anyway.
+constexpr double kReductionShare = 0.02;
 
-// Up to this many points outside the pivots, their O(n²) norm is measured whatever the bound says.
-constexpr Index kAlwaysMeasured = 2000;
+// What lies outside the pivots' span can be bounded in O(n) time, or measured in O(n²). Pivoting
+// aims at a bound of kNegligibleShare of the squared error. A bound above kAcceptableShare of it,
+// or few enough points, mean measuring.
+constexpr double kNegligibleShare = 1e-3, kAcceptableShare = 1e-2;
+constexpr Index kAlwaysMeasured = 400;
 
 // Sums of very many terms, in extended precision where there is one.
 double sum_of_products(ConstMatrixRef a, ConstMatrixRef b) {
@@ -25,73 +28,83 @@ double sum_of_products(ConstMatrixRef a, ConstMatrixRef b) {
   return static_cast<double>(sum);
 }
 
+// Gershgorin's bound, or for many outputs the trace.
+double bound_spread(ConstMatrixRef weights, const Vector& norms) {
+  constexpr Index kMaxOutputs = 64;
+  if (weights.cols() > kMaxOutputs) return norms.sum();
+  Matrix moments = Matrix::Zero(weights.cols(), weights.cols());
+  add_gram(moments, 1, Matrix(norms.cwiseSqrt().cwiseInverse().asDiagonal() * weights));
+  return std::min(moments.cwiseAbs().rowwise().sum().maxCoeff(), norms.sum());
+}
+
+// Σᵢ |Wᵢₚ|·√k(xᵢ, xᵢ) for each output p, which bounds its norm.
+Vector extents_of(ConstMatrixRef weights, ConstVectorRef priors) {
+  Vector extents = Vector::Zero(weights.cols());
+  for (Index i = 0; i < weights.rows(); ++i)
+    extents += std::sqrt(priors[i]) * weights.row(i).cwiseAbs();
+  return extents;
+}
+
 }  // namespace
 
 Reduction::Reduction(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRef weights,
                      double budget, Interrupt interrupt)
     : kernel_(kernel),
       interrupt_(interrupt),
-      given_weights_(weights),
-      pivoting_(Dictionary(kernel, points.cols()), points) {
-  while (pivoting_.choose_more(kWellConditionedNovelty, points.rows(), interrupt)) continue;
-  // Each pass asks for ten times less novelty, which the bound roughly follows.
-  for (double novelty = kWellConditionedNovelty;
-       novelty > Dictionary::kMinNovelty && bound_outside_span() > kNegligibleShare / 2 * budget;) {
-    novelty /= 10;
-    while (pivoting_.choose_more(novelty, points.rows(), interrupt)) continue;
+      pivoting_(Dictionary(kernel, points.cols()), points, kReductionShare),
+      weight_norms_(
+          weights.rowwise().norm().cwiseMax(std::sqrt(std::numeric_limits<double>::min()))),
+      spread_(bound_spread(weights, weight_norms_)) {
+  while (pivoting_.choose_more(0, points.rows(), interrupt) &&
+         (pivoting_.greatest_novelty() > kWellConditionedNovelty ||
+          bound_outside_span() > kNegligibleShare * budget)) {
   }
   weights_ = weights(pivoting_.rows(), Eigen::placeholders::all);
   const Index rest = pivoting_.waiting();
-  rest_features_ = product(pivoting_.features().rightCols(rest), weights_.bottomRows(rest));
-}
-
-Matrix Reduction::projected_weights() const {
-  if (pivoting_.waiting() == 0) return weights_;
-  Matrix gained = rest_features_;
-  solve_upper(upper(), gained);
-  return weights_.topRows(rank()) + gained;
+  rest_extents_ = extents_of(weights_.bottomRows(rest), pivoting_.priors().tail(rest));
+  projected_ = rest_features_ =
+      product(pivoting_.features().rightCols(rest), weights_.bottomRows(rest));
+  if (rest > 0) solve_upper(upper(), projected_);
+  projected_ += weights_.topRows(rank());
 }
 
 double Reduction::squared_distance(const Matrix& approximation) {
-  Matrix change = weights_;
-  change.topRows(rank()) -= approximation;
+  const Matrix change = weights_.topRows(rank()) - approximation;
   Matrix whitened = rest_features_;
-  add_product(whitened, 1, upper(), change.topRows(rank()));
+  add_product(whitened, 1, upper(), change);
   const double inside = sum_of_products(whitened, whitened);
   const double explained = sum_of_products(rest_features_, rest_features_);
 
   double outside = bound_outside_span();
-  if (pivoting_.waiting() <= kAlwaysMeasured || outside > kNegligibleShare * inside) {
+  if (pivoting_.waiting() <= kAlwaysMeasured || outside > kAcceptableShare * inside) {
     if (!rest_squared_norm_) rest_squared_norm_ = squared_norm_of_rest();
     outside = *rest_squared_norm_ - explained;
   }
 
   // Each kernel value is uncertain by a few ulp of √(kᵢᵢkⱼⱼ), and among near-duplicates those
   // errors add up with one sign. The long sums add theirs. The last term covers underflow.
-  const Matrix lengths = pivoting_.priors().cwiseSqrt().asDiagonal() * change.cwiseAbs();
-  Vector extents = Vector::Zero(change.cols());
-  for (Index i = 0; i < lengths.rows(); ++i) extents += lengths.row(i);
-  const double rounding =
-      std::numeric_limits<double>::epsilon() *
-          (4 * extents.squaredNorm() + std::sqrt(change.rows()) * (inside + 2 * explained)) +
-      std::numeric_limits<double>::min();
-  const double jitter = Dictionary::kJitter * lengths.topRows(rank()).squaredNorm();
+  const ConstVectorRef priors = pivoting_.priors().head(rank());
+  const double values = 4 * (rest_extents_ + extents_of(change, priors)).squaredNorm();
+  const double sums = std::sqrt(weights_.rows()) * (inside + 2 * explained);
+  using Limits = std::numeric_limits<double>;
+  const double rounding = Limits::epsilon() * (values + sums) + Limits::min();
+  const double jitter =
+      Dictionary::kJitter * (priors.cwiseSqrt().asDiagonal() * change).squaredNorm();
   return std::max(inside - jitter + outside, 0.0) + rounding;
 }
 
-// The triangle inequality: each waiting point lies √γ outside the pivots' span.
+// For the residual Gram matrix S, whose diagonal is γ, tr(WᵀSW) ≤ spread·Σ|Wᵢ|γᵢ.
 double Reduction::bound_outside_span() const {
-  Vector sums = Vector::Zero(given_weights_.cols());
-  for (Index slot = rank(); slot < given_weights_.rows(); ++slot) {
-    sums += std::sqrt(std::max(pivoting_.residuals()[slot], 0.0)) *
-            given_weights_.row(pivoting_.rows()[slot]).cwiseAbs();
+  double sum = 0;
+  for (Index slot = rank(); slot < weight_norms_.size(); ++slot) {
+    sum += std::max(pivoting_.residuals()[slot], 0.0) * weight_norms_[pivoting_.rows()[slot]];
   }
-  return sums.squaredNorm();
+  return spread_ * sum;
 }
 
 // W_RᵀK_RR·W_R from K_RR's lower triangle, a band of columns at a time.
 double Reduction::squared_norm_of_rest() const {
-  const Index n = weights_.rows(), band = pivoting_.waiting() > kAlwaysMeasured ? 512 : 128;
+  const Index n = weights_.rows(), band = kTileColumns;
   long double sum = 0;
   for (Index first = rank(); first < n; first += band) {
     const Index count = std::min(band, n - first), below = n - first - count;

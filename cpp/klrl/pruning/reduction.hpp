@@ -20,10 +20,9 @@ class Reduction {
   Index rank() const { return pivoting_.chosen(); }
   const Pivoting& pivoting() const { return pivoting_; }
   ConstMatrixRef upper() const { return pivoting_.features().leftCols(rank()); }
-  const Matrix& weights() const { return weights_; }  // in the order of pivoting()
 
   // The weights (rank × p) of f's projection on the pivots.
-  Matrix projected_weights() const;
+  const Matrix& projected_weights() const { return projected_; }
 
   // An upper bound on the squared distance from f to `approximation` (rank × p) on the pivots.
   double squared_distance(const Matrix& approximation);
@@ -34,9 +33,12 @@ class Reduction {
 
   const Kernel kernel_;
   const Interrupt interrupt_;
-  const ConstMatrixRef given_weights_;
   Pivoting pivoting_;
-  Matrix weights_, rest_features_;  // W, and z
+  Vector weight_norms_;  // |Wᵢ|, in the order given
+  double spread_;        // at least the greatest eigenvalue of Σ WᵢᵀWᵢ/|Wᵢ|
+  Matrix weights_;       // in the order of pivoting_
+  Matrix rest_features_, projected_;
+  Vector rest_extents_;  // Σ_R |Wᵢₚ|·√k(xᵢ, xᵢ) for each output
   std::optional<double> rest_squared_norm_;
 };
 

@@ -46,10 +46,12 @@ void WorkingSet::reserve(Index count) {
   if (count <= gram_.rows()) return;
   const Index capacity = std::min(2 * count, x_.features());
   require_memory(8.0 * capacity * (capacity + x_.samples()), "the LASSO's working set");
-  columns_.conservativeResize(capacity, x_.samples());
-  Matrix grown(capacity, capacity);
-  grown.topLeftCorner(size(), size()) = gram();
-  gram_ = std::move(grown);
+  Matrix more_columns = large_matrix(capacity, x_.samples()),
+         more_gram = large_matrix(capacity, capacity);
+  if (size() > 0) more_columns.topRows(size()) = columns();
+  more_gram.topLeftCorner(size(), size()) = gram();
+  columns_ = std::move(more_columns);
+  gram_ = std::move(more_gram);
 }
 
 void WorkingSet::copy_columns(Index first_slot) {

@@ -1,0 +1,146 @@
+#include "klrl/kernels/expansion.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "klrl/kernels/tile.hpp"
+#include "klrl/support/memory.hpp"
+#include "klrl/support/require.hpp"
+
+namespace klrl {
+namespace {
+
+// Preparing the points repays itself from these sizes on.
+constexpr Index kMinExpandedPoints = 128, kMinExpandedColumns = 4;
+
+// The greatest |(x − centre)/ℓ|². The expansion adds about that many ulp to a value's error.
+template <class T>
+constexpr double kMaxSquaredRadius = std::is_same_v<T, float> ? 8 : 64;
+
+// Rows are prepared in batches of this many values, which bounds the memory.
+constexpr Index kPreparedValues = 1 << 20;
+
+// Moves points to the coordinates that Kernel::expanded() reads.
+template <class T>
+class Expansion {
+ public:
+  Expansion(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y)
+      : node_(kernel.node()),
+        columns_(node_.dims.empty() ? y.cols() : std::ssize(node_.dims)),
+        packed_(columns_ + 1) {
+    require_matching_points(kernel, x.cols(), y.cols());
+    // Matérn 1/2 has a corner at r = 0, where it would show the square root of r²'s error.
+    const double rate = node_.kind == Kernel::Kind::kRbf        ? std::numbers::log2e
+                        : node_.kind == Kernel::Kind::kMatern32 ? 6 * kSquaredLog2e
+                        : node_.kind == Kernel::Kind::kMatern52 ? 10 * kSquaredLog2e
+                                                                : 0;
+    // A moderate variance cannot take a value out of T's normal range.
+    if (rate == 0 || std::min(x.rows(), y.rows()) < kMinExpandedPoints ||
+        columns_ < kMinExpandedColumns || node_.variance < 1e-15 || node_.variance > 1e15) {
+      return;
+    }
+    limit_ = rate / 2 * kMaxSquaredRadius<T>;
+    scales_ = (std::sqrt(rate) * node_.inverse_length)
+                  .replicate(columns_ / node_.inverse_length.size(), 1)
+                  .transpose()
+                  .template cast<T>();
+    centre_.setZero(columns_);
+    for (Index i = 0; i < y.rows(); ++i) with_row(y, i, [&](const auto& row) { centre_ += row; });
+    centre_ /= static_cast<T>(y.rows());
+    usable_ = prepare(y);
+    if (usable_) packed_ = PackedPoints<T>(prepared_);
+  }
+
+  bool usable() const { return usable_; }
+  Index batch_rows() const { return std::max(kPreparedValues / columns_, kRowsPerTask); }
+  const PackedPoints<T>& packed() const { return packed_; }
+  const MatrixOf<T>& prepared() const { return prepared_; }
+
+  // False if a point lies too far out.
+  bool prepare(ConstMatrixRefOf<T> points) {
+    prepared_.resize(points.rows(), columns_ + 1);
+    for (Index i = 0; i < points.rows(); ++i) {
+      with_row(points, i, [&](const auto& row) {
+        prepared_.row(i).head(columns_) = (row - centre_).cwiseProduct(scales_);
+      });
+    }
+    write_half_norms<T>(prepared_);
+    return (prepared_.col(columns_).array() <= limit_).all();
+  }
+
+ private:
+  static constexpr double kSquaredLog2e = std::numbers::log2e * std::numbers::log2e;
+
+  template <class Body>
+  void with_row(const ConstMatrixRefOf<T>& points, Index i, Body body) const {
+    if (node_.dims.empty()) return body(points.row(i));
+    body(points.row(i)(node_.dims));
+  }
+
+  const Kernel::Node& node_;
+  const Index columns_;
+  bool usable_ = false;
+  T limit_ = 0;
+  Eigen::RowVectorX<T> centre_, scales_;
+  MatrixOf<T> prepared_;
+  PackedPoints<T> packed_;
+};
+
+// Calls body(kernel, rows of x, packed y, first row) over x, in whichever form is accurate.
+template <class T, class Body>
+void in_best_form(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y, Body body) {
+  Expansion<T> expansion(kernel, x, y);
+  if (expansion.usable() && x.data() == y.data() && x.rows() == y.rows()) {
+    return body(kernel.expanded(), expansion.prepared(), expansion.packed(), 0);
+  }
+  Index first = 0;
+  for (; expansion.usable() && first < x.rows(); first += expansion.batch_rows()) {
+    const Index count = std::min(expansion.batch_rows(), x.rows() - first);
+    if (!expansion.prepare(x.middleRows(first, count))) break;
+    body(kernel.expanded(), expansion.prepared(), expansion.packed(), first);
+  }
+  if (first < x.rows() || first == 0)
+    body(kernel, x.bottomRows(x.rows() - first), PackedPoints<T>(y), first);
+}
+
+}  // namespace
+
+template <class T>
+void bulk_gram(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y,
+               MatrixRefOf<T> out, Interrupt interrupt) {
+  require(out.rows() == x.rows(), "out must have ", x.rows(), " rows");
+  const bool symmetric = x.data() == y.data() && x.rows() == y.rows();
+  in_best_form<T>(kernel, x, y,
+                  [&](const Kernel& form, ConstMatrixRefOf<T> rows, const PackedPoints<T>& packed,
+                      Index first) {
+                    gram<T>(form, rows, packed, out.middleRows(first, rows.rows()), interrupt,
+                            symmetric);
+                  });
+}
+
+template <class T>
+MatrixOf<T> bulk_gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y,
+                              ConstMatrixRefOf<T> weights, Interrupt interrupt) {
+  require_memory(2.0 * sizeof(T) * x.rows() * weights.cols(), "the product");
+  MatrixOf<T> out;
+  in_best_form<T>(kernel, x, y,
+                  [&](const Kernel& form, ConstMatrixRefOf<T> rows, const PackedPoints<T>& packed,
+                      Index first) {
+                    MatrixOf<T> part = gram_product<T>(form, rows, packed, weights, interrupt);
+                    if (rows.rows() == x.rows()) return out.swap(part);
+                    out.resize(x.rows(), weights.cols());
+                    out.middleRows(first, rows.rows()) = part;
+                  });
+  return out;
+}
+
+#define KLRL_INSTANTIATE_BULK(T)                                                      \
+  template void bulk_gram<T>(const Kernel&, ConstMatrixRefOf<T>, ConstMatrixRefOf<T>, \
+                             MatrixRefOf<T>, Interrupt);                              \
+  template MatrixOf<T> bulk_gram_product<T>(const Kernel&, ConstMatrixRefOf<T>,       \
+                                            ConstMatrixRefOf<T>, ConstMatrixRefOf<T>, Interrupt);
+KLRL_INSTANTIATE_BULK(float)
+KLRL_INSTANTIATE_BULK(double)
+
+}  // namespace klrl
