@@ -239,6 +239,15 @@ def test_bad_input_is_refused_by_name(rng):
                     solve(**good | {name: value})
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_spoiled_entry_is_found_where_y_is_zero(order, value):
+    X = np.ones((3, 2), order=order)
+    X[1, 1] = value
+    with pytest.raises(ValueError, match="X must be finite"):
+        klrl.lasso(X, [1, 0, 1], 0.1)
+
+
 def test_a_path_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(MemoryError, match="GB"):
         klrl.lasso_path(np.ones((1, 10**6)), [1.0], np.ones(10**6))

@@ -43,7 +43,8 @@ BENCHMARK(matrix_solve)->Arg(100)->Arg(1000);
 void matrix_inverse(benchmark::State& state) {
   const Index n = state.range(0);
   const Matrix upper = positive_matrix(n);
-  for (auto _ : state) upper_inverse_of_gram(upper);
+  Matrix inverse(n, n);
+  for (auto _ : state) upper_inverse_of_gram(upper, inverse);
   report_share(state, {.multiply_adds = n * n * n / 3.0});
 }
 BENCHMARK(matrix_inverse)->Arg(100)->Arg(1000);

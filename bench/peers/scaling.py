@@ -113,7 +113,9 @@ def growth() -> list[str]:
 
 
 def import_time() -> list[str]:
-    code = "import numpy, time; t = time.perf_counter(); import klrl; print(time.perf_counter() - t)"
+    code = (
+        "import numpy, time; t = time.perf_counter(); import klrl; print(time.perf_counter() - t)"
+    )
     best = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
     return [f"`import klrl` adds {duration(best)} to NumPy's import."]
 

@@ -13,11 +13,12 @@ auto lasso_fields(LassoResult result) {
 void bind_sparse_coding(py::module_& module) {
   module.def(
       "lasso_path",
-      [](ConstMatrixRef x, bool transposed, ConstVectorRef y, ConstVectorRef alphas,
+      [](ConstMatrixRef x, bool transposed, ConstVectorRef y, const std::vector<double>& alphas,
          ConstVectorRef start, double tol, Index max_iter) {
         std::vector<decltype(lasso_fields({}))> path;
         for (LassoResult& result :
-             lasso_path({x, transposed}, y, alphas, start, {tol, max_iter, Interrupt::kPoll})) {
+             lasso_path({x, transposed}, y, Vector::Map(alphas.data(), alphas.size()), start,
+                        {tol, max_iter, Interrupt::kPoll})) {
           path.push_back(lasso_fields(std::move(result)));
         }
         return path;

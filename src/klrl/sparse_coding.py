@@ -55,7 +55,7 @@ def lasso(
 
     `warm_start` holds coefficients to start from.
     """
-    alphas = np.array([as_real(alpha, "alpha", minimum=0)])
+    alphas = [as_real(alpha, "alpha", minimum=0)]
     (result,) = _solve_designs(X, y, alphas, tol, max_iter, warm_start)
     _warn_unless_converged(result)
     return result
@@ -70,7 +70,7 @@ def lasso_path(
         raise ValueError(
             f"alphas must be a sequence of numbers that are at least 0, got {alphas!r}"
         )
-    results = _solve_designs(X, y, values, tol, max_iter, None)
+    results = _solve_designs(X, y, values.tolist(), tol, max_iter, None)
     _warn_unless_converged(*results)
     coef, gap, n_iter, converged = map(np.array, zip(*results, strict=True))
     return LassoPath(values.copy(), coef, gap, n_iter, converged)
@@ -116,31 +116,40 @@ def lasso_gram(
 def _solve_designs(
     X: ArrayLike,
     y: ArrayLike,
-    alphas: Array,
+    alphas: list[float],
     tol: float,
     max_iter: int,
     warm_start: ArrayLike | None,
 ) -> list[LassoResult]:
-    """A result for each alpha. The core reads a column-major X in place, as its transpose."""
-    transposed = isinstance(X, np.ndarray) and X.ndim == 2 and X.flags.fnc
-    design = as_array(np.transpose(X), "X") if transposed else as_points(X, "X")
+    """A result for each alpha."""
+    design, transposed = _as_design(X)
     n, p = design.shape[::-1] if transposed else design.shape
     if n == 0:
         raise ValueError("X must have at least one row")
     targets = as_array(y, "y")
+    start = _as_start(warm_start, (p, *targets.shape[1:]))
+    rule = _stopping_rule(tol, max_iter)
+    if targets.shape == (n,):
+        path = _core.lasso_path(design, transposed, targets, alphas, start, *rule)
+        return list(map(LassoResult._make, path))
     columns = as_columns(targets, "y", n, "X").T
     if len(columns) == 0:
         raise ValueError("y must have at least one column")
-    _core.require_memory(16 * len(alphas) * p * len(columns), "the coefficients")
-    starts = _as_start(warm_start, (p, *targets.shape[1:])).reshape(p, -1).T
-    rule = _stopping_rule(tol, max_iter)
+    _core.require_memory(16 * len(alphas) * start.size, "the coefficients")
     paths = [
-        _core.lasso_path(design, transposed, target, alphas, start, *rule)
-        for target, start in zip(columns, starts, strict=True)
+        _core.lasso_path(design, transposed, target, alphas, first, *rule)
+        for target, first in zip(columns, start.T, strict=True)
     ]
-    if targets.ndim == 1:
-        return [LassoResult(*fields) for fields in paths[0]]
     return [_side_by_side(*solutions) for solutions in zip(*paths, strict=True)]
+
+
+def _as_design(X: ArrayLike) -> tuple[Array, bool]:
+    """X or its transpose, whichever is row-major. The core notices values that are not finite."""
+    if type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size:
+        flags = X.flags
+        if flags.aligned and flags.forc:
+            return (X, False) if flags.c_contiguous else (X.T, True)
+    return as_points(X, "X"), False
 
 
 def _side_by_side(*solutions: tuple[Array, float, int, bool]) -> LassoResult:

@@ -33,7 +33,7 @@ Pivoting::Pivoting(const Dictionary& dictionary, ConstMatrixRef batch, double no
   std::iota(rows_.begin(), rows_.end(), 0);
   const Index n = batch.rows();
   const Matrix known = dictionary.features(batch);
-  features_ = large_matrix(known_ + std::min(n, kInitialFeatureValues / (n + 1)), n);
+  features_.reshape(known_ + std::min(n, kInitialFeatureValues / (n + 1)), n);
   features_.topRows(known_) = known.transpose();
   for (Index i = 0; i < n && known_ > 0; ++i)
     residuals_[i] -= dot(&known(i, 0), &known(i, 0), known_);
@@ -120,9 +120,9 @@ void Pivoting::move_to_front(Indices slots) {
 void Pivoting::add_features(const Matrix& corner, Interrupt interrupt) {
   const Index n = points_.rows(), m = known_ + chosen_, first = chosen_, count = corner.rows();
   if (m + count > features_.rows()) {
-    const Index capacity = std::min(known_ + n, m + count + m / 4);
+    const Index capacity = std::min(known_ + n, m + count + m / 2);
     require_memory(8.0 * (capacity + features_.rows()) * n, "factorising points of this rank");
-    features_.conservativeResize(capacity, n);
+    features_.reshape(capacity, n, m, n);
   }
   features_.block(m, 0, count, first).setZero();
   features_.block(m, first, count, count) = corner;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "klrl/dictionary/dictionary.hpp"
+#include "klrl/linalg/scratch.hpp"
 
 namespace klrl {
 
@@ -42,7 +43,7 @@ class Pivoting {
   Indices rows_;
   Matrix points_;
   Vector priors_, inverse_priors_, residuals_;
-  Matrix features_;  // with spare rows
+  ScratchMatrix features_;  // with spare rows
 };
 
 // Admits rows of `batch` until none is novel enough or the dictionary is full. Returns those rows.

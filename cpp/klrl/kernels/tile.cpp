@@ -1,5 +1,6 @@
 #include "klrl/kernels/tile.hpp"
 
+#include <functional>
 #include <numbers>
 
 #include "klrl/kernels/exp2.hpp"
@@ -30,6 +31,7 @@ void accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row, 
   for (Index j = 0; j < columns; j += kWidth) {
     const T* const panel = tile.panels + j * tile.dimension;
     Packet<T> sum[Rows][kPanelPackets] = {};
+#pragma GCC unroll 2
     for (Index k = 0; k < read; ++k) {
       const Index column = chosen ? chosen[k] : k;
       const auto term = term_for(k);
@@ -65,18 +67,32 @@ template <int N, class T, class Profile>
   for (int i = 0; i < N; ++i) simd::store(out + i * simd::kLanes<T>, values[i]);
 }
 
-// out = profile(sums), two panels at a time. `profile` rewrites an array of packets.
-template <class T, class Profile>
-void map_tile(const Tile<T>& tile, const TileBuffer<T>& sums, Profile profile, T* out,
-              Index out_stride) {
-  constexpr Index kWidth = kPanelWidth<T>;
+// out = profile(early(sums)), two panels at a time. `profile` rewrites an array of packets. `early`
+// maps one packet and runs a step ahead, so that a square root overlaps the exponential before it.
+template <class T, class Profile, class Early = std::identity>
+void map_tile(const Tile<T>& tile, TileBuffer<T>& sums, Profile profile, T* out, Index out_stride,
+              Early early = {}) {
+  constexpr Index kWidth = kPanelWidth<T>, kStep = 2 * kWidth;
   const Index rows = tile.rows, columns = tile.columns;
   for (Index r = 0; r < rows; ++r, out += out_stride) {
+    T* const row = sums.rows[r];
+    const auto start = [&](Index first) {
+      if constexpr (!std::is_same_v<Early, std::identity>) {
+        for (Index j = first; j < first + kStep; j += simd::kLanes<T>) {
+          if (j < columns) simd::store(row + j, early(simd::load(row + j)));
+        }
+      }
+    };
+    start(0);
     Index j = 0;
-    for (; j + 2 * kWidth <= columns; j += 2 * kWidth) {
-      map_packets<2 * kPanelPackets>(sums.rows[r] + j, profile, out + j);
+    for (; j + kStep <= columns; j += kStep) {
+      start(j + kStep);
+      for (Index line = 0; line < kStep; line += 64 / sizeof(T)) {
+        __builtin_prefetch(out + kTileColumns + j + line, 1);  // for the next tile
+      }
+      map_packets<2 * kPanelPackets>(row + j, profile, out + j);
     }
-    if (j < columns) map_packets<kPanelPackets>(sums.rows[r] + j, profile, out + j);
+    if (j < columns) map_packets<kPanelPackets>(row + j, profile, out + j);
   }
 }
 
@@ -125,18 +141,17 @@ void matern_tile(const Kernel::Node& node, int twice_nu, const Tile<T>& tile, T*
   const T rate = squared_distances(node, tile, sums) * twice_nu;
   const T variance = node.variance;
   const T linear = twice_nu >= 3 ? variance : 0, quadratic = twice_nu == 5 ? variance / 3 : 0;
-  const auto profile = [=]<int N>(Packet<T>(&values)[N]) {
+  const auto distance = [rate](Packet<T> sum) {
     const Packet<T> far = simd::broadcast(T{1e6});  // keeps ∞·0 out of the product
-    Packet<T> s[N];
-    for (int i = 0; i < N; ++i) {
-      const Packet<T> squared = values[i] * rate;
-      s[i] = simd::sqrt<T>(squared < far ? squared : far);
-      values[i] = s[i] * T(-std::numbers::log2e);
-    }
-    exp2_nonpositive<T>(values);
-    for (int i = 0; i < N; ++i) values[i] *= (quadratic * s[i] + linear) * s[i] + variance;
+    return simd::sqrt<T>(sum * rate < far ? sum * rate : far);
   };
-  map_tile(tile, sums, profile, out, out_stride);
+  const auto profile = [=]<int N>(Packet<T>(&s)[N]) {
+    Packet<T> decay[N];
+    for (int i = 0; i < N; ++i) decay[i] = s[i] * T(-std::numbers::log2e);
+    exp2_nonpositive<T>(decay);
+    for (int i = 0; i < N; ++i) s[i] = decay[i] * ((quadratic * s[i] + linear) * s[i] + variance);
+  };
+  map_tile(tile, sums, profile, out, out_stride, distance);
 }
 
 // The sums are −|u − v|²/2, and never so low that a value underflows. Rounding can leave one just
@@ -157,14 +172,16 @@ void expanded_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index 
   }
   constexpr T kLinear = std::numbers::ln2;
   const T quadratic = node.kind == Kernel::Kind::kMatern52 ? kLinear * kLinear / 3 : 0;
-  const auto profile = [=]<int N>(Packet<T>(&values)[N]) {
-    Packet<T> z[N];
-    for (int i = 0; i < N; ++i)
-      values[i] = z[i] = -simd::sqrt<T>((Packet<T>)((Bits)values[i] & ~sign));
-    exp2(values);
-    for (int i = 0; i < N; ++i) values[i] *= (quadratic * z[i] - kLinear) * z[i] + 1;
+  const auto exponent = [sign](Packet<T> sum) {
+    return -simd::sqrt<T>((Packet<T>)((Bits)sum & ~sign));
   };
-  map_tile(tile, sums, profile, out, out_stride);
+  const auto profile = [=]<int N>(Packet<T>(&z)[N]) {
+    Packet<T> factor[N];
+    for (int i = 0; i < N; ++i) factor[i] = (quadratic * z[i] - kLinear) * z[i] + 1;
+    exp2(z);
+    for (int i = 0; i < N; ++i) z[i] *= factor[i];
+  };
+  map_tile(tile, sums, profile, out, out_stride, exponent);
 }
 
 template <class T>

@@ -5,42 +5,90 @@
 #include "klrl/support/memory.hpp"
 
 namespace klrl {
+namespace {
+
+// Fetches column j of the next rows, which are too short for the hardware to learn in time. A cache
+// line holds several registers, so the rows take turns.
+[[gnu::always_inline]] inline void prefetch_rows(const double* rows, Index stride, std::size_t j) {
+  constexpr std::size_t kLanes = simd::kLanes<double>, kTurns = 64 / KLRL_VECTOR_BYTES;
+  for (std::size_t r = 0; r < kLanes; r += kTurns) {
+    __builtin_prefetch(rows + (r + j / kLanes % kTurns) % kLanes * stride + j, 0, 2);
+  }
+}
+
+}  // namespace
+
+// Both solves go a register of unknowns at a time. The last few are padded into a register too,
+// which may read the factor's spare columns; those are always finite. Scaling by the pivots comes
+// first, so that each unknown waits for only one multiply-add after the one before it.
 
 void CholeskyFactor::solve_lower(double* v) const {
-  const Index m = size(), stride = upper_.cols();
+  constexpr Index kLanes = simd::kLanes<double>;
+  const Index m = size(), stride = upper_.cols(), whole = m - m % kLanes;
   const double* const inverse = inverse_pivots_.data();
-  Index i = 0;
-  for (; i + 4 <= m; i += 4) {
-    const double *u0 = &upper_(i, i), *u1 = u0 + stride, *u2 = u1 + stride, *u3 = u2 + stride;
-    const double v0 = v[i] * inverse[i];
-    const double v1 = (v[i + 1] - u0[1] * v0) * inverse[i + 1];
-    const double v2 = (v[i + 2] - u0[2] * v0 - u1[2] * v1) * inverse[i + 2];
-    const double v3 = (v[i + 3] - u0[3] * v0 - u1[3] * v1 - u2[3] * v2) * inverse[i + 3];
-    v[i] = v0, v[i + 1] = v1, v[i + 2] = v2, v[i + 3] = v3;
-    add_rows<4>({-v0, -v1, -v2, -v3}, {u0 + 4, u1 + 4, u2 + 4, u3 + 4}, v + i + 4, m - i - 4);
+  simd::Packet<double> tail;
+  for (Index r = 0; r < kLanes; ++r) tail[r] = whole + r < m ? v[whole + r] : 0;
+  for (Index i = 0; i < whole; i += kLanes) {
+    const double* const u = &upper_(i, 0);
+    double x[kLanes];
+#pragma GCC unroll 8
+    for (Index r = 0; r < kLanes; ++r) {
+      x[r] = v[i + r] * inverse[i + r];
+#pragma GCC unroll 8
+      for (Index k = 0; k < r; ++k) x[r] -= u[k * stride + i + r] * inverse[i + r] * x[k];
+      v[i + r] = x[r];
+    }
+    const auto eliminate = [&](simd::Packet<double> rest, Index j) {
+#pragma GCC unroll 8
+      for (Index r = 0; r < kLanes; ++r) rest -= x[r] * simd::load(u + r * stride + j);
+      return rest;
+    };
+    for (Index j = i + kLanes; j < whole; j += kLanes) {
+      prefetch_rows(u + kLanes * stride, stride, j);
+      simd::store(v + j, eliminate(simd::load(v + j), j));
+    }
+    if (whole < m) tail = eliminate(tail, whole);
   }
-  for (; i < m; ++i) {
-    v[i] *= inverse[i];
-    for (Index j = i + 1; j < m; ++j) v[j] -= upper_(i, j) * v[i];
+  for (Index i = whole; i < m; ++i) {
+    v[i] = tail[i - whole] * inverse[i];
+    tail -= v[i] * simd::load(&upper_(i, whole));
   }
 }
 
 void CholeskyFactor::solve_lower_transposed(double* v) const {
-  const Index stride = upper_.cols();
+  constexpr Index kLanes = simd::kLanes<double>;
+  const Index m = size(), stride = upper_.cols(), whole = m - m % kLanes;
   const double* const inverse = inverse_pivots_.data();
-  Index i = size() - 4;
-  for (; i >= 0; i -= 4) {
-    const double *u0 = &upper_(i, i), *u1 = u0 + stride, *u2 = u1 + stride, *u3 = u2 + stride;
-    const auto solved =
-        dot_rows<4, double>({u0 + 4, u1 + 4, u2 + 4, u3 + 4}, v + i + 4, size() - i - 4);
-    const double v3 = (v[i + 3] - solved[3]) * inverse[i + 3];
-    const double v2 = (v[i + 2] - solved[2] - u2[3] * v3) * inverse[i + 2];
-    const double v1 = (v[i + 1] - solved[1] - u1[3] * v3 - u1[2] * v2) * inverse[i + 1];
-    const double v0 = (v[i] - solved[0] - u0[3] * v3 - u0[2] * v2 - u0[1] * v1) * inverse[i];
-    v[i] = v0, v[i + 1] = v1, v[i + 2] = v2, v[i + 3] = v3;
+  for (Index i = m - 1; i >= whole; --i) {
+    double rest = v[i];
+    for (Index j = m - 1; j > i; --j) rest -= upper_(i, j) * v[j];
+    v[i] = rest * inverse[i];
   }
-  for (i += 3; i >= 0; --i) {
-    v[i] = (v[i] - dot(&upper_(i, i) + 1, v + i + 1, size() - i - 1)) * inverse[i];
+  simd::Packet<double> tail;
+  for (Index r = 0; r < kLanes; ++r) tail[r] = whole + r < m ? v[whole + r] : 0;
+  for (Index i = whole - kLanes; i >= 0; i -= kLanes) {
+    const double* const u = &upper_(i, 0);
+    simd::Packet<double> sums[kLanes] = {};
+    const auto add = [&](simd::Packet<double> solved, Index j) {
+#pragma GCC unroll 8
+      for (Index r = 0; r < kLanes; ++r) sums[r] += simd::load(u + r * stride + j) * solved;
+    };
+    if (whole < m) add(tail, whole);
+    for (Index j = whole - kLanes; j > i; j -= kLanes) {
+      prefetch_rows(i > 0 ? u - kLanes * stride : u, stride, j);
+      add(simd::load(v + j), j);
+    }
+    double x[kLanes];
+#pragma GCC unroll 8
+    for (Index r = kLanes - 1; r >= 0; --r) {
+      x[r] = (v[i + r] - simd::sum<double>(sums[r])) * inverse[i + r];
+#pragma GCC unroll 8
+      for (Index k = kLanes - 1; k > r; --k) x[r] -= u[r * stride + i + k] * inverse[i + r] * x[k];
+    }
+    simd::Packet<double> solved;  // stored whole, so that the next rows can load it at once
+#pragma GCC unroll 8
+    for (Index r = 0; r < kLanes; ++r) solved[r] = x[r];
+    simd::store(v + i, solved);
   }
 }
 

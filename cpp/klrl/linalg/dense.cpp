@@ -1,8 +1,6 @@
 // The factorisations. Both halve their matrix, so that nearly all the work is in products.
 #include "klrl/linalg/dense.hpp"
 
-#include <sys/mman.h>
-
 #include <cmath>
 
 #include "klrl/linalg/panel.hpp"
@@ -70,19 +68,6 @@ void eliminate_columns(Matrix& a, Index first, Index last) {
 }
 
 }  // namespace
-
-Matrix large_matrix(Index rows, Index cols) {
-  Matrix matrix(rows, cols);
-#ifdef MADV_HUGEPAGE
-  constexpr Index kPage = 4096, kMinBytes = 3 << 20;
-  if (const Index bytes = matrix.size() * sizeof(double); bytes >= kMinBytes) {
-    // Whole pages around the block: advice on only a part would split its mapping.
-    const auto start = reinterpret_cast<std::uintptr_t>(matrix.data());
-    madvise(reinterpret_cast<void*>(start / kPage * kPage), bytes + start % kPage, MADV_HUGEPAGE);
-  }
-#endif
-  return matrix;
-}
 
 bool cholesky(MatrixRef a, Interrupt interrupt) {
   require(a.rows() == a.cols(), "only a square matrix has a Cholesky factor");

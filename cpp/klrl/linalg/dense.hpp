@@ -34,18 +34,15 @@ void solve_upper(ConstMatrixRef u, MatrixRef b);             // B (m × p) ← U
 void solve_upper_transposed(ConstMatrixRef u, MatrixRef b);  // B (m × p) ← U⁻ᵀB
 void solve_upper_right(ConstMatrixRef u, MatrixRef b);       // B (n × m) ← BU⁻¹
 
-// The upper triangle of (UᵀU)⁻¹. What lies under the diagonal is meaningless.
-Matrix upper_inverse_of_gram(ConstMatrixRef u, Interrupt interrupt = Interrupt::kDefer);
+// Writes the upper triangle of (UᵀU)⁻¹. What lies under the diagonal is left meaningless.
+void upper_inverse_of_gram(ConstMatrixRef u, MatrixRef out,
+                           Interrupt interrupt = Interrupt::kDefer);
 
 // A⁻¹B for a positive definite A. Throws if A is not.
 Matrix solve_positive(Matrix a, Matrix b);
 
 // A⁻¹B for any square A, by Gaussian elimination with partial pivoting.
 Matrix solve_general(ConstMatrixRef a, ConstMatrixRef b);
-
-// An uninitialised matrix for large scratch work. It asks for huge pages, since faulting small ones
-// in can cost as much as the arithmetic.
-Matrix large_matrix(Index rows, Index cols);
 
 // A vector seen as a matrix of one column.
 inline Eigen::Map<Matrix> as_column(Vector& v) { return {v.data(), v.size(), 1}; }

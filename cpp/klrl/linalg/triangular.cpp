@@ -1,5 +1,6 @@
 #include "klrl/linalg/dense.hpp"
 #include "klrl/linalg/panel.hpp"
+#include "klrl/linalg/scratch.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
 
@@ -11,7 +12,7 @@ namespace {
 class PackedTriangle {
  public:
   explicit PackedTriangle(Strided<const double> lower)
-      : values_(large_matrix(1, strip_start(round_up(lower.rows, kRows)))) {
+      : values_(1, strip_start(round_up(lower.rows, kRows))) {
     for (Index top = 0; top < lower.rows; top += kRows) {
       const Index rows = std::min(kRows, lower.rows - top);
       double* const strip = values_.data() + strip_start(top);
@@ -55,7 +56,7 @@ class PackedTriangle {
     }
   }
 
-  Matrix values_;
+  ScratchMatrix values_;
 };
 
 void unpack(const double* __restrict panel, Strided<double> to) {
@@ -130,11 +131,9 @@ void solve_upper_right(ConstMatrixRef u, MatrixRef b) {
   panel::solve_lower(panel::strided(u).transposed(), panel::strided(b).transposed());
 }
 
-Matrix upper_inverse_of_gram(ConstMatrixRef u, Interrupt interrupt) {
+void upper_inverse_of_gram(ConstMatrixRef u, MatrixRef out, Interrupt interrupt) {
   const Index m = u.rows();
-  Matrix inverse = large_matrix(m, m);
-  MatrixRef out = inverse;
-  if (!panel::require_triangle_fits(u, m, out)) return inverse;
+  if (!panel::require_triangle_fits(u, out.cols(), out)) return;
   const panel::PackedTriangle forward(panel::strided(u).transposed());
   const panel::PackedTriangle backward(panel::strided(u).reversed());
   const auto invert_panel = [&](Index task) {
@@ -144,7 +143,6 @@ Matrix upper_inverse_of_gram(ConstMatrixRef u, Interrupt interrupt) {
   };
   parallel_for(ceil_div(m, panel::kWidth), panel::kWorkPerTerm * m * m * m / 3, invert_panel,
                interrupt);
-  return inverse;
 }
 
 }  // namespace klrl

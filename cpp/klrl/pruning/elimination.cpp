@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "klrl/linalg/dense.hpp"
+#include "klrl/linalg/scratch.hpp"
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
@@ -18,15 +19,17 @@ constexpr Index kDelayedRemovals = 48;
 // Points lie in slots [0, size). A dropped one keeps its slot until the updates are applied.
 class Elimination {
  public:
-  Elimination(Matrix inverse, ConstVectorRef priors, ConstMatrixRef weights)
-      : size_(inverse.rows()),
+  Elimination(ConstMatrixRef upper, ConstVectorRef priors, ConstMatrixRef weights,
+              Interrupt interrupt)
+      : size_(upper.rows()),
         points_(size_),
-        inverse_(std::move(inverse)),
+        inverse_(size_, size_),
         weights_(weights.transpose()),
         updates_(kDelayedRemovals, size_),
-        diagonal_(inverse_.diagonal()),
         least_diagonal_(priors.cwiseInverse()),
         costs_(size_) {
+    upper_inverse_of_gram(upper, inverse_, interrupt);
+    diagonal_ = inverse_.diagonal();
     std::iota(points_.begin(), points_.end(), 0);
     updates_.row(0).setZero();
     update_costs(updates_.row(0).data(), Vector::Zero(weights_.rows()));
@@ -93,9 +96,9 @@ class Elimination {
 
   Index size_;
   Indices points_, dropped_;
-  Matrix inverse_;  // Q above its diagonal, before the waiting updates
-  Matrix weights_;  // p × m
-  Matrix updates_;  // row t is Q's column over √Qⱼⱼ, for the t-th of dropped_
+  ScratchMatrix inverse_;  // Q above its diagonal, before the waiting updates
+  Matrix weights_;         // p × m
+  Matrix updates_;         // row t is Q's column over √Qⱼⱼ, for the t-th of dropped_
   Eigen::ArrayXd diagonal_, least_diagonal_, costs_;
 };
 
@@ -107,7 +110,7 @@ Removals eliminate_points(ConstMatrixRef upper, ConstVectorRef priors, ConstMatr
   const Index m = upper.rows();
   if (m == 0) return removals;
   require_memory(24.0 * m * m, "pruning points of this rank");
-  Elimination elimination(upper_inverse_of_gram(upper, interrupt), priors, weights);
+  Elimination elimination(upper, priors, weights, interrupt);
   for (Index count = 0; count < m; ++count) {
     const auto [slot, cost] = elimination.cheapest();
     const double total = removals.costs.back() + cost;

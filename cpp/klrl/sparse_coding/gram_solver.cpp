@@ -5,6 +5,7 @@
 
 #include "klrl/linalg/cholesky_factor.hpp"
 #include "klrl/linalg/dense.hpp"
+#include "klrl/linalg/scratch.hpp"
 #include "klrl/support/memory.hpp"
 
 namespace klrl {
@@ -18,6 +19,8 @@ constexpr Index kSupportPerSweep = 16;
 // The ridge, relative to G's diagonal, that lets a singular support be factorised. A step along a
 // null direction is then so long that it ends where a coefficient reaches zero.
 constexpr double kSupportRidge = 1e-13;
+
+constexpr Index kMaxJoining = 16;  // the active set, at once
 
 class GramSolver {
  public:
@@ -56,9 +59,7 @@ class GramSolver {
   void sweep() {
     Vector &w = now_.coef, &g = now_.correlations;
     for (Index j = 0; j < w.size(); ++j) {
-      const double curvature = gram_(j, j), pull = g[j] + curvature * w[j];
-      const double excess = std::abs(pull) - penalty_;
-      const double best = excess > 0 && curvature > 0 ? std::copysign(excess, pull) / curvature : 0;
+      const double curvature = gram_(j, j), best = best_coordinate(w[j], g[j], curvature, penalty_);
       const double change = best - w[j];
       if (change == 0) continue;
       w[j] = best;
@@ -74,10 +75,12 @@ class GramSolver {
       if (signs_[j] != 0) active_.push_back(j);
     }
     require_memory(16.0 * active_.size() * active_.size(), "the LASSO's active set");
+    ScratchMatrix block(std::ssize(active_), std::ssize(active_));
     for (; ridge_ < 1; ridge_ *= 10) {
-      Matrix block = gram_(active_, active_);
+      block.noalias() = gram_(active_, active_);
       block.diagonal() *= 1 + ridge_;
       if (!cholesky(block, interrupt_)) continue;
+      factor_.reserve(std::min(block.rows() + 4 * kMaxJoining, gram_.rows()));
       factor_.extend(block);
       return true;
     }
@@ -134,7 +137,6 @@ class GramSolver {
   // Several join at once. Those that the next step would move the wrong way leave before it moves,
   // and one at least stays.
   void activate_violators() {
-    constexpr Index kMaxJoining = 16;
     const Vector& g = now_.correlations;
     std::vector<std::pair<double, Index>> violators;
     for (Index j = 0; j < g.size(); ++j) {

@@ -2,6 +2,8 @@
 // active-set steps finish, since descent alone crawls when columns are nearly collinear.
 #pragma once
 
+#include <cmath>
+
 #include "klrl/support/interrupt.hpp"
 #include "klrl/support/types.hpp"
 
@@ -16,6 +18,13 @@ struct LassoIterate {
   double objective(double penalty) const;
   double gap(double penalty) const;  // to the dual point r·min(1, penalty/|Xᵀr|∞)
 };
+
+// The coefficient that minimises the objective with the others held.
+inline double best_coordinate(double coef, double correlation, double squared_norm,
+                              double penalty) {
+  const double pull = correlation + squared_norm * coef, excess = std::abs(pull) - penalty;
+  return excess > 0 && squared_norm > 0 ? std::copysign(excess, pull) / squared_norm : 0;
+}
 
 // Tells when rounding has ended progress: neither the objective nor the gap falls any more.
 class LassoProgress {

@@ -3,21 +3,36 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/sparse_coding/gram_solver.hpp"
 #include "klrl/sparse_coding/working_set.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
+#include "klrl/support/thread_pool.hpp"
 
 namespace klrl {
 namespace {
 
-constexpr Index kMinWorkingSet = 100;
-constexpr double kWorkingSetGrowth = 1.5;  // its size over the support's
+// A working set holds the support and the columns whose correlation is near the penalty. In a wide
+// design it is at most kWorkingSetGrowth times the support's size, or kMinWorkingSet. A tall
+// design's support can be all of it, so small sets would only add passes over X.
+constexpr Index kMinWorkingSet = 100, kWorkingSetGrowth = 2;
+constexpr double kNearPenaltyWide = 0.9, kNearPenaltyTall = 0.75;
 
-// While columns outside the working set still want in, it is solved to this share of the gap.
-constexpr double kInnerGapShare = 0.01;
+// A working set's gap is cut to this share, or further as fewer columns want in.
+constexpr double kInnerGapShare = 0.3;
+
+// Sweeping over one column takes as long as this many entries of the Gram matrix.
+constexpr double kGramEntriesPerSweep = 6;
+
+constexpr Index kColumnsPerTask = 128;
+
+// A NaN or infinity in X shows in Xᵀr, which saves checking X in a pass of its own.
+void require_finite_design(bool finite) {
+  require(finite, "X must be finite, and small enough that its products with y do not overflow");
+}
 
 Vector checked_lasso_start(ConstVectorRef start, Index features) {
   if (start.size() == 0) return Vector::Zero(features);
@@ -36,6 +51,23 @@ double lasso_target(double yty, const LassoOptions& options) {
   return options.tol * yty / 2;
 }
 
+// y += scale·x, and then y·z, in one pass over y.
+double axpy_then_dot(double scale, const double* x, double* y, const double* z, Index n) {
+  constexpr Index kLanes = simd::kLanes<double>, kChains = 4;
+  simd::Packet<double> sums[kChains] = {};
+  Index i = 0;
+  while (i + kChains * kLanes <= n) {
+    for (auto& sum : sums) {
+      const auto updated = simd::load(y + i) + scale * simd::load(x + i);
+      simd::store(y + i, updated);
+      sum += updated * simd::load(z + i);
+      i += kLanes;
+    }
+  }
+  axpy(scale, x + i, y + i, n - i);
+  return simd::sum<double>((sums[0] + sums[1]) + (sums[2] + sums[3])) + dot(y + i, z + i, n - i);
+}
+
 // Solves on a working set, checks all columns against the true residual, and repeats.
 class DesignSolver {
  public:
@@ -49,7 +81,12 @@ class DesignSolver {
     whole_.coef = checked_lasso_start(start, x.features());
     whole_.correlations.setZero(x.features());
     choose_columns(support());
+    compute_residual();
     measure();
+    for (Index i = 0; i < y.size() && !x.transposed; ++i) {  // the rows that the pass skipped
+      if (residual_[i] == 0)
+        require_finite_design(all_finite(x.values.row(i).data(), x.features()));
+    }
   }
 
   LassoResult solve(double alpha) {
@@ -57,6 +94,7 @@ class DesignSolver {
     const double target = lasso_target(yty_, options_);
     if (whole_.objective(penalty) > yty_ / 2) {  // a start worse than zeros
       whole_.coef.setZero();
+      compute_residual();
       measure();
     }
     LassoProgress progress;
@@ -64,15 +102,7 @@ class DesignSolver {
     double gap;
     while ((gap = whole_.gap(penalty)) > target && iterations < options_.max_iterations &&
            !progress.stalled(whole_.objective(penalty), gap)) {
-      const Index used = support(), violators = count_violators(penalty);
-      const Index room = std::max<Index>(kMinWorkingSet, kWorkingSetGrowth * used);
-      choose_columns(std::min(room, x_.features()));
-      const bool last_round = used + violators < room || set_.size() == x_.features();
-      LassoIterate part = restricted();
-      iterations += solve_gram_lasso(
-          set_.gram(), penalty, last_round ? target / 2 : kInnerGapShare * part.gap(penalty),
-          options_.max_iterations - iterations, options_.interrupt, part);
-      whole_.coef(set_.members()) = part.coef;
+      iterations += improve(penalty, target, options_.max_iterations - iterations);
       measure();
     }
     return {whole_.coef, gap / x_.samples(), iterations, gap <= target};
@@ -81,8 +111,74 @@ class DesignSolver {
  private:
   Index support() const { return (whole_.coef.array() != 0).count(); }
 
-  Index count_violators(double penalty) const {
-    return (whole_.coef.array() == 0 && whole_.correlations.array().abs() > penalty).count();
+  // Outside the support.
+  Index count_correlated(double least) const {
+    return (whole_.coef.array() == 0 && whole_.correlations.array().abs() > least).count();
+  }
+
+  Index working_set_size(Index used, double penalty) const {
+    if (x_.features() <= kMinWorkingSet) return x_.features();
+    if (x_.features() <= x_.samples()) return used + count_correlated(kNearPenaltyTall * penalty);
+    return std::min(used + count_correlated(kNearPenaltyWide * penalty),
+                    std::max(kMinWorkingSet, kWorkingSetGrowth * used));
+  }
+
+  // Solves on a fresh working set, and returns the iterations taken.
+  Index improve(double penalty, double target, Index max_iterations) {
+    const Index p = x_.features(), used = support(), violators = count_correlated(penalty);
+    choose_columns(working_set_size(used, penalty));
+    LassoIterate part{whole_.coef(set_.members()), whole_.correlations(set_.members()),
+                      whole_.squared_residual};
+    const double unsettled = p <= kMinWorkingSet ? 0 : violators / (used + 1.0);
+    const double goal =
+        std::max(target / 2, std::min(kInnerGapShare, unsettled * unsettled) * part.gap(penalty));
+    const bool last_round = goal == target / 2;
+    Index iterations = 0;
+    const bool reached = descend(part, penalty, goal, last_round, max_iterations, iterations);
+    if (!reached) {
+      part = restricted(std::move(part.coef));
+      iterations += solve_gram_lasso(set_.gram(), penalty, goal, max_iterations - iterations,
+                                     options_.interrupt, part);
+    }
+    whole_.coef(set_.members()) = part.coef;
+    if (last_round || !reached) compute_residual();  // otherwise the sweeps have kept it
+    return iterations;
+  }
+
+  // Coordinate descent on the columns themselves. False once the rest of their Gram matrix looks
+  // cheaper than going on. The sweeps of earlier rounds count too, so a long path does buy it.
+  bool descend(LassoIterate& part, double penalty, double goal, bool verify, Index max_sweeps,
+               Index& sweeps) {
+    const double cost = kGramEntriesPerSweep * set_.size(), price = set_.missing_gram_entries();
+    double gap = part.gap(penalty), needed = 2;  // a hopeful count of the sweeps left
+    for (; gap > goal && sweeps < max_sweeps; ++sweeps) {
+      if (spent_ / 2 + needed * cost >= price) {
+        spent_ = 0;
+        return false;
+      }
+      const double before = std::exchange(gap, sweep(part, penalty));
+      if (sweeps >= 3 && gap < before) needed = std::log(gap / goal) / std::log(before / gap) / 2;
+      if (verify && gap <= goal) gap = (part = restricted(std::move(part.coef))).gap(penalty);
+      spent_ += cost;
+    }
+    return true;
+  }
+
+  // Returns the gap as it looked on the way, which lags the true one and costs no pass of its own.
+  double sweep(LassoIterate& part, double penalty) {
+    if (options_.interrupt == Interrupt::kPoll) check_interrupt();
+    const Index n = residual_.size();
+    double change = 0;  // of the previous coefficient, and not yet in the residual
+    for (Index j = 0; j < set_.size(); ++j) {
+      part.correlations[j] = change == 0 ? dot(set_.column(j), residual_.data(), n)
+                                         : axpy_then_dot(-change, set_.column(j - 1),
+                                                         residual_.data(), set_.column(j), n);
+      const double old = part.coef[j];
+      part.coef[j] = best_coordinate(old, part.correlations[j], set_.squared_norms()[j], penalty);
+      change = part.coef[j] - old;
+    }
+    axpy(-change, set_.column(set_.size() - 1), residual_.data(), n);
+    return part.gap(penalty);
   }
 
   // The support, and then the columns most correlated with the residual.
@@ -98,25 +194,40 @@ class DesignSolver {
   }
 
   // The working set's own correlations round alike whichever way X is laid out.
-  LassoIterate restricted() const {
+  LassoIterate restricted(Vector coef) const {
     Vector correlations(set_.size());
-    dot_each_row(set_.columns(), residual_.data(), correlations.data());
-    return {whole_.coef(set_.members()), std::move(correlations), whole_.squared_residual};
+    for (Index j = 0; j < set_.size(); ++j)
+      correlations[j] = dot(set_.column(j), residual_.data(), residual_.size());
+    return {std::move(coef), std::move(correlations), squared_residual()};
   }
 
-  void measure() {
-    const Vector held = whole_.coef(set_.members());
+  double squared_residual() const {
+    return dot(residual_.data(), residual_.data(), residual_.size());
+  }
+
+  void compute_residual() {
     residual_ = y_;
-    add_combination(-1, held.data(), set_.columns(), residual_.data());
-    whole_.squared_residual = dot(residual_.data(), residual_.data(), residual_.size());
-    if (x_.transposed) {
-      dot_each_row(x_.values, residual_.data(), whole_.correlations.data());
-    } else {
-      whole_.correlations.setZero();
-      add_combination(1, residual_.data(), x_.values, whole_.correlations.data());
-    }
-    require(all_finite(whole_.correlations.data(), x_.features()),
-            "products of X and y overflow; rescale them");
+    add_combination(
+        set_.size(), [&](Index j) { return -whole_.coef[set_.members()[j]]; },
+        [&](Index j) { return set_.column(j); }, residual_.data(), residual_.size());
+  }
+
+  // The pass over X that brings whole_ up to date with the residual.
+  void measure() {
+    whole_.squared_residual = squared_residual();
+    const Index p = x_.features(), span = x_.transposed ? kColumnsPerTask : 16 * kColumnsPerTask;
+    parallel_for(
+        ceil_div(p, span), 2.0 * x_.values.size(),
+        [&](Index task) {
+          const Index first = task * span, count = std::min(span, p - first);
+          double* const out = &whole_.correlations[first];
+          if (x_.transposed)
+            return dot_each_row(x_.values.middleRows(first, count), residual_.data(), out);
+          std::fill_n(out, count, 0.0);
+          add_combination(1, residual_.data(), x_.values.middleCols(first, count), out);
+        },
+        options_.interrupt);
+    require_finite_design(all_finite(whole_.correlations.data(), p));
   }
 
   const Design& x_;
@@ -126,6 +237,7 @@ class DesignSolver {
   WorkingSet set_;  // always holds the support
   LassoIterate whole_;
   Vector residual_;
+  double spent_ = 0;  // on sweeps since the Gram matrix was last completed
 };
 
 }  // namespace

@@ -1,7 +1,14 @@
 from klrl._checks import Array
 
 def lasso_path(
-    x: Array, transposed: bool, y: Array, alphas: Array, start: Array, tol: float, max_iter: int, /
+    x: Array,
+    transposed: bool,
+    y: Array,
+    alphas: list[float],
+    start: Array,
+    tol: float,
+    max_iter: int,
+    /,
 ) -> list[tuple[Array, float, int, bool]]: ...
 def lasso_gram(
     gram: Array,
