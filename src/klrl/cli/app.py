@@ -10,6 +10,7 @@ import typer
 from klrl import EnvError
 from klrl.cli.evaluate import evaluate
 from klrl.cli.info import info
+from klrl.cli.lifelong import lifelong
 from klrl.cli.output import printable
 from klrl.cli.plot import plot
 from klrl.cli.reproduce import reproduce
@@ -18,7 +19,7 @@ from klrl.cli.train import train
 _MISTAKES = (ValueError, TypeError, OSError, MemoryError, EnvError, gymnasium.error.Error)
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (train, evaluate, plot, info, reproduce):
+for _command in (train, lifelong, evaluate, plot, info, reproduce):
     app.command()(_command)
 
 

@@ -56,7 +56,7 @@ def reproduce(
     )
     run = Run(seed, quick, jobs, directory.checkpoints, shows_progress())
     module = import_module(f"klrl.studies.{study.name}")
-    with workers_of(scheduler):
+    with directory.released_if_empty(), workers_of(scheduler):
         report = module.reproduce(run, tune=True) if tune else module.reproduce(run)
     report.write(directory.path)
     directory.discard_checkpoints()

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
@@ -14,13 +14,21 @@ from klrl._checks import Seed, as_seed
 from klrl.envs.adapter import Env
 
 
+def _make(env_id: str, params: Mapping[str, Any]) -> Env:
+    return gymnasium.make(env_id, **params)
+
+
 @dataclass(frozen=True)
 class TaskFamily:
-    """`vary` gives each parameter a range `(low, high)` or a list of choices; `fixed` the rest."""
+    """`vary` gives each parameter a range `(low, high)` or a list of choices; `fixed` the rest.
+
+    `maker` builds an environment from the id and all its parameters.
+    """
 
     env_id: str
     vary: Mapping[str, tuple[float, float] | list[Any]]
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    maker: Callable[[str, Mapping[str, Any]], Env] = _make
 
     def draw(self, rng: Seed = None) -> dict[str, Any]:
         """One task's varied parameters, each uniform."""
@@ -33,7 +41,7 @@ class TaskFamily:
         }
 
     def make(self, params: Mapping[str, Any]) -> Env:
-        return gymnasium.make(self.env_id, **self.fixed, **params)
+        return self.maker(self.env_id, {**self.fixed, **params})
 
 
 _PHYSICS: dict[str, Any] = {"mass": (0.6, 1.4), "length": (0.7, 1.3), "g": (7.0, 13.0)}

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,16 +28,29 @@ class RunDirectory:
     ) -> None:
         self.path = path
         self.checkpoints = path / "klrl-checkpoints"
-        record = path / "run.json"
+        self._outputs = outputs
+        record = self._record = path / "run.json"
         identity = json.loads(to_json({"klrl": __version__, **settings}))
         if not overwrite and record.exists():
             _require_same_run(record, identity)
             return
-        taken = [file for pattern in outputs for file in path.glob(pattern)]
-        if taken and not overwrite:
+        if (taken := self._written()) and not overwrite:
             raise FileExistsError(f"{taken[0]} already exists; choose another --out or --overwrite")
         self.discard_checkpoints()
         write_json(record, identity)
+
+    @contextmanager
+    def released_if_empty(self) -> Iterator[None]:
+        """A run that fails with nothing saved does not stand in the way of a corrected command."""
+        try:
+            yield
+        except BaseException:
+            if not self._written() and not any(self.checkpoints.glob("*.klrl")):
+                self._record.unlink(missing_ok=True)
+            raise
+
+    def _written(self) -> list[Path]:
+        return [file for pattern in self._outputs for file in self.path.glob(pattern)]
 
     def discard_checkpoints(self) -> None:
         if self.checkpoints.exists():
