@@ -20,12 +20,13 @@ void bind_actor_critic(py::module_& module) {
       "low"_a, "high"_a);
   bind_stateful<ActorCritic>(module, "ActorCritic")
       .def(py::init([](KernelPolicy start, Vector low, Vector high, std::optional<Vector> sigma,
-                       bool adapts_kernel, double step_size, double discount, Index max_size) {
+                       bool adapts_kernel, bool narrows_kernel, double step_size, double discount,
+                       Index max_size) {
              return ActorCritic(std::move(start), {low, high}, sigma,
-                                {adapts_kernel, step_size, discount, max_size});
+                                {adapts_kernel, narrows_kernel, step_size, discount, max_size});
            }),
-           "start"_a, "low"_a, "high"_a, "sigma"_a, "adapts_kernel"_a, "step_size"_a, "discount"_a,
-           "max_size"_a)
+           "start"_a, "low"_a, "high"_a, "sigma"_a, "adapts_kernel"_a, "narrows_kernel"_a,
+           "step_size"_a, "discount"_a, "max_size"_a)
       .def_property_readonly("policy", [](const ActorCritic& a) { return a.policy(); })
       .def_property_readonly("sigma", [](const ActorCritic& a) { return a.sigma(); })
       .def_property_readonly("recent", [](const ActorCritic& a) { return a.recent(); })
@@ -36,8 +37,7 @@ void bind_actor_critic(py::module_& module) {
       .def("learn", &ActorCritic::learn, "environment"_a, "seed"_a, "episode"_a, "steps"_a,
            ReleaseGil())
       .def("reuse", &ActorCritic::reuse, "episodes"_a)
-      .def("restarted", &ActorCritic::restarted, "start"_a, "sigma"_a)
-      .def("confine", &ActorCritic::confine, "span"_a, "steps"_a);
+      .def("restarted", &ActorCritic::restarted, "start"_a, "sigma"_a);
 }
 
 }  // namespace

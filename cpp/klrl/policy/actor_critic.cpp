@@ -14,8 +14,12 @@ constexpr double kGreatestBatch = 2000;
 constexpr double kBatchGrowthSteps = 10000;
 constexpr double kStepHalvingSteps = 20000;
 constexpr double kLeastStepShare = 0.1;
+constexpr double kGreatestPeak = 3;
+constexpr double kFinePeak = 0.05;
 constexpr double kSigmaFloor = 0.5;
-constexpr double kFloorHalvingSteps = 5000;
+constexpr double kFloorHalvingSteps = 10000;
+constexpr double kEntropyBonus = 0.06;
+constexpr double kBonusHalvingSteps = 60000;
 constexpr Index kWarmProgress = 5000;
 constexpr Index kWarmHeldUpdates = 3;
 
@@ -23,17 +27,25 @@ constexpr Index kWarmHeldUpdates = 3;
 constexpr double kLeastHorizon = 30;
 constexpr double kGreatestHorizon = 100;
 
-constexpr double kActorWidth = 0.6;
-constexpr double kCriticWidth = 0.7;
-constexpr double kActorShrinkage = 3;
+constexpr double kActorShrinkage = 5;
 constexpr double kCriticShrinkage = 1.5;
 constexpr Index kLeastCriticSize = 250;
 constexpr Index kRecentBatches = 8;
 constexpr Index kRecentRows = 6000;
 constexpr double kAdvantageClip = 6;
+constexpr double kGentlePull = 0.02;
+constexpr double kFirmPull = 0.3;
+constexpr double kFirmPullMargin = 2;
 
 // A rebuilt dictionary leaves room for the states to come.
 Index with_room(Index max_size) { return max_size - max_size / 5; }
+
+// Far outside the bounds no sample differs from another, and the gradient would vanish.
+Matrix pull_to_bounds(const Matrix& overshoot, const Vector& sigma) {
+  const Matrix margin = kFirmPullMargin * sigma.transpose().replicate(overshoot.rows(), 1);
+  const Matrix excess = overshoot - overshoot.cwiseMin(margin).cwiseMax(-margin);
+  return -kGentlePull * overshoot - kFirmPull * excess;
+}
 
 Vector standardised(const Vector& values) {
   return (values.array() - values.mean()) / standard_deviation(values);
@@ -61,8 +73,8 @@ ActorCritic::ActorCritic(KernelPolicy start, ActionRange range, std::optional<Ve
 }
 
 ActorCritic::ActorCritic(const State& state)
-    : settings_{state.flag("adapts_kernel"), state.real("step_size"), state.real("discount"),
-                state.count("max_size")},
+    : settings_{state.flag("adapts_kernel"), state.flag("narrows_kernel"), state.real("step_size"),
+                state.real("discount"), state.count("max_size")},
       range_(state.vector("action_low"), state.vector("action_high")),
       actor_(state.child("actor")),
       critic_(state.child("critic")),
@@ -99,6 +111,7 @@ void ActorCritic::require_consistent() const {
 State ActorCritic::state() const {
   return State()
       .set("adapts_kernel", settings_.adapts_kernel)
+      .set("narrows_kernel", settings_.narrows_kernel)
       .set("step_size", settings_.step_size)
       .set("discount", settings_.discount)
       .set("max_size", settings_.max_size)
@@ -201,26 +214,28 @@ void ActorCritic::forget_old_batches() {
 
 void ActorCritic::refresh_dictionaries() {
   const Matrix states = recent_.batch(0, recent_.rows()).states;
-  const Vector spreads = column_spreads(states);
+  Vector spreads = column_spreads(states);
 
   const bool critic_full = critic_.dictionary().size() >= critic_size();
   if (critic_refresh_.due(updates_, spreads, kCriticShrinkage, critic_full)) {
     const Index size = with_room(critic_size());
-    critic_ = Critic(covering_dictionary(kernel_for_spreads(spreads, kCriticWidth), states,
-                                         Critic::kNovelty, size));
+    critic_ = Critic(covering_dictionary(critic_kernel(spreads), states, Critic::kNovelty, size));
     for (std::size_t i = 1; i < batch_starts_.size(); ++i) {
       critic_.observe(recent_.batch(batch_starts_[i - 1], batch_starts_[i]), discount(), size);
     }
     critic_refresh_.done(updates_, spreads);
   }
 
+  if (settings_.adapts_kernel && !settings_.narrows_kernel) {
+    spreads = spreads.cwiseMax(actor_refresh_.spreads());
+  }
   const bool actor_full = policy().dictionary().size() >= settings_.max_size;
   if (updates_ < held_updates_) {
     // A given policy also knows states that have not been visited yet, which a refit would lose.
     actor_refresh_.done(updates_, spreads);
   } else if (actor_refresh_.due(updates_, spreads, kActorShrinkage, actor_full)) {
-    const Kernel kernel = settings_.adapts_kernel ? kernel_for_spreads(spreads, kActorWidth)
-                                                  : policy().dictionary().kernel();
+    const Kernel kernel =
+        settings_.adapts_kernel ? policy_kernel(spreads) : policy().dictionary().kernel();
     if (actor_.refit(kernel, states, sigma(), with_room(settings_.max_size))) {
       actor_refresh_.done(updates_, spreads);
     } else {
@@ -230,7 +245,7 @@ void ActorCritic::refresh_dictionaries() {
 }
 
 void ActorCritic::improve_policy(const Batch& batch, const Vector& advantage, bool informative) {
-  const bool adapts_sigma = exploration_.observe(informative);
+  const bool adapts_sigma = exploration_.observe(informative, batch.rewards.mean());
   Indices explored = batch.steps;
   std::erase_if(explored, [&](Index row) { return (batch.noise.row(row).array() == 0).all(); });
   if (explored.empty()) return;
@@ -242,17 +257,24 @@ void ActorCritic::improve_policy(const Batch& batch, const Vector& advantage, bo
   const auto rows = [&](const Matrix& x) { return Matrix(x(explored, Eigen::placeholders::all)); };
   const Matrix means = rows(batch.means), clipped = range_.clip(means);
   const Samples samples{
-      rows(batch.states), rows(batch.noise), means - clipped,
+      rows(batch.states), rows(batch.noise), pull_to_bounds(means - clipped, sigma()),
       standardised(standardised(raw).cwiseMin(kAdvantageClip).cwiseMax(-kAdvantageClip))};
+  const auto faded = [&](double first, double halving) {
+    return first / (1 + progress_ / halving);
+  };
   // Without news the advantages fade, and so must the steps, or a solved task would drift away.
   const double confidence = scale / std::max(scale, advantage_scale_);
-  const double share = std::max(1 / (1 + progress_ / kStepHalvingSteps), kLeastStepShare);
+  const double share = std::max(faded(1, kStepHalvingSteps), kLeastStepShare);
+  // Steps in units of a σ as wide as the bounds would be too rough; a fine σ needs less care.
+  const double width = sigma().cwiseQuotient(range_.widest).mean();
   const bool held = updates_ <= held_updates_;
-  const double size = held ? 0 : settings_.step_size * share * confidence;
-  const Vector slopes = actor_.step(samples, sigma(), size, settings_.max_size);
+  const double size = held ? 0 : settings_.step_size * share * confidence / (1 + width);
+  const Vector slopes =
+      actor_.step(samples, sigma(), {size, kGreatestPeak + kFinePeak / width}, settings_.max_size);
   if (adapts_sigma) {
-    const double floor = kSigmaFloor / (1 + progress_ / kFloorHalvingSteps);
-    exploration_.adapt(samples, slopes, floor * column_deviations(clipped), range_);
+    const double floor = faded(kSigmaFloor, kFloorHalvingSteps);
+    exploration_.adapt(samples, slopes, floor * column_deviations(clipped),
+                       faded(kEntropyBonus, kBonusHalvingSteps), range_);
   }
 }
 

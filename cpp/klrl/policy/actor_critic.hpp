@@ -12,10 +12,11 @@ namespace klrl {
 class ActorCritic {
  public:
   struct Settings {
-    bool adapts_kernel;  // or keeps the starting policy's
-    double step_size;    // of the first steps, in units of σ
-    double discount;     // 0 to take it from the episodes' length
-    Index max_size;      // of the policy's dictionary
+    bool adapts_kernel;   // or keeps the starting policy's
+    bool narrows_kernel;  // or only ever widens it
+    double step_size;     // of the first steps, in units of σ
+    double discount;      // 0 to take it from the episodes' length
+    Index max_size;       // of the policy's dictionary
   };
 
   // σ defaults to starting_sigma().
@@ -38,7 +39,6 @@ class ActorCritic {
 
   // A new learner with these settings, which keeps the kernel of the policy that it starts from.
   ActorCritic restarted(KernelPolicy start, std::optional<Vector> sigma) const;
-  void confine(Matrix span, Index steps) { actor_.confine(std::move(span), steps); }
 
  private:
   void require_consistent() const;

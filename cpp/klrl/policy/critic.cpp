@@ -7,9 +7,9 @@ namespace klrl {
 namespace {
 
 constexpr double kCriticTrace = 0.8;
-constexpr double kAdvantageTrace = 0.8;
+constexpr double kAdvantageTrace = 0.85;
 constexpr double kCriticMemory = 0.7;
-constexpr double kCriticRidge = 1e-6;
+constexpr double kCriticRidge = 3e-7;
 
 double discount_after(const Batch& batch, Index row, double discount) {
   return batch.kinds[row + 1] == RowKind::kTerminal ? 0 : discount;

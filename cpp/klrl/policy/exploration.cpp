@@ -10,17 +10,20 @@
 namespace klrl {
 namespace {
 
-constexpr double kColdSigma = 0.8;
+constexpr double kColdSigma = 0.6;
 constexpr double kWarmSigma = 0.4;
 constexpr double kLeastWarmSigma = 0.01;
 constexpr double kSigmaRate = 0.5;
-constexpr double kEntropyBonus = 0.03;
+constexpr double kWideSigmaRate = 14;
+constexpr double kClearHarm = 0.06;
+constexpr double kSearchWidening = 2.5;
 constexpr double kSlopeWeight = 1.5;
-constexpr double kSlopeReach = 0.15;
+constexpr double kSlopeReach = 0.05;
 constexpr double kRiseToFloor = 1.05;
 constexpr double kCorrelationDecay = 0.8;
+constexpr Index kPatience = 6;
 constexpr Index kSearchCycle = 4;
-constexpr std::array kSearchCorrelations{0.95, 0.98, 0.9};
+constexpr std::array kSearchCorrelations{0.95, 0.8, 0.98, 0.88};
 constexpr double kUnbounded = 1e30;  // users write float32's greatest value for infinity
 
 }  // namespace
@@ -98,42 +101,52 @@ State Exploration::state() const {
       .set("informed", informed_);
 }
 
-// One batch in each cycle does not search, so that a reward of the action alone is still learned.
-bool Exploration::searching() const { return !informed_ && blank_batches_ % kSearchCycle != 0; }
+// Batches since the search began; negative while there is none.
+Index Exploration::search_length() const { return blank_batches_ - (informed_ ? kPatience : 1); }
 
-Noise Exploration::noise() const {
-  if (searching()) return {first_sigma_, correlation_};
-  return {sigma_, informed_ ? correlation_ : 0};
+// One batch in each cycle does not search, so that a reward of the action alone is still learned.
+bool Exploration::searching() const {
+  return search_length() >= 0 && search_length() % kSearchCycle != kSearchCycle - 1;
 }
 
-bool Exploration::observe(bool informative) {
-  if (informed_) {
-    if (informative) correlation_ *= kCorrelationDecay;
-    return informative;
-  }
-  const bool searched = searching();
+double Exploration::search_correlation() const {
+  return kSearchCorrelations[search_length() / kSearchCycle % kSearchCorrelations.size()];
+}
+
+Noise Exploration::noise() const {
+  if (searching()) return {kSearchWidening * first_sigma_, search_correlation()};
+  return {sigma_, correlation_};
+}
+
+bool Exploration::observe(bool informative, double mean_reward) {
+  const bool adapts = !searching() && (informative || !informed_);
   if (informative) {
+    correlation_ *= kCorrelationDecay;
+    if (search_length() >= 0) sigma_ = first_sigma_, correlation_ = search_correlation();
     informed_ = true;
-    sigma_ = first_sigma_;
-  } else {
-    correlation_ = kSearchCorrelations[blank_batches_ / kSearchCycle % kSearchCorrelations.size()];
+    blank_batches_ = 0;
+  } else if (!informed_ || mean_reward <= 0) {  // a steady reward for staying alive is no drought
     ++blank_batches_;
   }
-  return !searched;
+  return adapts;
 }
 
 void Exploration::adapt(const Samples& samples, const Vector& slopes, const Vector& floor,
-                        const ActionRange& range) {
+                        double bonus, const ActionRange& range) {
   for (Index a = 0; a < sigma_.size(); ++a) {
     const double gradient =
         samples.advantages.dot(samples.noise.col(a).cwiseAbs2()) / (2 * samples.noise.rows());
     // A σ near the bounds' size needs no support: it would teach the mean to hide beyond them.
     const double support =
         kSlopeWeight * slopes[a] / (1 + sigma_[a] / (kSlopeReach * range.widest[a]));
-    const double change = gradient + support + kEntropyBonus / std::sqrt(sigma_.size());
+    const double change = gradient + support + bonus;
+    // Wide noise that clearly does harm is cut at once, for the same reason.
+    const double cut =
+        kWideSigmaRate * sigma_[a] / range.widest[a] * std::min(change + kClearHarm, 0.0);
     const double least = std::min(kRiseToFloor * sigma_[a], floor[a]);
-    sigma_[a] = std::clamp(std::max(sigma_[a] * std::exp(kSigmaRate * change), least),
-                           1e-9 * range.unit[a], range.widest[a]);
+    sigma_[a] =
+        std::clamp(std::max(sigma_[a] * std::exp(std::max(kSigmaRate * change + cut, -1.0)), least),
+                   1e-9 * range.unit[a], range.widest[a]);
   }
 }
 

@@ -1,5 +1,5 @@
-// How widely to explore. σ follows the data, so it needs no schedule in the actions' units. Until
-// rewards say something about the state, most batches search with wide, slowly varying noise.
+// How widely to explore. σ follows the data, so it needs no schedule in the actions' units. While
+// rewards say nothing about the state, most batches search with wide, slowly varying noise.
 #pragma once
 
 #include "klrl/policy/natural_gradient.hpp"
@@ -36,19 +36,21 @@ class Exploration {
   Noise noise() const;
 
   // Takes note of a finished batch, and returns whether σ should adapt to it.
-  bool observe(bool informative);
+  bool observe(bool informative, double mean_reward);
 
-  // log σ takes a natural gradient step, which shrinks it. The `slopes` of the policy's recent
-  // steps hold it up while those make progress, and it stays above `floor` so that they can.
-  void adapt(const Samples& samples, const Vector& slopes, const Vector& floor,
+  // log σ takes a natural gradient step, against an entropy `bonus`. The `slopes` of the policy's
+  // recent steps hold it up while those make progress, and it stays above `floor` so that they can.
+  void adapt(const Samples& samples, const Vector& slopes, const Vector& floor, double bonus,
              const ActionRange& range);
 
  private:
+  Index search_length() const;
   bool searching() const;
+  double search_correlation() const;
 
   Vector sigma_, first_sigma_;
   double correlation_ = 0;
-  Index blank_batches_ = 0;  // before the first informative one
+  Index blank_batches_ = 0;  // since the last informative one
   bool informed_ = false;
 };
 

@@ -5,18 +5,15 @@
 #include "klrl/dictionary/pivoting.hpp"
 #include "klrl/linalg/dense.hpp"
 #include "klrl/policy/scales.hpp"
-#include "klrl/support/require.hpp"
 
 namespace klrl {
 namespace {
 
-constexpr double kActorNovelty = 0.01;
-constexpr double kActorRidge = 2e-3;
+constexpr double kActorNovelty = 0.004;
+constexpr double kActorRidge = 1e-3;
 constexpr double kFisherMemory = 0.8;
 constexpr double kPathMemory = 0.7;
-constexpr double kPullToBounds = 0.02;
 constexpr double kRefitTolerance = 0.3;
-constexpr double kSpanRidge = 1e-4;
 constexpr double kRoundingRidge = 1e-9;
 
 // A polynomial kernel has few features and needs them all, however unequal their scales.
@@ -49,21 +46,17 @@ NaturalGradient::NaturalGradient(const State& state)
     : policy_(state.child("policy")),
       fisher_(state.matrix("fisher", policy_.weights().rows(), policy_.weights().rows())),
       path_(state.matrix("path", policy_.weights().rows(), policy_.weights().cols())),
-      fisher_weight_(state.real("fisher_weight")) {
-  confine(state.matrix("span"), state.count("confined_steps"));
-}
+      fisher_weight_(state.real("fisher_weight")) {}
 
 State NaturalGradient::state() const {
   return State()
       .set_child("policy", policy_.state())
       .set("fisher", fisher_)
       .set("path", path_)
-      .set("fisher_weight", fisher_weight_)
-      .set("span", span_)
-      .set("confined_steps", confined_steps_);
+      .set("fisher_weight", fisher_weight_);
 }
 
-Vector NaturalGradient::step(const Samples& samples, const Vector& sigma, double size,
+Vector NaturalGradient::step(const Samples& samples, const Vector& sigma, StepSize size,
                              Index max_size) {
   Dictionary dictionary = policy_.dictionary();
   const Kernel kernel = dictionary.kernel();
@@ -81,63 +74,40 @@ Vector NaturalGradient::step(const Samples& samples, const Vector& sigma, double
 
   const Matrix scores = samples.advantages.asDiagonal() * samples.noise;
   Matrix targets(n, 2 * actions);
-  targets << scores, samples.overshoot;
+  targets << scores, samples.pull;
   const Matrix fitted = solve_with_ridge(fisher / fisher_weight,
                                          has_finite_rank(kernel) ? kRoundingRidge : kActorRidge,
                                          product(features, targets, Product::kAtB) / n);
 
   const Matrix along_path = product(features, path);
+  // Beyond the bounds the pull undoes each step, which would pass for steady progress.
+  const Matrix free_scores = (samples.pull.array() == 0).select(scores, 0);
   Vector slopes = Vector::Zero(actions);
   for (Index a = 0; a < actions; ++a) {
     const double length = root_mean_square(along_path.col(a));
-    if (length > 0) slopes[a] = scores.col(a).dot(along_path.col(a)) / (n * length);
+    if (length > 0) slopes[a] = free_scores.col(a).dot(along_path.col(a)) / (n * length);
   }
-  const Matrix gradient = is_confined() ? padded(gradient_in_span(features, scores, sigma), actions)
-                                        : fitted.leftCols(actions);
-  const double length = root_mean_square(product(features, gradient));
-  if (size > 0 && length > 0) {
-    const Matrix direction = gradient / length;
+  const double length = root_mean_square(product(features, fitted.leftCols(actions)));
+  if (size.typical > 0 && length > 0) {
+    const Matrix direction = fitted.leftCols(actions) / length;
     path = kPathMemory * path + direction;
-    weights += size * direction * sigma.asDiagonal();
-    // Far outside the bounds no sample differs from another, and the gradient would vanish.
-    if (!is_confined()) weights -= kPullToBounds * fitted.rightCols(actions);
+    // A step that piles up on a few states, visited lately or not, can wreck a good policy.
+    const double peak = dictionary.evaluate(dictionary.points(), dictionary.coefficients(direction))
+                            .cwiseAbs()
+                            .maxCoeff();
+    weights += size.typical * std::min(1.0, size.peak / peak) * direction * sigma.asDiagonal();
+    weights += fitted.rightCols(actions);
   }
 
   policy_ = KernelPolicy(std::move(dictionary), std::move(weights), policy_.centre());
   fisher_ = std::move(fisher);
   fisher_weight_ = fisher_weight;
   path_ = std::move(path);
-  if (size > 0 && is_confined() && --confined_steps_ == 0) span_.resize(0, 0);
   return slopes;
-}
-
-void NaturalGradient::confine(Matrix span, Index steps) {
-  const Matrix& weights = policy_.weights();
-  require(steps <= 0 || (span.rows() <= weights.size() && span.rows() % weights.cols() == 0 &&
-                         span.cols() > 0 && span.allFinite()),
-          "the span needs a finite weight for each of the policy's points and actions");
-  span_ = std::move(span);
-  confined_steps_ = std::max<Index>(steps, 0);
-}
-
-// The least-squares fit of the scores by the span's functions, in units of σ.
-Matrix NaturalGradient::gradient_in_span(const Matrix& features, const Matrix& scores,
-                                         const Vector& sigma) const {
-  const Index actions = sigma.size(), m = span_.rows() / actions, count = span_.cols();
-  Matrix scaled = span_;
-  for (Index i = 0; i < scaled.rows(); ++i) scaled.row(i) /= sigma[i % actions];
-  const Matrix values =
-      product(features.leftCols(m), Eigen::Map<const Matrix>(scaled.data(), m, actions * count));
-  const Eigen::Map<const Matrix> design(values.data(), scores.size(), count),
-      targets(scores.data(), scores.size(), 1);
-  const Matrix code = solve_with_ridge(product(design, design, Product::kAtB), kSpanRidge,
-                                       product(design, targets, Product::kAtB));
-  return product(scaled, code).reshaped<Eigen::RowMajor>(m, actions);
 }
 
 bool NaturalGradient::refit(const Kernel& kernel, ConstMatrixRef states, const Vector& sigma,
                             Index max_size) {
-  if (is_confined()) return false;
   const Index n = states.rows(), actions = sigma.size();
   const Dictionary& old = policy_.dictionary();
   Matrix both(old.size(), 2 * actions);

@@ -10,8 +10,13 @@ namespace klrl {
 struct Samples {
   Matrix states;      // n × d
   Matrix noise;       // n × actions: the raw sample, in units of σ
-  Matrix overshoot;   // n × actions: how far the mean lay outside the bounds
+  Matrix pull;        // n × actions: a wanted change of the mean; 0 where that is within bounds
   Vector advantages;  // standardised
+};
+
+struct StepSize {
+  double typical;  // the root-mean-square move of the mean over the samples, in units of σ
+  double peak;     // no point of the dictionary moves more than this many times as far
 };
 
 class NaturalGradient {
@@ -22,29 +27,20 @@ class NaturalGradient {
 
   const KernelPolicy& policy() const { return policy_; }
 
-  // Grows the dictionary up to `max_size`, and moves the mean along u = (F + ridge)⁻¹E[ψ·Â·ε] by
-  // size·σ in root mean square. Returns each action's slope of the advantage, per σ, along the
+  // Grows the dictionary up to `max_size`, and moves the mean along u = (F + ridge)⁻¹E[ψ·Â·ε].
+  // Returns each action's slope of the advantage, per σ, along the
   // recent steps: positive while they make progress, and negative once they overshoot.
-  Vector step(const Samples& samples, const Vector& sigma, double size, Index max_size);
+  Vector step(const Samples& samples, const Vector& sigma, StepSize size, Index max_size);
 
   // Refits the policy on a new dictionary over `states`, by least squares. Changes nothing, and
   // returns false, if that would move the mean by much against σ.
   bool refit(const Kernel& kernel, ConstMatrixRef states, const Vector& sigma, Index max_size);
 
-  // Keeps the next `steps` steps in the span of K functions. `span` (m·actions × K) holds their
-  // whitened weights over the present dictionary, each flattened by rows.
-  void confine(Matrix span, Index steps);
-  bool is_confined() const { return confined_steps_ > 0; }
-
  private:
-  Matrix gradient_in_span(const Matrix& features, const Matrix& scores, const Vector& sigma) const;
-
   KernelPolicy policy_;
   Matrix fisher_;  // m × m: a fading sum over batches, of total weight `fisher_weight_`
   Matrix path_;    // m × actions: a fading sum of unit steps
   double fisher_weight_ = 0;
-  Matrix span_;
-  Index confined_steps_ = 0;
 };
 
 }  // namespace klrl

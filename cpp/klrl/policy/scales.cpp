@@ -9,12 +9,30 @@
 namespace klrl {
 namespace {
 
+constexpr double kCriticWidth = 0.7;
+constexpr double kPolicyWidth = 0.6;
+constexpr double kTrendWidth = 1.8;
+constexpr double kTrendVariance = 2;
 constexpr double kRangeInSpreads = 6;
 constexpr double kSpreadGrowth = 1.5;
 constexpr double kFullRefreshGrowth = 1.3;
 constexpr Index kUpdatesBetweenRefreshes = 4;
 constexpr Index kPivotCandidates = 600;
 constexpr double kIgnoredColumnLength = 1e30;
+
+// ℓⱼ = width · spreadⱼ · (number of columns that vary): more columns need smoother functions.
+Vector lengths_for_spreads(const Vector& spreads, double width) {
+  const auto varies = spreads.array() > 0;
+  return varies.select(width * varies.count() * spreads, kIgnoredColumnLength);
+}
+
+Kernel matern_for_spreads(const Vector& spreads, double width) {
+  return Kernel(State()
+                    .set("kind", "matern")
+                    .set("nu", 2.5)
+                    .set("length_scale", lengths_for_spreads(spreads, width))
+                    .set("variance", 1.0));
+}
 
 }  // namespace
 
@@ -39,14 +57,14 @@ Vector column_spreads(ConstMatrixRef states) {
   return spreads;
 }
 
-Kernel kernel_for_spreads(const Vector& spreads, double width) {
-  const auto varies = spreads.array() > 0;
-  const Vector lengths = varies.select(width * varies.count() * spreads, kIgnoredColumnLength);
+Kernel critic_kernel(const Vector& spreads) { return matern_for_spreads(spreads, kCriticWidth); }
+
+Kernel policy_kernel(const Vector& spreads) {
+  const Kernel trend = Kernel::rbf(lengths_for_spreads(spreads, kTrendWidth), kTrendVariance);
   return Kernel(State()
-                    .set("kind", "matern")
-                    .set("nu", 2.5)
-                    .set("length_scale", lengths)
-                    .set("variance", 1.0));
+                    .set("kind", "sum")
+                    .set_child("k1", matern_for_spreads(spreads, kPolicyWidth).state())
+                    .set_child("k2", trend.state()));
 }
 
 Dictionary covering_dictionary(const Kernel& kernel, ConstMatrixRef states, double novelty,

@@ -13,8 +13,10 @@ double standard_deviation(const Vector& values);
 // It is 0 for a column that is constant to rounding.
 Vector column_spreads(ConstMatrixRef states);
 
-// Matérn 5/2 with ℓⱼ = width · spreadⱼ · (number of columns that vary). It ignores the others.
-Kernel kernel_for_spreads(const Vector& spreads, double width);
+// Both are Matérn 5/2 kernels that ignore constant columns. The policy's adds a wide RBF kernel,
+// which carries its trend to states that it has not seen.
+Kernel critic_kernel(const Vector& spreads);
+Kernel policy_kernel(const Vector& spreads);
 
 // A dictionary of at most `max_size` points that covers an even sample of `states`.
 Dictionary covering_dictionary(const Kernel& kernel, ConstMatrixRef states, double novelty,
@@ -31,6 +33,7 @@ class Refresh {
   // average; and at ever longer intervals while the dictionary is full.
   bool due(Index update, const Vector& spreads, double shrinkage, bool full) const;
 
+  const Vector& spreads() const { return spreads_; }  // at the last refresh
   void done(Index update, const Vector& spreads);
   void postpone(Index update);
 

@@ -31,6 +31,7 @@ class KernelPG(Agent):
 
     _saved = ("_learner",)
     _action_kind = "continuous"
+    _narrows_kernel = True  # False keeps a kernel found from the data wide enough for other tasks
 
     def __init__(
         self,
@@ -39,7 +40,7 @@ class KernelPG(Agent):
         kernel: Kernel | None = None,
         initial_policy: KernelPolicy | None = None,
         noise: ArrayLike | None = None,
-        step_size: float = 0.2,
+        step_size: float = 0.3,
         discount: float | None = None,
         max_size: int = 200,
         rng: Seed = None,
@@ -52,6 +53,7 @@ class KernelPG(Agent):
             actions.high,
             None if noise is None else _as_noise(noise, len(actions.low)),
             adapts_kernel=kernel is None and initial_policy is None,
+            narrows_kernel=self._narrows_kernel,
             step_size=as_real(step_size, "step_size", positive=True, maximum=10),
             discount=0.0 if discount is None else _as_discount(discount),
             max_size=as_count(max_size, "max_size", maximum=MAX_SIZE_LIMIT),
