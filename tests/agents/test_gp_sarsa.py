@@ -122,7 +122,7 @@ def test_a_time_limit_bootstraps_if_discounted_and_else_ends_the_return(gamma, v
 
 def test_an_heir_keeps_the_values_and_forgets_their_certainty():
     parent = klrl.GPSARSA(Drift(), kernel=klrl.RBF(1.0), noise=1, rng=0).learn(80)
-    child = parent._variant(klrl.RBF(0.8), parent.action_kernel, 0.9, parent)
+    child = parent._variant(klrl.RBF(0.8), parent.action_kernel, parent, gamma=0.9)
     points = child._learner.state()["dictionary"]["points"]
     chosen = np.arange(len(points)), points[:, 2].astype(int) + 1
     mean, std = child.values(points[:, :2], return_std=True)

@@ -157,13 +157,13 @@ class GPSARSA(Agent):
         return _core.GpSarsa(dictionary, self._action_features, settings)
 
     def _variant(
-        self, kernel: Kernel, action_kernel: Kernel | None, gamma: float, parent: Self | None
+        self, kernel: Kernel, action_kernel: Kernel | None, parent: Self | None, **settings: float
     ) -> Self:
         """An agent with these kernels and no history, which starts from `parent`'s values."""
         variant = self.__new__(type(self))
         variant._restore(self._state() | {"predict_rng": copy.deepcopy(self._predict_rng)})
         variant.kernel, variant.action_kernel, variant._ranges = kernel, action_kernel, None
-        variant._settings = self._settings | {"gamma": gamma}
+        variant._settings = self._settings | settings
         variant._learner = variant._new_learner(parent._learner if parent else None)
         return variant
 

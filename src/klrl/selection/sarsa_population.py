@@ -24,18 +24,17 @@ _GENERATION_SHARE = 0.07
 _RACE_SHARE = 0.01
 _SHORTEST_TRIAL = 200  # steps
 _CHALLENGERS = 3
-_HORIZONS = np.array([[10.0], [200.0]])  # the prior's range of 1/(1 − γ)
+# The priors of the agent's options that are selected too, unless given. γ's is on 1/(1 − γ).
+_OPTION_RANGES = {"noise": (0.5, 50.0), "gamma": (10.0, 200.0)}
 _VALIDATION_STREAM, _SAMPLER_STREAM = MAX_COUNT, MAX_COUNT + 1  # the others are generations
 
 
 class SarsaPrior(Stateful):
-    """Factors of the state kernel, then of the action kernel, then perhaps the horizon."""
+    """Factors of the state kernel, then of the action kernel, then the selected `options`."""
 
-    _saved = ("template", "_states", "_actions", "_selects_gamma", "_bounds")
+    _saved = ("template", "_states", "_actions", "_options", "_bounds")
 
-    def __init__(
-        self, template: GPSARSA, expanded: bool, factors: tuple[float, float], selects_gamma: bool
-    ) -> None:
+    def __init__(self, template: GPSARSA, expanded: bool, factors: tuple[float, float], options: list[str]) -> None:
         self.template = template
         widths = template._interface.observations.size, template._action_features.shape[1]
         state_width, action_width = widths if expanded else (None, None)
@@ -45,7 +44,7 @@ class SarsaPrior(Stateful):
             self._actions = KernelFamily(
                 template.action_kernel, expanded=action_width, factors=factors
             )
-        self._selects_gamma = selects_gamma
+        self._options = options
         self._bounds: Array = template._learner.bounds
 
     def follow_ranges(self, agents: list[GPSARSA]) -> None:
@@ -57,15 +56,17 @@ class SarsaPrior(Stateful):
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         columns = [family.sample(count, rng) for family in (self._states, self._actions) if family]
-        if self._selects_gamma:
-            columns.append(sample_log_uniform(_HORIZONS[0], _HORIZONS[1], count, rng))
-        return np.hstack(columns)
+        low, high = np.reshape([_OPTION_RANGES[name] for name in self._options], (-1, 2)).T
+        return np.hstack([*columns, sample_log_uniform(low, high, count, rng)])
 
     def build(self, parameters: Array, parent: GPSARSA | None = None) -> GPSARSA:
-        of_states, rest = np.split(parameters, [self._states.size])
-        action_kernel = self._actions.build(rest[: self._actions.size]) if self._actions else None
-        gamma = 1 - 1 / max(float(rest[-1]), 1) if self._selects_gamma else self.template.gamma
-        return self.template._variant(self._states.build(of_states), action_kernel, gamma, parent)
+        first_option = len(parameters) - len(self._options)
+        of_states, of_actions, rest = np.split(parameters, [self._states.size, first_option])
+        options = dict(zip(self._options, rest.tolist(), strict=True))
+        if "gamma" in options:
+            options["gamma"] = 1 - 1 / max(options["gamma"], 1)
+        action_kernel = self._actions.build(of_actions) if self._actions else None
+        return self.template._variant(self._states.build(of_states), action_kernel, parent, **options)
 
 
 class SarsaPopulation(Population):
@@ -99,7 +100,8 @@ class SarsaPopulation(Population):
         **agent_options: Any,
     ) -> None:
         template = GPSARSA(env, rng=seed, **agent_options)
-        self._prior = SarsaPrior(template, expanded, factors, "gamma" not in agent_options)
+        selected = [name for name in _OPTION_RANGES if name not in agent_options]
+        self._prior = SarsaPrior(template, expanded, factors, selected)
         self.sampler = Sampler(
             self._prior,
             n_particles=n_particles,
