@@ -21,7 +21,7 @@ from klrl.selection.validation import Validation
 # Shares of the steps taken so far. Early generations are short and late ones precise, so a run
 # needs no knowledge of its budget.
 _GENERATION_SHARE = 0.07
-_RACE_SHARE = 0.01
+_RACE_SHARE = 0.03
 _SHORTEST_TRIAL = 200  # steps
 _CHALLENGERS = 3
 # The priors of the agent's options that are selected too, unless given. γ's is on 1/(1 − γ).
