@@ -125,6 +125,15 @@ Index ActionValues::best_action() const {
   return legal_[std::max_element(values, values + legal_.size()) - values];
 }
 
+Index ActionValues::best_action(Random& random) const {
+  Index best = best_action();
+  const double highest = value(best);
+  for (Index slot = slots_[best] + 1, equals = 1; slot < std::ssize(legal_); ++slot) {
+    if (values_[slot] == highest && random.below(++equals) == 0) best = legal_[slot];
+  }
+  return best;
+}
+
 Novelty ActionValues::project(Index action, double* features) {
   const Index m = size();
   if (uses_afterstates()) {

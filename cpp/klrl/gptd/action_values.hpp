@@ -6,6 +6,7 @@
 
 #include "klrl/dictionary/dictionary.hpp"
 #include "klrl/envs/actor.hpp"
+#include "klrl/support/random.hpp"
 
 namespace klrl {
 
@@ -37,6 +38,7 @@ class ActionValues : public Actor {
   const Indices& legal_actions() const { return legal_; }
   double value(Index action) const { return values_[slots_[action]]; }
   Index best_action() const;                        // the first of equals
+  Index best_action(Random& random) const;          // any of them
   Novelty project(Index action, double* features);  // features (size()) = ψ(x(s, a))
 
   // Appends the point last projected, with a coefficient of 0. The state must be looked at anew.

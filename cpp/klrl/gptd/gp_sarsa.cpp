@@ -113,7 +113,7 @@ Index GpSarsa::choose(const Environment& environment, Random& random, Vector& fe
   const bool draws = settings_.samples_posterior;
   values_.set_weights(posterior_.mean(), draws ? draw_.data() : nullptr, draws ? scale() : 0);
   values_.look_at(environment);
-  Index action = values_.best_action();
+  Index action = values_.best_action(random);
   if (random.uniform() < settings_.epsilon) {
     action = values_.legal_actions()[random.below(std::ssize(values_.legal_actions()))];
   }

@@ -22,6 +22,7 @@ from klrl.selection.validation import Validation
 # needs no knowledge of its budget.
 _GENERATION_SHARE = 0.07
 _RACE_SHARE = 0.03
+_TRIAL_SHARE = 0.7  # no race is held while trials have had less
 _SHORTEST_TRIAL = 200  # steps
 _CHALLENGERS = 3
 # The priors of the agent's options that are selected too, unless given. γ's is on 1/(1 − γ).
@@ -156,6 +157,7 @@ class SarsaPopulation(Population):
             likelihoods = [agent._learner.log_likelihood for agent in agents]
             parents = self.sampler.advance(rewards if self._score == "reward" else likelihoods)
             self._parents = [agents[i] for i in parents] if self._inherit else []
-            leaders = np.argsort(-rewards, kind="stable")[:_CHALLENGERS]
-            self._validation.enter([agents[i] for i in leaders], int(_RACE_SHARE * spent))
+            if self._validation.steps_taken <= (1 - _TRIAL_SHARE) * spent:
+                leaders = np.argsort(-rewards, kind="stable")[:_CHALLENGERS]
+                self._validation.enter([agents[i] for i in leaders], int(_RACE_SHARE * spent))
         self._trials, self._scouting = [], False

@@ -41,13 +41,14 @@ class Entrant(Stateful):
 class Validation(Stateful):
     """Challengers race the champion on the same episodes, and leave once clearly behind."""
 
-    _saved = ("_seed", "_champion", "_challengers", "_steps")
+    _saved = ("_seed", "_champion", "_challengers", "_steps", "_retired_steps")
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._champion: Entrant | None = None
         self._challengers: list[Entrant] = []
         self._steps = 0
+        self._retired_steps = 0
 
     @property
     def champion(self) -> Agent | None:
@@ -57,6 +58,11 @@ class Validation(Stateful):
     def is_open(self) -> bool:
         """Whether challengers are waiting for `advance`."""
         return bool(self._challengers)
+
+    @property
+    def steps_taken(self) -> int:
+        racing = filter(None, [self._champion, *self._challengers])
+        return self._retired_steps + sum(entrant.steps for entrant in racing)
 
     def enter(self, agents: list[Agent], steps: int) -> None:
         """Queue agents that will not change, for a race of about `steps` steps each."""
@@ -86,5 +92,5 @@ class Validation(Stateful):
         if finished or leads.mean() < _DROP_AT * leads.std(ddof=1) / math.sqrt(played):
             with uninterrupted():
                 del self._challengers[0]
-                if leads.mean() > 0:
-                    self._champion = challenger
+                self._champion, loser = (challenger, champion) if leads.mean() > 0 else (champion, challenger)
+                self._retired_steps += loser.steps
