@@ -1,6 +1,7 @@
 #include "klrl/gptd/action_values.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "klrl/linalg/dense.hpp"
 #include "klrl/support/memory.hpp"
@@ -42,6 +43,8 @@ ActionValues::ActionValues(Dictionary dictionary, Matrix action_features)
     for (Index action = 0; action < action_count(); ++action) {
       point_.tail(action_features_.cols()) = action_features_.row(action);
       actions_.push_back(point_.data());
+      action_variance_ =
+          std::max(action_variance_, action_kernel().self(point_.data(), point_.size()));
     }
   }
   for (Index i = 0; i < size(); ++i) index_point(dictionary_.points().row(i).data());
@@ -59,7 +62,7 @@ void ActionValues::index_point(const double* x) {
   }
   states_.push_back(x);
   if (uses_afterstates()) return;
-  gram_row(dictionary_.kernel().node().operands[1], x, actions_, values_.data());
+  gram_row(action_kernel(), x, actions_, values_.data());
   rows_.col(i) = values_;
 }
 
@@ -68,9 +71,8 @@ void ActionValues::admit(const double* features, Novelty novelty) {
   index_point(point_.data());
 }
 
-void ActionValues::set_weights(const double* weights, const double* offset, double scale) {
+void ActionValues::set_weights(const double* weights) {
   std::copy_n(weights, size(), coefficients_.data());
-  if (offset) axpy(scale, offset, coefficients_.data(), size());
   dictionary_.solve_lower_transposed(coefficients_.data());
 }
 
@@ -132,6 +134,18 @@ Index ActionValues::best_action(Random& random) const {
     if (values_[slot] == highest && random.below(++equals) == 0) best = legal_[slot];
   }
   return best;
+}
+
+// Moving the weights by δ changes a value by at most |δ|·|ψ| ≤ |δ|·√k(x, x).
+double ActionValues::safe_distance() const {
+  if (uses_afterstates()) return 0;
+  double best = -std::numeric_limits<double>::infinity(), second = best;
+  for (Index slot = 0; slot < std::ssize(legal_); ++slot) {
+    second = std::max(second, std::min(best, values_[slot]));
+    best = std::max(best, values_[slot]);
+  }
+  return (best - second) /
+         (2 * std::sqrt(state_kernel_.self(point_.data(), state_size()) * action_variance_));
 }
 
 Novelty ActionValues::project(Index action, double* features) {

@@ -23,8 +23,8 @@ class ActionValues : public Actor {
   Index state_size() const { return states_.dimension(); }
   bool uses_afterstates() const { return action_features_.cols() == 0; }
 
-  // α = L⁻ᵀ(weights + scale·offset), for size() whitened weights. `offset` may be null.
-  void set_weights(const double* weights, const double* offset = nullptr, double scale = 0);
+  // α = L⁻ᵀw, for size() whitened weights.
+  void set_weights(const double* weights);
 
   // Q at points x (n × dictionary().dimension()).
   Vector at_points(ConstMatrixRef x) const;
@@ -37,8 +37,10 @@ class ActionValues : public Actor {
   // These describe the state last looked at.
   const Indices& legal_actions() const { return legal_; }
   double value(Index action) const { return values_[slots_[action]]; }
-  Index best_action() const;                        // the first of equals
-  Index best_action(Random& random) const;          // any of them
+  Index best_action() const;                // the first of equals
+  Index best_action(Random& random) const;  // any of them
+  // How far the whitened weights can move before another action is best; 0 for afterstates.
+  double safe_distance() const;
   Novelty project(Index action, double* features);  // features (size()) = ψ(x(s, a))
 
   // Appends the point last projected, with a coefficient of 0. The state must be looked at anew.
@@ -48,6 +50,7 @@ class ActionValues : public Actor {
   Outcome step(Environment& environment) override;
 
  private:
+  const Kernel& action_kernel() const { return dictionary_.kernel().node().operands[1]; }
   void index_point(const double* x);
   void value_afterstates();
   void value_pairs();
@@ -55,6 +58,7 @@ class ActionValues : public Actor {
   Dictionary dictionary_;
   Matrix action_features_;
   Kernel state_kernel_;
+  double action_variance_ = 0;    // the largest k(a, a)
   PackedPoints<double> states_;   // of the dictionary's points
   PackedPoints<double> actions_;  // x(0, a) for each action
   // A row for each action: k(a, aᵢ), or for each legal afterstate: its kernel row.

@@ -72,7 +72,7 @@ ActionValues GpSarsa::greedy() const {
 void GpSarsa::reserve(Index count) {
   if (count <= features_.size()) return;
   for (Vector* vector :
-       {&features_, &next_features_, &difference_, &trace_, &next_trace_, &draw_}) {
+       {&features_, &next_features_, &difference_, &trace_, &next_trace_, &draw_, &weights_}) {
     vector->conservativeResizeLike(Vector::Zero(2 * count));
   }
 }
@@ -91,7 +91,7 @@ void GpSarsa::run_episode(Environment& environment, EpisodeSeed seed) {
   environment.reset(seed.reset);
   const Index m = values_.size();
   trace_.setZero();
-  error_ = decay_ = 0;
+  error_ = decay_ = safe_distance_ = 0;
   if (settings_.samples_posterior) {
     draw_.head(m) = posterior_.sample(random) - Eigen::Map<const Vector>(posterior_.mean(), m);
   }
@@ -107,13 +107,33 @@ void GpSarsa::run_episode(Environment& environment, EpisodeSeed seed) {
   }
 }
 
+// New coefficients cost a triangular solve, and the old ones usually prove the same action best.
+// The last state's margin says whether they are worth trying.
+void GpSarsa::rank_actions(const Environment& environment) {
+  const Index m = values_.size();
+  const Eigen::Map<const Vector> mean(posterior_.mean(), m);
+  if (settings_.samples_posterior) {
+    weights_.head(m) = mean + scale() * draw_.head(m);
+  } else {
+    difference_.head(m) = mean - weights_.head(m);
+    const double moved = std::sqrt(dot(difference_.data(), difference_.data(), m));
+    if (moved < safe_distance_) {
+      values_.look_at(environment);
+      safe_distance_ = values_.safe_distance();
+      if (moved < safe_distance_) return;
+    }
+    weights_.head(m) = mean;
+  }
+  values_.set_weights(weights_.data());
+  values_.look_at(environment);
+  safe_distance_ = values_.safe_distance();
+}
+
 Index GpSarsa::choose(const Environment& environment, Random& random, Vector& features) {
   bounds_.row(0) = bounds_.row(0).cwiseMin(environment.observation().transpose());
   bounds_.row(1) = bounds_.row(1).cwiseMax(environment.observation().transpose());
-  const bool draws = settings_.samples_posterior;
-  values_.set_weights(posterior_.mean(), draws ? draw_.data() : nullptr, draws ? scale() : 0);
-  values_.look_at(environment);
-  Index action = values_.best_action(random);
+  rank_actions(environment);
+  Index action = settings_.epsilon > 0 ? values_.best_action(random) : values_.best_action();
   if (random.uniform() < settings_.epsilon) {
     action = values_.legal_actions()[random.below(std::ssize(values_.legal_actions()))];
   }
@@ -126,7 +146,7 @@ Index GpSarsa::choose(const Environment& environment, Random& random, Vector& fe
     values_.admit(features.data(), novelty);
     posterior_.grow();
     features[m] = novelty.own_feature();
-    if (draws) draw_[m] = random.normal();
+    if (settings_.samples_posterior) draw_[m] = random.normal();
   }
   return action;
 }

@@ -45,6 +45,7 @@ class GpSarsa {
 
  private:
   void run_episode(Environment& environment, EpisodeSeed seed);
+  void rank_actions(const Environment& environment);
   Index choose(const Environment& environment, Random& random, Vector& features);
   void update(double reward, double discount);
   void reserve(Index count);
@@ -61,7 +62,9 @@ class GpSarsa {
   Vector features_, next_features_, difference_;  // ψ, ψ′, h
   Vector trace_, next_trace_;                     // p, p′
   Vector draw_;                                   // a draw of the weights, less their mean
-  double error_ = 0, decay_ = 0;                  // d, λ
+  Vector weights_;                                // those that values_ was last given
+  double safe_distance_ = 0;
+  double error_ = 0, decay_ = 0;  // d, λ
 };
 
 }  // namespace klrl

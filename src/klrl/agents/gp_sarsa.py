@@ -135,9 +135,8 @@ class GPSARSA(Agent):
                 env, self._interface.actions, features, kernel
             )
         # A loaded agent has no env, but can make a built-in one to list afterstates.
-        inner = env.unwrapped
-        is_built_in = inner.spec and type(inner).__module__.startswith("klrl.")
-        self._built_in_rules = inner.spec.name if inner.spec and is_built_in else None
+        spec = env.unwrapped.spec
+        self._built_in_rules = spec.name if spec and spec.namespace == "klrl" else None
 
     def _default_kernel(self, ranges: Array) -> Kernel:
         return default_state_kernel(ranges, self._interface.observations.space)
