@@ -81,7 +81,7 @@ def test_it_learns_mountain_car():
 
 @pytest.mark.parametrize(("expanded", "factors"), [(False, 2), (True, 3)])
 def test_any_kernel_has_both_families(expanded, factors):
-    agent = small(kernel=klrl.Matern([0.5, 0.05]), expanded=expanded, gamma=1).learn(2000)
+    agent = small(kernel=klrl.Matern([0.5, 0.05]), expanded=expanded, gamma=1, noise=1).learn(2000)
     assert agent.generations[0].parameters.shape == (4, factors)
     assert isinstance(agent.champion.kernel, klrl.Matern)
     assert agent.champion.gamma == 1

@@ -16,8 +16,9 @@ from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
 from klrl.selection.sampler import Generation
 from klrl.selection.sarsa_population import SarsaPopulation
+from klrl.selection.shared_replay import SharedReplayPopulation
 
-_POPULATIONS: list[type[Population]] = [SarsaPopulation]
+_POPULATIONS: list[type[Population]] = [SarsaPopulation, SharedReplayPopulation]
 _SLIDES: dict[str, Any] = {
     "n_particles": 25,
     "perturbation": 0.01,
@@ -43,7 +44,10 @@ class RKRL(Agent):
     - `factors`, `n_particles`, `temperature`, `perturbation`: as in `KernelFamily` and `smc`.
     - `episodes`: for each score. By default trials start short and grow with the steps taken.
     - `score`: "reward", or "likelihood" for the GP's predictive likelihood of the rewards.
-    - `gamma`: unless it is given, it is selected along with the kernel.
+    - `noise`, `gamma`: each is selected along with the kernel, unless it is given.
+
+    With `GPFittedQ` the particles share one replay, and the champion learns with the kernel at
+    their weighted centre. The options are those above down to `episodes`.
 
     `n_jobs` does not change the result, and is not saved. With workers, callbacks run after each
     batch of particles and not after each of its episodes.
@@ -89,8 +93,8 @@ class RKRL(Agent):
 
     @property
     def generations(self) -> list[Generation]:
-        """The finished generations. With `GPSARSA` a particle's parameters are the factors of
-        the state kernel, then those of the action kernel, then 1/(1 − gamma) if it is selected.
+        """The finished generations. A particle's parameters are the kernel's factors; with
+        `GPSARSA`, then the action kernel's, and `noise` and 1/(1 − `gamma`) if they are selected.
         """
         with self._lock:
             return list(self._population.sampler.generations)

@@ -15,18 +15,12 @@ from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
 from klrl.selection.priors import KernelFamily, sample_log_uniform
 from klrl.selection.sampler import Sampler
-from klrl.selection.trials import Trial, run_trials
+from klrl.selection.trials import SHORTEST_TRIAL, Trial, run_trials, trial_steps
 from klrl.selection.validation import Validation
 
-# Shares of the steps taken so far. Early generations are short and late ones precise, so a run
-# needs no knowledge of its budget.
-_GENERATION_SHARE = 0.07
-_RACE_SHARE = 0.03
-_TRIAL_SHARE = 0.7  # no race is held while trials have had less
-_SHORTEST_TRIAL = 200  # steps
-_CHALLENGERS = 3
+DEFAULT_FACTORS = (0.25, 2.5)
 # The priors of the agent's options that are selected too, unless given. γ's is on 1/(1 − γ).
-_OPTION_RANGES = {"noise": (0.5, 50.0), "gamma": (10.0, 200.0)}
+OPTION_RANGES = {"noise": (0.5, 50.0), "gamma": (10.0, 200.0)}
 _VALIDATION_STREAM, _SAMPLER_STREAM = MAX_COUNT, MAX_COUNT + 1  # the others are generations
 
 
@@ -35,7 +29,9 @@ class SarsaPrior(Stateful):
 
     _saved = ("template", "_states", "_actions", "_options", "_bounds")
 
-    def __init__(self, template: GPSARSA, expanded: bool, factors: tuple[float, float], options: list[str]) -> None:
+    def __init__(
+        self, template: GPSARSA, expanded: bool, factors: tuple[float, float], options: list[str]
+    ) -> None:
         self.template = template
         widths = template._interface.observations.size, template._action_features.shape[1]
         state_width, action_width = widths if expanded else (None, None)
@@ -57,7 +53,7 @@ class SarsaPrior(Stateful):
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         columns = [family.sample(count, rng) for family in (self._states, self._actions) if family]
-        low, high = np.reshape([_OPTION_RANGES[name] for name in self._options], (-1, 2)).T
+        low, high = np.reshape([OPTION_RANGES[name] for name in self._options], (-1, 2)).T
         return np.hstack([*columns, sample_log_uniform(low, high, count, rng)])
 
     def build(self, parameters: Array, parent: GPSARSA | None = None) -> GPSARSA:
@@ -67,7 +63,9 @@ class SarsaPrior(Stateful):
         if "gamma" in options:
             options["gamma"] = 1 - 1 / max(options["gamma"], 1)
         action_kernel = self._actions.build(of_actions) if self._actions else None
-        return self.template._variant(self._states.build(of_states), action_kernel, parent, **options)
+        return self.template._variant(
+            self._states.build(of_states), action_kernel, parent, **options
+        )
 
 
 class SarsaPopulation(Population):
@@ -92,7 +90,7 @@ class SarsaPopulation(Population):
         seed: int,
         expanded: bool = True,
         inherit: bool = True,
-        factors: tuple[float, float] = (0.25, 2.5),
+        factors: tuple[float, float] = DEFAULT_FACTORS,
         n_particles: int = 12,
         temperature: float | None = None,
         perturbation: float = 0.15,
@@ -101,7 +99,7 @@ class SarsaPopulation(Population):
         **agent_options: Any,
     ) -> None:
         template = GPSARSA(env, rng=seed, **agent_options)
-        selected = [name for name in _OPTION_RANGES if name not in agent_options]
+        selected = [name for name in OPTION_RANGES if name not in agent_options]
         self._prior = SarsaPrior(template, expanded, factors, selected)
         self.sampler = Sampler(
             self._prior,
@@ -120,7 +118,7 @@ class SarsaPopulation(Population):
         self._scouting = template._ranges is not None
         if self._scouting:
             scout = GPSARSA(env, rng=seed, **agent_options)
-            self._trials = [Trial(scout, seed, steps=_SHORTEST_TRIAL, episodes=MAX_COUNT)]
+            self._trials = [Trial(scout, seed, steps=SHORTEST_TRIAL, episodes=MAX_COUNT)]
 
     @property
     def champion(self) -> Agent:
@@ -144,7 +142,7 @@ class SarsaPopulation(Population):
         """They share a seed, so that the luck of the starts does not decide their ranks."""
         particles = self.sampler.parameters
         seed = _core.derive_seed(self._seed, len(self.sampler.generations))
-        steps = max(_SHORTEST_TRIAL, int(_GENERATION_SHARE * spent / len(particles)))
+        steps = trial_steps(spent, len(particles))
         steps, episodes = (MAX_COUNT, self._episodes) if self._episodes else (steps, MAX_COUNT)
         agents = starmap(self._prior.build, zip_longest(particles, self._parents))
         return [Trial(agent, seed, steps=steps, episodes=episodes) for agent in agents]
@@ -157,7 +155,5 @@ class SarsaPopulation(Population):
             likelihoods = [agent._learner.log_likelihood for agent in agents]
             parents = self.sampler.advance(rewards if self._score == "reward" else likelihoods)
             self._parents = [agents[i] for i in parents] if self._inherit else []
-            if self._validation.steps_taken <= (1 - _TRIAL_SHARE) * spent:
-                leaders = np.argsort(-rewards, kind="stable")[:_CHALLENGERS]
-                self._validation.enter([agents[i] for i in leaders], int(_RACE_SHARE * spent))
+            self._validation.enter_leaders(agents, rewards, spent)
         self._trials, self._scouting = [], False

@@ -14,6 +14,17 @@ from klrl._state import Stateful
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.selection.population import Context, Log
 
+SHORTEST_TRIAL = 200  # steps
+_GENERATION_SHARE = 0.07
+
+
+def trial_steps(spent: int, count: int) -> int:
+    """The length of each of `count` trials, after `spent` steps.
+
+    Early generations are short and late ones precise, so a run need not know its budget.
+    """
+    return max(SHORTEST_TRIAL, int(_GENERATION_SHARE * spent / count))
+
 
 class Trial(Stateful):
     """`agent` learns from episodes of `seed`, until it has had `steps` steps or `episodes`."""

@@ -1,15 +1,20 @@
 """Picks a champion on separate episodes, since populations regress and top scores are lucky."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from klrl import _core
+from klrl._checks import Array
 from klrl._interrupts import uninterrupted
-from klrl._state import Stateful
+from klrl._state import Stateful, decode, encode
 from klrl.agents.base import Agent
 from klrl.selection.population import Context, Log
 
+_CHALLENGERS = 3
+# Shares of all steps so far: a race's length, and the total above which no race is held.
+_RACE_SHARE, _LARGEST_SHARE = 0.03, 0.3
 _FEWEST_EPISODES = 4
 _DROP_AT = -1.5  # standard errors behind the champion
 
@@ -59,15 +64,14 @@ class Validation(Stateful):
         """Whether challengers are waiting for `advance`."""
         return bool(self._challengers)
 
-    @property
-    def steps_taken(self) -> int:
-        racing = filter(None, [self._champion, *self._challengers])
-        return self._retired_steps + sum(entrant.steps for entrant in racing)
-
-    def enter(self, agents: list[Agent], steps: int) -> None:
-        """Queue agents that will not change, for a race of about `steps` steps each."""
-        self._challengers += map(Entrant, agents)
-        self._steps = steps
+    def enter_leaders(self, agents: Sequence[Agent], scores: Array, spent: int) -> None:
+        """Queue copies of the highest-scoring agents, if a run of `spent` steps can afford it."""
+        raced = self._retired_steps + (self._champion.steps if self._champion else 0)
+        if raced > _LARGEST_SHARE * spent:
+            return
+        leaders = np.argsort(-scores, kind="stable")[:_CHALLENGERS]
+        self._challengers += [Entrant(decode(encode(agents[i]))) for i in leaders]
+        self._steps = int(_RACE_SHARE * spent)
         if self._champion is None:
             self._champion = self._challengers.pop(0)
 
@@ -92,5 +96,7 @@ class Validation(Stateful):
         if finished or leads.mean() < _DROP_AT * leads.std(ddof=1) / math.sqrt(played):
             with uninterrupted():
                 del self._challengers[0]
-                self._champion, loser = (challenger, champion) if leads.mean() > 0 else (champion, challenger)
+                self._champion, loser = (
+                    (challenger, champion) if leads.mean() > 0 else (champion, challenger)
+                )
                 self._retired_steps += loser.steps
