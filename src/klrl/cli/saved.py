@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-MODEL_FILE, RECORD_FILE = "model.klrl", "run.json"
+MODEL_FILE = "model.klrl"
 MODEL_HELP = "A saved model, or the directory of a run."
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 
@@ -18,7 +18,10 @@ def models_in(directory: Path) -> list[Path]:
 
 
 def model_file(path: Path) -> Path:
-    file = next(iter(models_in(path)), path / MODEL_FILE) if path.is_dir() else path
+    """The file itself, or the model or skill library that a run left in a directory."""
+    file = path
+    if path.is_dir():
+        file = next(iter([*models_in(path), *path.glob("library.klrl")]), path / MODEL_FILE)
     if not file.exists():
         raise FileNotFoundError(f"{file} does not exist")
     return file
@@ -26,12 +29,15 @@ def model_file(path: Path) -> Path:
 
 def recorded_env(path: Path) -> tuple[str | None, dict[str, str]]:
     """The environment's id and arguments, if `klrl train` left the model at `path`."""
-    record = (path.parent if path.name == MODEL_FILE else path) / RECORD_FILE
+    record = (path.parent if path.name == MODEL_FILE else path) / "run.json"
     if not record.is_file():
         return None, {}
     try:
         settings: Any = json.loads(record.read_bytes())
-        env_id, texts = settings.get("env"), settings.get("env_args", {})
-        return env_id and str(env_id), {name: str(text) for name, text in texts.items()}
-    except (ValueError, AttributeError) as error:
+        if "agent" not in settings:  # another command's run, with no one environment
+            return None, {}
+        return str(settings["env"]), {
+            name: str(text) for name, text in settings["env_args"].items()
+        }
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"{record} is damaged ({error})") from None

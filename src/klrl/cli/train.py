@@ -2,8 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -28,7 +27,7 @@ from klrl.cli.options import (
 )
 from klrl.cli.output import printable, show, shows_progress
 from klrl.cli.plot import CURVE_FILE, learning_curves
-from klrl.cli.saved import MODEL_FILE, RECORD_FILE, models_in
+from klrl.cli.saved import MODEL_FILE, models_in
 from klrl.envs.adapter import Env
 from klrl.storage import atomic_write
 from klrl.studies.report import write_figure, write_json
@@ -94,7 +93,7 @@ def train(
         learner = _resumed(directory, env, steps) or fresh
         if isinstance(learner, klrl.RKRL):
             learner.n_jobs = jobs
-        with _released_if_empty(directory), workers_of(scheduler):
+        with directory.released_if_empty(), workers_of(scheduler):
             learner.learn(
                 max(steps - learner.num_timesteps, 0),
                 _checkpointer(directory.checkpoints / MODEL_FILE, checkpoint_every),
@@ -129,17 +128,6 @@ def _default_directory(env_id: str, agent: AgentName, seed: int) -> Path:
     name = re.sub(r"[^\w.-]+", "-", env_id.rpartition(":")[2])
     suffix = f"-{agent}" * (agent is not AgentName.auto) + f"-seed{seed}" * bool(seed)
     return Path("results", name + suffix)
-
-
-@contextmanager
-def _released_if_empty(directory: RunDirectory) -> Iterator[None]:
-    """A run that fails with nothing saved does not stand in the way of a corrected command."""
-    try:
-        yield
-    except BaseException:
-        if not models_in(directory.path):
-            (directory.path / RECORD_FILE).unlink(missing_ok=True)
-        raise
 
 
 def _resumed(directory: RunDirectory, env: Env, steps: int) -> Agent | None:

@@ -77,10 +77,10 @@ class SharedReplayPopulation(Population):
         return self._agent
 
     def advance(self, context: Context) -> None:
-        if not self._models and self._affords_generation():
-            self._begin_generation(context.n_jobs)
         try:
-            if self._models:
+            if self._agent._worth_checking and self._trial_steps < _TRIAL_SHARE * context.spent:
+                if not self._models:
+                    self._begin_generation(context.n_jobs)
                 self._play_trial(context.environment)
             else:
                 self._agent._advance(context.environment, 1)
@@ -89,13 +89,6 @@ class SharedReplayPopulation(Population):
                 log = Log.take(context.environment)
                 self._agent._count(log)
                 context.count(log)
-
-    def _affords_generation(self) -> bool:
-        spent, episodes = self._agent.num_timesteps, self._agent.num_episodes
-        if not self._agent._worth_checking:
-            return False
-        one_round = len(self.sampler.parameters) * spent / episodes
-        return self._trial_steps + one_round <= _TRIAL_SHARE * spent
 
     def _begin_generation(self, n_jobs: int | None) -> None:
         agent, replay = self._agent, self._agent._replay

@@ -1,0 +1,197 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import klrl
+from helpers import assert_same_state
+from klrl.cli.app import main
+from klrl.cli.environments import parse_values
+from klrl.cli.plot import learning_curves
+
+pytestmark = pytest.mark.portable
+
+TRAIN = "train CartPole-v1 --episodes 2 --out run"
+USERS_MODULE = """
+import os, signal
+import gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Pole(CartPoleEnv):
+    steps = 0
+
+    def __init__(self, gravity=9.8):
+        super().__init__()
+        self.gravity = gravity
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 400 and "POLE_SIGNAL" in os.environ:
+            os.kill(os.getpid(), int(os.environ["POLE_SIGNAL"]))
+        return super().step(action)
+
+gymnasium.register("Pole-v0", Pole, max_episode_steps=50)
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a directory with a user's module, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("users_pole.py").write_text(USERS_MODULE)
+
+    def run(command, *, fails=False):
+        status = main(command.split())
+        printed = capsys.readouterr()
+        assert bool(status) == fails, printed.err
+        if fails:
+            assert printed.err.splitlines()[-1].startswith("klrl: ") and not printed.out
+            return printed.err
+        return json.loads(printed.out) if "--json" in command else printed.out
+
+    return run
+
+
+def contents(directory):
+    return {path.name: path.read_bytes() for path in Path(directory).iterdir()}
+
+
+def test_train_leaves_what_the_library_would_and_the_others_read_it(run):
+    results = run("train CartPole-v1 --steps 300 --seed 3 --episodes 4 --json")
+    agent, out = klrl.GPFittedQ("CartPole-v1", rng=3).learn(300), "results/CartPole-v1-seed3"
+    assert_same_state(klrl.load(f"{out}/model.klrl"), agent)
+    history = np.loadtxt(f"{out}/history.csv", delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(history.T, [agent.history.timesteps, agent.history.returns])
+    assert contents(out)["curve.png"].startswith(b"\x89PNG")
+    assert results["mean"] == klrl.evaluate(agent, "CartPole-v1", 4, rng=3).mean
+    for model in (out, f"{out}/model.klrl"):
+        assert run(f"evaluate {model} --episodes 4 --seed 3 --json")["mean"] == results["mean"]
+    assert run(f"info {out} --json")["steps"] == agent.num_timesteps
+    assert "GPFittedQ" in run(f"info {out}")
+    run(f"plot {out} {out}/model.klrl --out both.svg")
+    assert b"<svg" in Path("both.svg").read_bytes()
+    assert "already exists" in run(f"plot {out} --out both.svg", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind"),
+    [
+        ("Pendulum-v1 --env-arg g=3", "KernelPG"),
+        ("CartPole-v1 --agent gp-sarsa --agent-arg gamma=0.9", "GPSARSA"),
+        ("FrozenLake-v1 --env-arg map_name=8x8 --agent rkrl-fitted-q", "RKRL"),
+    ],
+)
+def test_each_kind_of_agent(run, arguments, kind):
+    trained = run(f"train {arguments} --steps 100 --episodes 1 --out run --json")
+    assert trained["agent"] == run("info run --json")["kind"] == kind
+    assert run("evaluate run --episodes 1 --json")["mean"] == trained["mean"]
+
+
+def test_more_steps_go_on_and_other_runs_are_left_alone(run):
+    run(f"{TRAIN} --steps 200")
+    run(f"{TRAIN} --steps 500")
+    assert_same_state(klrl.load("run/model.klrl"), klrl.GPFittedQ("CartPole-v1", rng=0).learn(500))
+    before = contents("run")
+    assert "longer run" in run(f"{TRAIN} --steps 100", fails=True)
+    assert "different run" in run(f"{TRAIN} --steps 500 --seed 1", fails=True)
+    assert "gamma" in run(f"{TRAIN} --agent-arg gamma=2 --overwrite", fails=True)
+    run(f"{TRAIN} --steps 500")
+    assert contents("run") == before
+    run(f"{TRAIN} --steps 100 --seed 1 --overwrite")
+    assert klrl.load("run/model.klrl").seed == 1
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_run_goes_on_with_the_same_numbers(run, how):
+    command = "train users_pole:Pole-v0 --env-arg gravity=5 --steps 900 --episodes 2 --out"
+    stopped = subprocess.run(
+        [sys.executable, "-P", "-m", "klrl", *command.split(), "run", "--checkpoint-every", "0"],
+        env=os.environ | {"POLE_SIGNAL": str(int(how))},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        capture_output=True,
+    )
+    assert stopped.returncode != 0 and b"Traceback" not in stopped.stderr
+    assert 350 <= run("info run --json")["steps"] < 900
+    run(f"{command} run")
+    run(f"{command} whole")
+    assert contents("run") == contents("whole")
+
+
+def test_a_run_goes_on_after_a_full_disk(run, monkeypatch):
+    writes = iter(range(5))
+
+    def fsync(_):
+        if next(writes, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        assert "No space" in run(f"{TRAIN} --steps 400 --checkpoint-every 0", fails=True)
+    assert run("info run --json")["episodes"] == 4
+    run(f"{TRAIN} --steps 400")
+    assert_same_state(klrl.load("run/model.klrl"), klrl.GPFittedQ("CartPole-v1", rng=0).learn(400))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train CartPol-v1", "CartPole"),
+        ("train missing:Pole-v0", "No module named 'missing'"),
+        ("train CartPole-v1 --env-arg gravity", "name=value"),
+        ("train CartPole-v1 --env-arg colour=red", "colour"),
+        ("train CartPole-v1 --agent-arg colour=red", "colour"),
+        ("train CartPole-v1 --steps 0", "--steps"),
+        ("train CartPole-v1 --jobs 0", "jobs"),
+        ("train CartPole-v1 --out users_pole.py", "users_pole.py"),
+        ("train Pendulum-v1 --agent fitted-q", "KernelPG"),
+        ("train users_pole:Pole-v0 --env-arg gravity=None", "the environment raised TypeError"),
+        ("evaluate nothing", "does not exist"),
+        ("evaluate users_pole.py", "not a klrl file"),
+        ("evaluate agent.klrl", "give ENV_ID"),
+        ("evaluate agent.klrl Acrobot-v1", "the model expects"),
+        ("evaluate agent.klrl CartPole-v1 --task a", "only for skill libraries"),
+        ("evaluate gp.klrl CartPole-v1", "does not act"),
+        ("plot agent.klrl", "no training episodes"),
+        ("info .", "does not exist"),
+    ],
+)
+def test_a_mistake_is_one_line(run, command, message):
+    klrl.GPFittedQ("CartPole-v1").save("agent.klrl")
+    klrl.OnlineGP(klrl.RBF()).save("gp.klrl")
+    printed = run(command, fails=True)
+    assert message in printed and printed.count("\n") == 1
+    assert not list(Path().rglob("run.json"))  # so the corrected command is not another run
+
+
+def test_a_task_of_a_skill_library(run):
+    library = klrl.LifelongPG(n_atoms=2, rng=0).learn("Pendulum-v1", 2000, task=7)
+    library.save("run/library.klrl")
+    library.export().save("skills.klrl")
+    expected = klrl.evaluate(library.policy(7), "Pendulum-v1", 1, rng=0).mean
+    for model in ("run", "skills.klrl"):
+        assert run(f"info {model} --json")["tasks"] == [7]
+        assert run(f"evaluate {model} Pendulum-v1 --task 7 --episodes 1 --json")["mean"] == expected
+    assert "tasks: 7" in run("evaluate run Pendulum-v1", fails=True)
+
+
+def test_info_on_the_installation(run):
+    assert run("info --json") == klrl.build_info()
+
+
+def test_values_are_literals_or_text():
+    texts = {"a": "1e-3", "b": "false", "c": "8x8", "d": "[1, 2]", "e": "'3'", "f": ""}
+    assert list(parse_values(texts).values()) == [1e-3, False, "8x8", [1, 2], "3", ""]
+
+
+def test_a_name_in_a_plot_stays_text(tmp_path):
+    name = r"_$\nonsense{$"
+    figure = learning_curves({name: klrl.GPFittedQ("CartPole-v1", rng=0).learn(30).history})
+    figure.savefig(tmp_path / "curve.png")
+    assert figure.legends[0].get_texts()[0].get_text() == name
