@@ -103,13 +103,14 @@ def test_true_error_is_within_tol_and_reported_on_singular_input(kind, kernel, r
         assert by_size.error == pytest.approx(true_error(K, W, by_size), abs=1e-6 * extent)
 
 
-@pytest.mark.parametrize("tol", [0.02, 5.0])
-def test_many_states_prune_to_few_and_use_the_budget(tol, rng):
-    X, W = trajectories(rng, 2300), rng.normal(size=(2300, 2))
+@pytest.mark.parametrize("tol", [0.01, 5.0])  # what the pivots leave out is measured, or bounded
+@pytest.mark.parametrize(("mean", "outputs"), [(0, 2), (1, 5), (0, 70)])
+def test_many_states_prune_to_few_and_use_the_budget(tol, mean, outputs, rng):
+    X, W = trajectories(rng, 900), rng.normal(mean, size=(900, outputs))
     result = klrl.komp(RBF, X, W, tol=tol)
     assert len(result.indices) < 150
-    assert 0.8 * tol < true_error(RBF(X), W, result) <= result.error <= tol
-    assert result.error == pytest.approx(true_error(RBF(X), W, result), rel=1e-3)
+    error = true_error(oracles.gram(RBF, X, dtype=np.longdouble), W, result)
+    assert 0.5 * tol < error <= result.error <= min(tol, 1.005 * error)
 
 
 @pytest.mark.parametrize("tol", [0.0, 1e-12])

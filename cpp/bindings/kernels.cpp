@@ -79,12 +79,25 @@ bool is_clean(const py::array& array) {
          all_finite(static_cast<const float*>(array.data()), array.size());
 }
 
+// k(x, y) if both are clean matrices that go together, and None if they need Python's checks.
+py::object gram_if_clean(const Kernel& kernel, py::handle x, py::handle y) {
+  const py::handle ndarray = reinterpret_cast<PyObject*>(py::detail::npy_api::get().PyArray_Type_);
+  if (!py::type::handle_of(x).is(ndarray) || !py::type::handle_of(y).is(ndarray)) return py::none();
+  const auto rows = py::reinterpret_borrow<py::array>(x),
+             columns = py::reinterpret_borrow<py::array>(y);
+  const bool fit = rows.ndim() == 2 && columns.ndim() == 2 && rows.shape(1) == columns.shape(1) &&
+                   rows.shape(1) > 0 && rows.itemsize() == columns.itemsize();
+  return fit && is_clean(rows) && is_clean(columns) ? gram_matrix(kernel, rows, columns, {})
+                                                    : py::none();
+}
+
 }  // namespace
 
 void bind_kernels(py::module_& module) {
   module.def("is_clean", &is_clean);
   bind_stateful<Kernel>(module, "Kernel")
       .def("gram", &gram_matrix)
+      .def("gram_if_clean", &gram_if_clean)
       .def("diagonal", &diagonal)
       .def("matvec", &matvec)
       .def("require_dimension", &Kernel::require_dimension);

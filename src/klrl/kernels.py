@@ -43,6 +43,9 @@ class Kernel(Stateful):
         self, X: ArrayLike, Y: ArrayLike | None = None, *, out: Floats | None = None
     ) -> Floats:
         """The Gram matrix k(X, Y), or k(X, X). It is float32 if all the input is."""
+        # For a row or two, the checks below would cost more than the arithmetic.
+        if out is None and (gram := self._native.gram_if_clean(X, Y)) is not None:
+            return gram
         x = as_float_points(X, "X")
         y = x if Y is None else as_float_points(Y, "Y", x.shape[1])
         if x.dtype is not y.dtype:

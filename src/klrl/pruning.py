@@ -44,7 +44,7 @@ def komp(
     indices, kept, error = _core.komp(
         native,
         x,
-        as_columns(given, "weights", len(x), "points").astype(float, copy=False),
+        as_columns(given, "weights", len(x), "points"),
         as_real(tol, "tol", minimum=0),
         MAX_COUNT if max_size is None else as_count(max_size, "max_size", minimum=0),
     )

@@ -12,7 +12,9 @@
 namespace klrl {
 namespace {
 
-constexpr Index kMaxNominees = 64;
+// Choosing among nominees costs their number squared, so only a large batch gets many.
+constexpr Index kMinNominees = 48, kMaxNominees = 256, kRowsPerNominee = 32;
+
 constexpr double kAdmissionShare = 0.25;
 
 // Pages cost nothing until they are written, so the features start with room for this many values.
@@ -60,7 +62,9 @@ bool Pivoting::choose_more(double threshold, Index max_size, Interrupt interrupt
 // would be each other's neighbours. Raises `floor` to the novelty that this block's pivots need.
 Indices Pivoting::nominate(double& floor) const {
   Indices nominees;
-  const Index n = points_.rows(), stretch = ceil_div(waiting(), kMaxNominees);
+  const Index n = points_.rows(),
+              wanted = std::clamp(waiting() / kRowsPerNominee, kMinNominees, kMaxNominees);
+  const Index stretch = ceil_div(waiting(), wanted);
   for (Index first = chosen_; first < n; first += stretch) {
     const Index count = std::min(stretch, n - first);
     Index best;
@@ -129,7 +133,7 @@ void Pivoting::add_features(const Matrix& corner, Interrupt interrupt) {
   chosen_ += count;
 
   const Matrix block_features = features_.block(0, first, m, count).transpose();
-  const Index width = panel::kBlockColumns * std::clamp<Index>(2 * kMaxNominees / count, 2, 8);
+  const Index width = panel::kBlockColumns * (count > panel::kFewRows ? 1 : 4);
   const auto fill_columns = [&](Index task) {
     const Index left = chosen_ + task * width, columns = std::min(width, n - left);
     MatrixRef fresh = features_.block(m, left, count, columns);

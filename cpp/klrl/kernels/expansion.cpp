@@ -12,14 +12,14 @@ namespace klrl {
 namespace {
 
 // Preparing the points repays itself from these sizes on.
-constexpr Index kMinExpandedPoints = 128, kMinExpandedColumns = 4;
+constexpr Index kMinExpandedPoints = 128, kMinExpandedColumns = 2;
 
 // The greatest |(x − centre)/ℓ|². The expansion adds about that many ulp to a value's error.
 template <class T>
 constexpr double kMaxSquaredRadius = std::is_same_v<T, float> ? 8 : 64;
 
-// Rows are prepared in batches of this many values, which bounds the memory.
-constexpr Index kPreparedValues = 1 << 20;
+// Rows are prepared in batches of this many values, which stay in cache.
+constexpr Index kPreparedValues = 1 << 17;
 
 // Moves points to the coordinates that Kernel::expanded() reads.
 template <class T>
@@ -48,12 +48,16 @@ class Expansion {
     centre_.setZero(columns_);
     for (Index i = 0; i < y.rows(); ++i) with_row(y, i, [&](const auto& row) { centre_ += row; });
     centre_ /= static_cast<T>(y.rows());
-    usable_ = prepare(y);
-    if (usable_) packed_ = PackedPoints<T>(prepared_);
+    packed_ = PackedPoints<T>(columns_ + 1, y.rows());
+    for (Index first = 0; first < y.rows(); first += batch_rows()) {
+      if (!prepare(y.middleRows(first, std::min(batch_rows(), y.rows() - first)))) return;
+      packed_.write_rows(first, prepared_);
+    }
+    usable_ = true;
   }
 
   bool usable() const { return usable_; }
-  Index batch_rows() const { return std::max(kPreparedValues / columns_, kRowsPerTask); }
+  Index batch_rows() const { return round_up(kPreparedValues / columns_ + 1, 4 * kRowsPerTask); }
   const PackedPoints<T>& packed() const { return packed_; }
   const MatrixOf<T>& prepared() const { return prepared_; }
 
@@ -89,19 +93,17 @@ class Expansion {
 
 // Calls body(kernel, rows of x, packed y, first row) over x, in whichever form is accurate.
 template <class T, class Body>
-void in_best_form(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y, Body body) {
-  Expansion<T> expansion(kernel, x, y);
-  if (expansion.usable() && x.data() == y.data() && x.rows() == y.rows()) {
-    return body(kernel.expanded(), expansion.prepared(), expansion.packed(), 0);
-  }
+void in_best_form(const Kernel& kernel, const ConstMatrixRefOf<T>& x, const ConstMatrixRefOf<T>& y,
+                  bool in_one_call, Body body) {
   Index first = 0;
-  for (; expansion.usable() && first < x.rows(); first += expansion.batch_rows()) {
-    const Index count = std::min(expansion.batch_rows(), x.rows() - first);
-    if (!expansion.prepare(x.middleRows(first, count))) break;
-    body(kernel.expanded(), expansion.prepared(), expansion.packed(), first);
+  if (Expansion<T> expansion(kernel, x, y); expansion.usable()) {
+    const Index batch = in_one_call ? x.rows() : expansion.batch_rows();
+    while (expansion.prepare(x.middleRows(first, std::min(batch, x.rows() - first)))) {
+      body(kernel.expanded(), expansion.prepared(), expansion.packed(), first);
+      if ((first += batch) >= x.rows()) return;
+    }
   }
-  if (first < x.rows() || first == 0)
-    body(kernel, x.bottomRows(x.rows() - first), PackedPoints<T>(y), first);
+  body(kernel, x.bottomRows(x.rows() - first), PackedPoints<T>(y), first);
 }
 
 }  // namespace
@@ -111,7 +113,7 @@ void bulk_gram(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> 
                MatrixRefOf<T> out, Interrupt interrupt) {
   require(out.rows() == x.rows(), "out must have ", x.rows(), " rows");
   const bool symmetric = x.data() == y.data() && x.rows() == y.rows();
-  in_best_form<T>(kernel, x, y,
+  in_best_form<T>(kernel, x, y, symmetric,
                   [&](const Kernel& form, ConstMatrixRefOf<T> rows, const PackedPoints<T>& packed,
                       Index first) {
                     gram<T>(form, rows, packed, out.middleRows(first, rows.rows()), interrupt,
@@ -124,7 +126,7 @@ MatrixOf<T> bulk_gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, Const
                               ConstMatrixRefOf<T> weights, Interrupt interrupt) {
   require_memory(2.0 * sizeof(T) * x.rows() * weights.cols(), "the product");
   MatrixOf<T> out;
-  in_best_form<T>(kernel, x, y,
+  in_best_form<T>(kernel, x, y, false,
                   [&](const Kernel& form, ConstMatrixRefOf<T> rows, const PackedPoints<T>& packed,
                       Index first) {
                     MatrixOf<T> part = gram_product<T>(form, rows, packed, weights, interrupt);

@@ -12,11 +12,26 @@ class PackedPoints {
 
   explicit PackedPoints(Index dimension) : dimension_(dimension) {}
 
-  explicit PackedPoints(ConstMatrixRefOf<T> points)
-      : dimension_(points.cols()),
-        size_(points.rows()),
-        values_(VectorOf<T>::Zero(padded_size() * dimension_)) {
-    for (Index i = 0; i < size_; ++i) write(i, points.row(i).data());
+  explicit PackedPoints(ConstMatrixRefOf<T> points) : PackedPoints(points.cols(), points.rows()) {
+    write_rows(0, points);
+  }
+
+  // Room for `size` points, all of which write_rows() must then fill.
+  PackedPoints(Index dimension, Index size)
+      : dimension_(dimension), size_(size), values_(padded_size() * dimension) {}
+
+  // `first` is a multiple of kWidth. Spare lanes repeat the last point.
+  void write_rows(Index first, ConstMatrixRefOf<T> points) {
+    T* __restrict to = values_.data() + first * dimension_;
+    for (Index top = 0; top < points.rows(); top += kWidth) {
+      const T* rows[kWidth];
+      for (Index r = 0; r < kWidth; ++r) {
+        rows[r] = points.data() + std::min(top + r, points.rows() - 1) * points.outerStride();
+      }
+      for (Index k = 0; k < points.cols(); ++k) {
+        for (const T* row : rows) *to++ = row[k];
+      }
+    }
   }
 
   Index size() const { return size_; }
@@ -30,7 +45,8 @@ class PackedPoints {
     if (size_ * dimension_ == values_.size()) {
       values_.conservativeResizeLike(VectorOf<T>::Zero(std::max(2 * size_, kWidth) * dimension_));
     }
-    write(size_++, point);
+    T* to = first_coordinate(size_++);
+    for (Index k = 0; k < dimension_; ++k) to[k * kWidth] = point[k];
   }
 
   void erase(Index index) {
@@ -45,10 +61,6 @@ class PackedPoints {
  private:
   T* first_coordinate(Index i) {
     return values_.data() + (i - i % kWidth) * dimension_ + i % kWidth;
-  }
-  void write(Index i, const T* point) {
-    T* to = first_coordinate(i);
-    for (Index k = 0; k < dimension_; ++k) to[k * kWidth] = point[k];
   }
 
   Index dimension_, size_ = 0;

@@ -35,6 +35,7 @@ void accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row, 
     for (Index k = 0; k < read; ++k) {
       const Index column = chosen ? chosen[k] : k;
       const auto term = term_for(k);
+      if (Norms) __builtin_prefetch(panel + (k + 8) * kWidth);  // deep panels stream from L2
       for (int r = 0; r < Rows; ++r) {
         const Packet<T> coordinate = simd::broadcast(x[r * stride + column]);
         for (int p = 0; p < kPanelPackets; ++p) {
@@ -67,12 +68,12 @@ template <int N, class T, class Profile>
   for (int i = 0; i < N; ++i) simd::store(out + i * simd::kLanes<T>, values[i]);
 }
 
-// out = profile(early(sums)), two panels at a time. `profile` rewrites an array of packets. `early`
+// out = profile(early(sums)), `Panels` at a time. `profile` rewrites an array of packets. `early`
 // maps one packet and runs a step ahead, so that a square root overlaps the exponential before it.
-template <class T, class Profile, class Early = std::identity>
+template <int Panels = 2, class T, class Profile, class Early = std::identity>
 void map_tile(const Tile<T>& tile, TileBuffer<T>& sums, Profile profile, T* out, Index out_stride,
               Early early = {}) {
-  constexpr Index kWidth = kPanelWidth<T>, kStep = 2 * kWidth;
+  constexpr Index kWidth = kPanelWidth<T>, kStep = Panels * kWidth;
   const Index rows = tile.rows, columns = tile.columns;
   for (Index r = 0; r < rows; ++r, out += out_stride) {
     T* const row = sums.rows[r];
@@ -90,9 +91,13 @@ void map_tile(const Tile<T>& tile, TileBuffer<T>& sums, Profile profile, T* out,
       for (Index line = 0; line < kStep; line += 64 / sizeof(T)) {
         __builtin_prefetch(out + kTileColumns + j + line, 1);  // for the next tile
       }
-      map_packets<2 * kPanelPackets>(row + j, profile, out + j);
+      map_packets<Panels * kPanelPackets>(row + j, profile, out + j);
     }
-    if (j < columns) map_packets<kPanelPackets>(row + j, profile, out + j);
+    if (Panels > 2 && j + 2 * kWidth <= columns) {
+      map_packets<2 * kPanelPackets>(row + j, profile, out + j);
+    } else if (j < columns) {
+      map_packets<kPanelPackets>(row + j, profile, out + j);
+    }
   }
 }
 
@@ -168,7 +173,7 @@ void expanded_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index 
       for (auto& value : values) value = (Packet<T>)((Bits)value | sign);
       exp2(values);
     };
-    return map_tile(tile, sums, profile, out, out_stride);
+    return map_tile<3>(tile, sums, profile, out, out_stride);  // it has registers to spare
   }
   constexpr T kLinear = std::numbers::ln2;
   const T quadratic = node.kind == Kernel::Kind::kMatern52 ? kLinear * kLinear / 3 : 0;

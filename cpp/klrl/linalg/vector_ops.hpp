@@ -98,7 +98,10 @@ template <class T>
 inline bool all_finite(const T* x, Index n) {
   simd::Packet<T> zeros{};  // 0·x is NaN exactly when x is not finite
   Index i = 0;
-  for (; i + simd::kLanes<T> <= n; i += simd::kLanes<T>) zeros += T{0} * simd::load(x + i);
+  const auto at = [&](Index packet) { return T{0} * simd::load(x + i + packet * simd::kLanes<T>); };
+  for (; i + 4 * simd::kLanes<T> <= n; i += 4 * simd::kLanes<T>)
+    zeros += (at(0) + at(1)) + (at(2) + at(3));
+  for (; i + simd::kLanes<T> <= n; i += simd::kLanes<T>) zeros += at(0);
   T total = simd::sum<T>(zeros);
   for (; i < n; ++i) total += T{0} * x[i];
   return total == 0;

@@ -13,7 +13,7 @@ namespace {
 constexpr double kWellConditionedNovelty = 1e-6;
 
 // Larger blocks than a dictionary admits in: spare pivots are pruned anyway.
-constexpr double kReductionShare = 0.02;
+constexpr double kReductionShare = 1e-4;
 
 // What lies outside the pivots' span can be bounded in O(n) time, or measured in O(n²). Pivoting
 // aims at a bound of kNegligibleShare of the squared error. A bound above kAcceptableShare of it,
@@ -55,9 +55,13 @@ Reduction::Reduction(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRef
       weight_norms_(
           weights.rowwise().norm().cwiseMax(std::sqrt(std::numeric_limits<double>::min()))),
       spread_(bound_spread(weights, weight_norms_)) {
-  while (pivoting_.choose_more(0, points.rows(), interrupt) &&
-         (pivoting_.greatest_novelty() > kWellConditionedNovelty ||
-          bound_outside_span() > kNegligibleShare * budget)) {
+  for (double threshold = kWellConditionedNovelty;
+       pivoting_.choose_more(threshold, points.rows(), interrupt);) {
+    const double novelty = pivoting_.greatest_novelty(),
+                 excess = bound_outside_span() / (kNegligibleShare * budget);
+    if (novelty <= kWellConditionedNovelty && !(excess > 1)) break;
+    // The bound falls with the novelty, so aim a little past where it will be small enough.
+    threshold = std::min(kWellConditionedNovelty, novelty / (excess > 1 ? 4 * excess : 4));
   }
   weights_ = weights(pivoting_.rows(), Eigen::placeholders::all);
   const Index rest = pivoting_.waiting();
