@@ -23,8 +23,8 @@ constexpr double kBonusHalvingSteps = 60000;
 constexpr Index kWarmProgress = 5000;
 constexpr Index kWarmHeldUpdates = 3;
 
-// 1/(1 − γ) is half the longest episode, within these bounds.
-constexpr double kLeastHorizon = 30;
+// 1/(1 − γ) is a third of the longest episode, within these bounds.
+constexpr double kLeastHorizon = 15;
 constexpr double kGreatestHorizon = 100;
 
 constexpr double kActorShrinkage = 5;
@@ -133,7 +133,7 @@ State ActorCritic::state() const {
 
 double ActorCritic::discount() const {
   if (settings_.discount > 0) return settings_.discount;
-  return 1 - 1 / std::clamp(longest_episode_ / 2.0, kLeastHorizon, kGreatestHorizon);
+  return 1 - 1 / std::clamp(longest_episode_ / 3.0, kLeastHorizon, kGreatestHorizon);
 }
 
 Index ActorCritic::batch_size() const {
@@ -245,13 +245,16 @@ void ActorCritic::refresh_dictionaries() {
 }
 
 void ActorCritic::improve_policy(const Batch& batch, const Vector& advantage, bool informative) {
+  const bool searched_in_vain = exploration_.searching() && !informative;
   const bool adapts_sigma = exploration_.observe(informative, batch.rewards.mean());
+  if (searched_in_vain) return;
   Indices explored = batch.steps;
   std::erase_if(explored, [&](Index row) { return (batch.noise.row(row).array() == 0).all(); });
   if (explored.empty()) return;
   const Vector raw = advantage(explored);
   const double scale = standard_deviation(raw);
-  if (!std::isfinite(scale) || scale <= 1e-9 * batch.rewards.cwiseAbs().maxCoeff()) return;
+  const double magnitude = std::max(raw.cwiseAbs().maxCoeff(), batch.rewards.cwiseAbs().maxCoeff());
+  if (!std::isfinite(scale) || scale <= 1e-9 * magnitude) return;
   if (informative) advantage_scale_ = scale;
 
   const auto rows = [&](const Matrix& x) { return Matrix(x(explored, Eigen::placeholders::all)); };

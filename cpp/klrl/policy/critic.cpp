@@ -1,5 +1,7 @@
 #include "klrl/policy/critic.hpp"
 
+#include <algorithm>
+
 #include "klrl/dictionary/pivoting.hpp"
 #include "klrl/linalg/dense.hpp"
 
@@ -8,6 +10,7 @@ namespace {
 
 constexpr double kCriticTrace = 0.8;
 constexpr double kAdvantageTrace = 0.85;
+constexpr double kAnchorWeight = 0.5;
 constexpr double kCriticMemory = 0.7;
 constexpr double kCriticRidge = 3e-7;
 
@@ -39,18 +42,24 @@ State Critic::state() const {
 Matrix Critic::observe(const Batch& batch, double discount, Index max_size) {
   Matrix features = grow_and_featurize(dictionary_, batch.states, kNovelty, max_size);
   const Index n = std::ssize(batch.steps), m = dictionary_.size();
-  Matrix traces(n, m + 1), differences(n, m + 1), rewards(n, 1);
-  for (Index i = 0; i < n; ++i) {
+  const Index equations = n + std::ranges::count(batch.kinds, RowKind::kTruncated);
+  Matrix traces = Matrix::Zero(equations, m + 1), differences = traces;
+  Matrix rewards = Matrix::Zero(equations, 1);
+  double reward_trace = 0;
+  for (Index i = 0, anchor = n; i < n; ++i) {
     const Index row = batch.steps[i];
     const double next = discount_after(batch, row, discount);
-    traces(i, 0) = 1;
-    traces.row(i).tail(m) = features.row(row);
-    if (i > 0 && batch.steps[i - 1] == row - 1) {
-      axpy(discount * kCriticTrace, &traces(i - 1, 0), &traces(i, 0), m + 1);
-    }
-    differences(i, 0) = 1 - next;
-    differences.row(i).tail(m) = features.row(row) - next * features.row(row + 1);
+    const double decay = i > 0 && batch.steps[i - 1] == row - 1 ? discount * kCriticTrace : 0;
+    traces.row(i) << 1, features.row(row);
+    if (decay > 0) axpy(decay, &traces(i - 1, 0), &traces(i, 0), m + 1);
+    differences.row(i) << 1 - next, features.row(row) - next * features.row(row + 1);
     rewards(i, 0) = batch.rewards[row];
+    reward_trace = decay * reward_trace + batch.rewards[row];
+    if (batch.kinds[row + 1] == RowKind::kTruncated) {
+      differences.row(anchor) << 1, features.row(row + 1);
+      traces.row(anchor) = kAnchorWeight * differences.row(anchor);
+      rewards(anchor++, 0) = reward_trace / traces(i, 0) / (1 - discount);
+    }
   }
   // New whitened features are nearly 0 on earlier states, or those would have been admitted.
   system_.conservativeResizeLike(Matrix::Zero(m + 1, m + 1));

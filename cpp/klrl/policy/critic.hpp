@@ -18,6 +18,8 @@ class Critic {
 
   // Grows the dictionary up to `max_size`, fades the statistics, and adds the batch's:
   // A += Σ z(φ − γφ′)ᵀ and b += Σ z·r, with φ = [1, ψ] and the trace z ← γλz + φ.
+  // Nothing follows the state at a time limit, so its value is free to run away, and it takes the
+  // others along. One more equation ties it to r̄/(1 − γ), for the last few steps' mean reward r̄.
   // Returns ψ for the batch's rows.
   Matrix observe(const Batch& batch, double discount, Index max_size);
 

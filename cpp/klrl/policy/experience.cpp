@@ -18,7 +18,7 @@ Experience::Experience(const State& state)
     : Experience(state.count("observation_size"), state.count("action_size")) {
   const Matrix& saved = state.matrix("table", State::kAnySize, width());
   const auto kinds = saved.col(kKind).array();
-  require((kinds == 0 || kinds == 1 || kinds == 2).all() &&
+  require((kinds == 0 || kinds == 1 || kinds == 2 || kinds == 3).all() &&
               (saved.rows() == 0 || kinds[saved.rows() - 1] != 0) &&
               saved.col(kReward).allFinite() && saved.rightCols(width() - kState).allFinite(),
           "the experience is not a list of whole runs");
@@ -62,10 +62,10 @@ void Experience::start_run(const Vector& state) {
 }
 
 void Experience::add_step(const Vector& mean, const Vector& noise, const Vector& action,
-                          double reward, const Vector& next_state, bool terminated) {
+                          double reward, const Vector& next_state, RowKind next_kind) {
   start_run(next_state);
   double *const next = &table_[table_.size() - width()], *const row = next - width();
-  if (terminated) next[kKind] = static_cast<double>(RowKind::kTerminal);
+  next[kKind] = static_cast<double>(next_kind);
   row[kKind] = static_cast<double>(RowKind::kStep);
   row[kReward] = reward;
   double* out = row + kState + observation_size_;

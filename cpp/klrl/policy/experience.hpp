@@ -8,8 +8,9 @@ namespace klrl {
 
 enum class RowKind {
   kStep,
-  kTerminal,  // the task ended here, so the state's value is 0
-  kCut,       // the run stopped here, and the state still has a value
+  kTerminal,   // the task ended here, so the state's value is 0
+  kCut,        // the run stopped here, though the episode did not end
+  kTruncated,  // the episode ended here, and the state still has a value
 };
 
 // Consecutive whole runs, of n rows in all.
@@ -38,7 +39,7 @@ class Experience {
   void start_run(const Vector& state);
   // Extends the last run.
   void add_step(const Vector& mean, const Vector& noise, const Vector& action, double reward,
-                const Vector& next_state, bool terminated);
+                const Vector& next_state, RowKind next_kind);
   // Notes the return of the episode that the last `steps` steps belong to.
   void finish_episode(Index steps, double episode_return);
   void append(const Experience& other);

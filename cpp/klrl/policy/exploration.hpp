@@ -33,6 +33,7 @@ class Exploration {
   State state() const;
 
   const Vector& sigma() const { return sigma_; }
+  bool searching() const;
   Noise noise() const;
 
   // Takes note of a finished batch, and returns whether σ should adapt to it.
@@ -45,7 +46,6 @@ class Exploration {
 
  private:
   Index search_length() const;
-  bool searching() const;
   double search_correlation() const;
 
   Vector sigma_, first_sigma_;

@@ -24,8 +24,10 @@ void RollOut::step(const KernelPolicy& policy, const Noise& noise) {
                             spaces.action_high[a]);
   }
   const Outcome outcome = environment_.step(action_.data());
-  experience_.add_step(mean_, noise_, action_, outcome.reward, environment_.observation(),
-                       outcome.terminated);
+  const RowKind reached = outcome.terminated  ? RowKind::kTerminal
+                          : outcome.truncated ? RowKind::kTruncated
+                                              : RowKind::kCut;
+  experience_.add_step(mean_, noise_, action_, outcome.reward, environment_.observation(), reached);
   ++steps_;
   return_ += outcome.reward;
   done_ = outcome.done();

@@ -25,7 +25,7 @@ class KernelPG(Agent):
     initial_policy: a `KernelPolicy` to refine. Its kernel stays fixed.
     noise: σ at the start, in the actions' units; one value, or one for each action.
     step_size: how far the first updates move the mean action, in units of σ.
-    discount: by default from 0.967 to 0.99, by the length of the episodes.
+    gamma: the discount; by default from 0.93 to 0.99, by the length of the episodes.
     max_size: the most points that the policy grows to.
     """
 
@@ -41,7 +41,7 @@ class KernelPG(Agent):
         initial_policy: KernelPolicy | None = None,
         noise: ArrayLike | None = None,
         step_size: float = 0.3,
-        discount: float | None = None,
+        gamma: float | None = None,
         max_size: int = 200,
         rng: Seed = None,
     ) -> None:
@@ -55,7 +55,7 @@ class KernelPG(Agent):
             adapts_kernel=kernel is None and initial_policy is None,
             narrows_kernel=self._narrows_kernel,
             step_size=as_real(step_size, "step_size", positive=True, maximum=10),
-            discount=0.0 if discount is None else _as_discount(discount),
+            discount=0.0 if gamma is None else _as_gamma(gamma),
             max_size=as_count(max_size, "max_size", maximum=MAX_SIZE_LIMIT),
         )
 
@@ -77,7 +77,8 @@ class KernelPG(Agent):
             return self._learner.sigma
 
     @property
-    def discount(self) -> float:
+    def gamma(self) -> float:
+        """The present discount."""
         with self._lock:
             return self._learner.discount
 
@@ -146,7 +147,7 @@ def _as_noise(noise: ArrayLike, size: int) -> Array:
     return np.full(size, sigma)
 
 
-def _as_discount(discount: float) -> float:
-    if (checked := as_real(discount, "discount", positive=True)) >= 1:
-        raise ValueError(f"discount must be less than 1, got {checked}")
+def _as_gamma(gamma: float) -> float:
+    if (checked := as_real(gamma, "gamma", positive=True)) >= 1:
+        raise ValueError(f"gamma must be below 1, got {checked}")
     return checked
