@@ -29,7 +29,7 @@ template <class T>
 class ScaledExp2 {
  public:
   using Packet = simd::Packet<T>;
-  using Bits = decltype(Packet{} < Packet{});
+  using Bits = simd::Packet<std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
 
   explicit constexpr ScaledExp2(T scale) : scale_(scale) {
     for (std::size_t i = 0; i < kLength; ++i) terms_[i] = scale * Exp2Series<T>::kTerms[i];
@@ -68,7 +68,7 @@ template <class T, int N>
   constexpr ScaledExp2<T> kExp2(1);
   constexpr T kLowest = std::numeric_limits<T>::min_exponent + 1;
   Bits in_range[N];
-  for (int i = 0; i < N; ++i) in_range[i] = z[i] > kLowest;
+  for (int i = 0; i < N; ++i) in_range[i] = (Bits)(z[i] > kLowest);
   kExp2(z);
   for (int i = 0; i < N; ++i) z[i] = (simd::Packet<T>)((Bits)z[i] & in_range[i]);
 }
