@@ -44,16 +44,16 @@ def header() -> str:
 def plot(timings: list[Timing]) -> None:
     figure = Figure(figsize=(9, 1.2 + 0.3 * len(timings)), layout="constrained")
     axes = figure.subplots()
-    works = [timing.row.work for timing in timings]
+    works = [timing.row.work.replace("`", "") for timing in timings]
     axes.barh(works, [timing.ratio - 1 for timing in timings], left=1, label="measured")
     targets = [timing.row.target for timing in timings]
     axes.scatter(targets, works, marker="|", s=200, color="black", label="target", zorder=3)
-    for timing in timings:
-        at = (max(timing.ratio, timing.row.target, 1), timing.row.work)
+    for work, timing in zip(works, timings, strict=True):
+        at = (max(timing.ratio, timing.row.target, 1), work)
         text = f"{timing.ratio:.3g} × {timing.fastest_peer}"
         axes.annotate(text, at, xytext=(5, 0), textcoords="offset points", va="center", size=8)
     ratios = [1, *targets, *(timing.ratio for timing in timings)]
-    axes.set(xscale="log", xlim=(0.9 * min(ratios), 5 * max(ratios)))
+    axes.set(xscale="log", xlim=(0.9 * min(ratios), 8 * max(ratios)))
     axes.set(xlabel="Times faster than the fastest peer, one thread", title=machine())
     axes.xaxis.set_major_formatter("{x:g}")
     axes.invert_yaxis()

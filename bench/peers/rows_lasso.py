@@ -54,7 +54,7 @@ def compare(make: Callable[[int, int], Any], n: int, p: int, divisor: int) -> Ca
     if n > p:
         peers["scikit-learn (Gram)"] = loosest(partial(scikit_learn, gram=True), TOL / 2)
     return Case(
-        lambda: klrl.lasso(x, y, alpha, tol=TOL).coef,
+        lambda: klrl.lasso(x, y, alpha).coef,
         peers,
         lambda answer, _: meets_gap(x, y, alpha, answer),
     )

@@ -13,7 +13,7 @@ from klrl._checks import Array, as_array, as_columns, as_count, as_points, as_re
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-_MAX_ITER = 100_000
+_TOL, _MAX_ITER = 1e-8, 100_000
 
 
 class ConvergenceWarning(UserWarning):
@@ -47,7 +47,7 @@ def lasso(
     y: ArrayLike,
     alpha: float,
     *,
-    tol: float = 1e-8,
+    tol: float = _TOL,
     max_iter: int = _MAX_ITER,
     warm_start: ArrayLike | None = None,
 ) -> LassoResult:
@@ -62,7 +62,7 @@ def lasso(
 
 
 def lasso_path(
-    X: ArrayLike, y: ArrayLike, alphas: ArrayLike, *, tol: float = 1e-8, max_iter: int = _MAX_ITER
+    X: ArrayLike, y: ArrayLike, alphas: ArrayLike, *, tol: float = _TOL, max_iter: int = _MAX_ITER
 ) -> LassoPath:
     """Solves for each of `alphas`, in any order, with warm starts from the largest down."""
     values = as_array(alphas, "alphas")
@@ -83,7 +83,7 @@ def lasso_gram(
     *,
     yty: float | None = None,
     n_samples: int = 1,
-    tol: float = 1e-8,
+    tol: float = _TOL,
     max_iter: int = _MAX_ITER,
     warm_start: ArrayLike | None = None,
 ) -> LassoResult:
@@ -158,6 +158,8 @@ def _side_by_side(*solutions: tuple[Array, float, int, bool]) -> LassoResult:
 
 
 def _stopping_rule(tol: float, max_iter: int) -> tuple[float, int]:
+    if tol is _TOL and max_iter is _MAX_ITER:  # checking them is a tenth of a small call
+        return tol, max_iter
     return as_real(tol, "tol", minimum=0), as_count(max_iter, "max_iter")
 
 
