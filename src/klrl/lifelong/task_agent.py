@@ -1,10 +1,10 @@
 """Learns one task of a stream, in stages. Every step of every stage counts as the agent's.
 
 probe      act at random, so that the library can recognise the task
-trial      try the library's start, which must earn nearly what is expected of it
-refine     train the whole policy from that start
-challenge  train a rival from zero, since a start can sit in a poor local optimum
-train      go on with the better one, or from zero if no start passed
+trial      try the library's start against the return expected of it
+refine     if it came close, train it with little noise
+challenge  then train a bold copy as a rival, since a start can sit in a poor local optimum
+train      go on with the better one; or boldly, if the start fell short; or from zero, if it failed
 """
 
 from collections.abc import Callable
@@ -26,13 +26,17 @@ Adviser: TypeAlias = Callable[[_core.Transitions], Start]
 
 # These stages run in whole episodes until they have taken this many steps.
 _PROBE_STEPS = 50
-_REFINE_STEPS = 4000
-_CHALLENGE_STEPS = 7000
+_REFINE_STEPS = 2000
+_CHALLENGE_STEPS = 8000
 
 # A start's shortfall is 0 at the expected return and 1 at a random policy's.
-_SHORTFALL_ALLOWED = (0.6, 0.45, 0.35)  # on average, after each episode of a trial
-_SHORTFALL_OF_FULL_NOISE = 0.15  # from here on it explores as widely as a learner from zero
+_CLOSE_SHORTFALL = 0.2
+_FAILING_SHORTFALL = 0.9
 
+_BOLD_NOISE = 1.6  # times that of a learner from zero
+_BOLD_STEP_SIZE = 0.6
+
+_TRIAL_EPISODES = 3
 _DUEL_EPISODES = 10
 
 
@@ -72,7 +76,7 @@ class TaskAgent(KernelPG):
         self._probes: list[_core.Experience] = []
         self._trials: list[_core.Experience] = []
         self._start: Start | None = None
-        self._rival: _core.ActorCritic | None = None
+        self._rival: _core.ActorCritic | None = None  # from zero in a trial, and bold after it
         # The latest returns of each, by episode number.
         self._own_returns: dict[int, float] = {}
         self._rival_returns: dict[int, float] = {}
@@ -125,20 +129,30 @@ class TaskAgent(KernelPG):
     def _try_start(self, environment: _core.Environment) -> None:
         assert self._start is not None and self._rival is not None
         trials = [*self._trials, self._roll_out(environment)]
-        shortfall = _shortfall(
-            _mean_return(trials), self._start.expected, _mean_return(self._probes)
-        )
-        passing = shortfall < _SHORTFALL_ALLOWED[len(trials) - 1]
-        with uninterrupted():
-            if passing and len(trials) < len(_SHORTFALL_ALLOWED):
-                self._trials = trials
-            elif passing:
-                widening = np.clip(shortfall / _SHORTFALL_OF_FULL_NOISE, 0, 1)
-                noise = self.noise + widening * np.maximum(self._rival.sigma - self.noise, 0)
-                self._start_from(self._start.policy, trials, noise)
+        random = _mean_return(self._probes)
+        shortfall = _shortfall(_mean_return(trials), self._start.expected, random)
+        if len(trials) < _TRIAL_EPISODES:
+            self._trials = trials
+        elif shortfall >= _FAILING_SHORTFALL:
+            self._end_rivalry(self._rival)
+        elif shortfall >= _CLOSE_SHORTFALL:
+            self._end_rivalry(self._bold_learner(self._rival.sigma, trials))
+        else:
+            with uninterrupted():
+                self._rival = self._bold_learner(self._rival.sigma, trials)
+                for trial in trials:
+                    self._learner.reuse(trial)
                 self._enter("refine", environment.take_log())
-            else:
-                self._end_rivalry(self._rival)
+
+    def _bold_learner(self, cold_noise: Array, trials: list[_core.Experience]) -> _core.ActorCritic:
+        assert self.env is not None
+        noise = _BOLD_NOISE * cold_noise
+        bold = KernelPG(
+            self.env, initial_policy=self.policy, noise=noise, step_size=_BOLD_STEP_SIZE, rng=0
+        )._learner
+        for trial in trials:
+            bold.reuse(trial)
+        return bold
 
     def _refine(self, environment: _core.Environment) -> None:
         log = self._train(self._learner, environment, self.num_episodes, self._own_returns)

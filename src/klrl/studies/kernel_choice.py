@@ -10,7 +10,7 @@ from klrl.envs.families import FAMILIES
 from klrl.kernels import Kernel, Matern
 from klrl.lifelong.kernel_choice import FACTORS, score_kernel
 from klrl.lifelong.learner import LifelongPG
-from klrl.selection.priors import KernelFamily
+from klrl.selection.priors import KernelFamily, kernel_parts
 from klrl.studies.report import Table
 from klrl.studies.runs import Run
 from klrl.studies.statistics import mean_estimate
@@ -74,8 +74,10 @@ def _choose(
         return scout.kernel, 0  # the first task finds it while it learns
     around = scout.kernel
     if method == "grid: one bandwidth":  # as in the paper: the same for every observed value
-        around = Matern(np.exp(np.log(around.params["length_scale"]).mean()))
+        lengths = kernel_parts(around)[0].params["length_scale"]
+        around = Matern(np.exp(np.log(lengths).mean()))
     family = KernelFamily(around)
-    kernels = [family.build([factor]) for factor in np.geomspace(*FACTORS, particles * generations)]
+    factors = np.geomspace(*FACTORS, particles * generations)
+    kernels = [family.build([factor] * family.size) for factor in factors]
     scores, costs = zip(*(score_kernel(each, envs, steps, seed) for each in kernels), strict=True)
     return kernels[int(np.argmax(scores))], scout.num_timesteps + sum(costs)

@@ -1,0 +1,75 @@
+"""A small trained model of every kind. Run this file to save them for a new format version."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import klrl
+from klrl._state import FORMAT_VERSION
+from klrl.agents.base import Agent
+
+FOLDER = Path(__file__).with_name("formats")
+PENDULUM, CAR = "klrl.envs:klrl/Pendulum-v0", "klrl.envs:klrl/MountainCar-v0"
+ENVS = {
+    "kernel-pg": PENDULUM,
+    "fitted-q": CAR,
+    "gp-sarsa": CAR,
+    "rkrl": CAR,
+    "rkrl-fitted-q": CAR,
+}
+
+
+def _lifelong():
+    learner = klrl.LifelongPG(2, max_size=10, rng=0)
+    return learner.learn(PENDULUM, 600, "first").learn(PENDULUM, 200, 2)
+
+
+MAKERS = {
+    "online-gp": lambda: train(klrl.OnlineGP(klrl.RBF([1.0, 2.0]) + klrl.Linear(), max_size=8)),
+    "kernel-pg": lambda: klrl.KernelPG(PENDULUM, max_size=10, rng=0).learn(800),
+    "kernel-policy": lambda: MAKERS["kernel-pg"]().policy,
+    "fitted-q": lambda: klrl.GPFittedQ(CAR, max_size=10, rng=0).learn(200),
+    "gp-sarsa": lambda: klrl.GPSARSA(CAR, max_size=10, rng=0).learn(1500),
+    "rkrl": lambda: klrl.RKRL(CAR, n_particles=2, max_size=10, rng=0).learn(8000),
+    "rkrl-fitted-q": lambda: klrl.RKRL(
+        CAR, agent=klrl.GPFittedQ, n_particles=2, max_size=10, rng=0
+    ).learn(200),
+    "lifelong": _lifelong,
+    "skill-set": lambda: _lifelong().export(),
+}
+
+
+def train(model):
+    """A little more learning, for those that can."""
+    if isinstance(model, klrl.OnlineGP):
+        X = np.random.default_rng(1).normal(size=(30, 2))
+        model.update(X, np.sin(X[:, 0]))
+    elif isinstance(model, klrl.LifelongPG):
+        model.learn(PENDULUM, 200, 2)
+    elif isinstance(model, Agent):
+        model.learn(200)
+    return model
+
+
+def behaviour(model):
+    """What the model answers for fixed inputs."""
+    rng = np.random.default_rng(0)
+    if isinstance(model, klrl.OnlineGP):
+        return np.stack(model.predict(rng.normal(size=(5, 2)), return_std=True))
+    if hasattr(model, "tasks"):
+        return np.stack([behaviour(model.policy(task)) for task in model.tasks])
+    if isinstance(model, klrl.KernelPG | klrl.KernelPolicy):
+        return model.predict(rng.uniform(-1, 1, (5, 3)), deterministic=True)[0]
+    scorer = model.champion if isinstance(model, klrl.RKRL) else model
+    return scorer.values(rng.uniform([-1.2, -0.07], [0.5, 0.07], (5, 2)))
+
+
+if __name__ == "__main__":
+    folder = FOLDER / str(FORMAT_VERSION)
+    folder.mkdir(parents=True)  # a released version's files are never written again
+    models = {name: make() for name, make in MAKERS.items()}
+    for name, model in models.items():
+        model.save(folder / f"{name}.klrl")
+    expected = {name: behaviour(model).tolist() for name, model in models.items()}
+    (folder / "behaviour.json").write_text(json.dumps(expected) + "\n")

@@ -1,0 +1,121 @@
+"""What every kind of model promises."""
+
+import contextlib
+import copy
+import functools
+import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from helpers import assert_same_state, copies_of, run_python
+from numpy.testing import assert_allclose, assert_array_equal
+from specimens import ENVS, FOLDER, MAKERS, behaviour, train
+
+import klrl
+from klrl._state import FORMAT_VERSION, decode, encode
+
+make = functools.cache(lambda name: MAKERS[name]())
+each_kind = pytest.mark.parametrize("name", MAKERS)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@each_kind
+def test_files_of_every_release_open_on_any_instruction_set(name, version):
+    folder = FOLDER / str(version)
+    model = klrl.load(folder / f"{name}.klrl", ENVS.get(name))
+    expected = json.loads((folder / "behaviour.json").read_text())[name]
+    assert_allclose(behaviour(model), expected, rtol=1e-4, atol=1e-4)
+    assert np.isfinite(behaviour(train(model))).all()
+
+
+@each_kind
+def test_copies_are_equal_and_learn_on_alike(name, tmp_path):
+    model = make(name)
+    joblib.dump(model, tmp_path / "joblib")
+    twins = [*copies_of(model, tmp_path, env=ENVS.get(name)), joblib.load(tmp_path / "joblib")]
+    never_stopped = train(MAKERS[name]())
+    for twin in twins:
+        assert_array_equal(behaviour(twin), behaviour(model))
+        assert_same_state(train(twin), never_stopped)
+
+
+@each_kind
+def test_threads_may_share_a_model(name):
+    shared = copy.deepcopy(make(name))
+    jobs = [train, behaviour, pickle.dumps] * 3
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda job: job(shared), jobs))
+    assert_same_state(shared, train(train(train(copy.deepcopy(make(name))))))
+
+
+def leaves(tree):
+    """(container, key) of every array and number."""
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        if isinstance(value, dict | list):
+            yield from leaves(value)
+        elif isinstance(value, np.ndarray | int | float):
+            yield tree, key
+
+
+def spoiled(value):
+    if not isinstance(value, np.ndarray):
+        return [-1 if isinstance(value, int) else np.nan, type(value)(10**6)]
+    wild = np.full_like(value, 10**6 if value.dtype.kind == "i" else np.nan)
+    return [value[:-1], value[..., :-1], wild] if value.ndim else [wild]
+
+
+@pytest.mark.portable
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@each_kind
+def test_a_wrong_state_cannot_crash_the_interpreter(name):
+    tree, refused = encode(make(name)), 0
+    for container, key in list(leaves(tree)):
+        original = container[key]
+        for container[key] in spoiled(original):
+            refused += 1
+            with contextlib.suppress(Exception):
+                behaviour(decode(tree))
+                refused -= 1
+        container[key] = original
+    assert refused > 0
+    assert_array_equal(behaviour(decode(tree)), behaviour(make(name)))
+
+
+@pytest.mark.portable
+@pytest.mark.memory
+def test_under_a_memory_cap_large_requests_are_refused_with_their_size():
+    code = """
+        import resource, numpy as np, klrl
+        resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
+        x = np.arange(30_000.0)
+        agent = klrl.KernelPG("klrl.envs:klrl/Pendulum-v0")
+        for request in [
+            lambda: klrl.RBF()(x),
+            lambda: klrl.RBF().matvec(x, x[:1], np.ones((1, 30_000))),
+            lambda: klrl.RBF()(np.broadcast_to(0, (10**9, 1))),
+            lambda: klrl.evaluate(agent, agent.env, 10**9),
+        ]:
+            try:
+                request()
+            except MemoryError as error:
+                print(error)
+    """
+    lines = run_python(code, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1").splitlines()
+    assert len(lines) == 4
+    assert all("would need" in line and "may use 2.0 GB" in line for line in lines)
+
+
+@pytest.mark.portable
+def test_worker_processes_do_not_crowd_the_cores():
+    workers = 2 * joblib.cpu_count()
+    code = f"""
+        import os, joblib
+        del os.environ["OMP_NUM_THREADS"]
+        import klrl
+        jobs = [joblib.delayed(klrl.build_info)() for _ in range({workers})]
+        print({{info["threads"] for info in joblib.Parallel({min(workers, 8)})(jobs)}})
+    """
+    assert run_python(code, OMP_NUM_THREADS="") == str({max(joblib.cpu_count() // min(workers, 8), 1)})
