@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
-from helpers import assert_same_state, copies_of, run_python
 from numpy.testing import assert_allclose, assert_array_equal
-from specimens import ENVS, FOLDER, MAKERS, behaviour, train
 
 import klrl
+from helpers import assert_same_state, copies_of, run_python
 from klrl._state import FORMAT_VERSION, decode, encode
+from specimens import ENVS, FOLDER, MAKERS, behaviour, train
 
 make = functools.cache(lambda name: MAKERS[name]())
 each_kind = pytest.mark.parametrize("name", MAKERS)
@@ -118,4 +118,6 @@ def test_worker_processes_do_not_crowd_the_cores():
         jobs = [joblib.delayed(klrl.build_info)() for _ in range({workers})]
         print({{info["threads"] for info in joblib.Parallel({min(workers, 8)})(jobs)}})
     """
-    assert run_python(code, OMP_NUM_THREADS="") == str({max(joblib.cpu_count() // min(workers, 8), 1)})
+    assert run_python(code, OMP_NUM_THREADS="") == str(
+        {max(joblib.cpu_count() // min(workers, 8), 1)}
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 
 from klrl._checks import as_count
 
@@ -15,6 +15,10 @@ def as_jobs(n_jobs: int | None) -> int | None:
     if n_jobs == 0:
         raise ValueError("n_jobs must not be 0; use 1 for no workers or -1 for every CPU")
     return None if n_jobs is None else as_count(n_jobs, "n_jobs", minimum=-1024, maximum=65536)
+
+
+def worker_count(n_jobs: int | None) -> int:
+    return int(effective_n_jobs(as_jobs(n_jobs)))
 
 
 def parallel_map(

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 from helpers import assert_same_state, copies_of, ctrl_c, threads
-from klrl.envs.families import FAMILIES
+from klrl.envs.families import FAMILIES, spring_mass_tasks
 
 pytestmark = pytest.mark.portable
 
@@ -60,10 +60,10 @@ def test_a_familiar_task_is_solved_by_one_probe(learner, params):
     assert score(learner.policy("new"), pendulum(**params)) > -300
 
 
-def test_a_wrong_start_is_dropped_and_the_task_is_learned_anyway(learner):
+def test_a_wrong_start_is_not_trusted_and_the_task_is_learned_anyway(learner):
     env, stages = pendulum(angle_offset=np.pi / 2), set()
     learner.learn(env, 20_000, "sideways", callback=lambda own: stages.add(own._latest[1].stage))
-    assert stages == {"trial", "train"}
+    assert "refine" not in stages
     assert score(learner.policy("sideways"), env) > -300
 
 
@@ -151,11 +151,12 @@ def test_the_pool_stays_within_its_budget_with_vector_actions():
 
 def test_defaults_learn_spring_mass_tasks_far_from_the_first():
     learner = klrl.LifelongPG(rng=0)
-    tasks = [{"start": 1, "target": 1}, {"start": 9, "target": 5}, {"start": 8, "target": 4}]
-    for number, task in enumerate(tasks):
-        learner.learn(spring_mass(**task), 40_000, number)
-    for number, task in enumerate(tasks):
-        assert score(learner.policy(number), spring_mass(**task)) / 50 > -0.16
+    tasks, optima = spring_mass_tasks()
+    for number in (0, 1, 7, 23):  # the first never leaves its start, and the last is very light
+        learner.learn(spring_mass(**tasks[number]), 40_000, number)
+    for number in learner.tasks:
+        reward = score(learner.policy(number), spring_mass(**tasks[number])) / 50
+        assert reward > optima[number] - 0.04
 
 
 @pytest.mark.parametrize("fail_at", [50, 300, 3000])

@@ -1,5 +1,6 @@
 """Scores a policy on seeded episodes."""
 
+import copy
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array, Seed, as_count, as_seed
+from klrl._parallel import parallel_map, worker_count
 from klrl.agents.base import Policy
 from klrl.envs.adapter import DEFAULT_TIME_LIMIT, Env, as_env
 
@@ -35,23 +37,39 @@ class Evaluation:
         )
 
 
-def evaluate(agent: Any, env: Env | str, episodes: int = 100, *, rng: Seed = None) -> Evaluation:
+def evaluate(
+    agent: Any, env: Env | str, episodes: int = 100, *, rng: Seed = None, n_jobs: int | None = 1
+) -> Evaluation:
     """Run `agent` without exploration or learning. The same `rng` gives the same starts.
 
-    `agent` is one of klrl's, or anything with Stable-Baselines3's `predict`.
+    `agent` is one of klrl's, or anything with Stable-Baselines3's `predict`. `n_jobs` workers
+    each take a copy of the agent and the environment, and do not change the result.
     """
     count = as_count(episodes, "episodes")
     seed = _core.derive_seed(as_seed(rng), _EVALUATION_STREAM)
     checked = as_env(env)
-    if isinstance(agent, Policy):
-        agent._interface.require_match(checked)
-        environment = agent._interface.connect(checked)
-        with agent._lock:
-            return Evaluation(_core.run_episodes(agent._actor(), environment, seed, 0, count))
     if not hasattr(agent, "predict"):
         raise TypeError(f"agent must have a predict method, got {agent!r}")
-    seeds = (_core.episode_seed(seed, episode) for episode in range(count))
-    return Evaluation(np.array([_foreign_return(agent, checked, start) for start in seeds]))
+    if (workers := min(worker_count(n_jobs), count)) == 1:
+        return Evaluation(_returns(agent, checked, seed, range(count)))
+    shares = [range(count * i // workers, count * (i + 1) // workers) for i in range(workers)]
+    jobs = [(agent, checked, seed, share) for share in shares]
+    return Evaluation(np.concatenate(list(parallel_map(_returns_on_copy, jobs, n_jobs))))
+
+
+def _returns(agent: Any, env: Env, seed: int, episodes: range) -> Array:
+    if not isinstance(agent, Policy):
+        return np.array(
+            [_foreign_return(agent, env, _core.episode_seed(seed, n)) for n in episodes]
+        )
+    agent._interface.require_match(env)
+    environment = agent._interface.connect(env)
+    with agent._lock:
+        return _core.run_episodes(agent._actor(), environment, seed, episodes.start, len(episodes))
+
+
+def _returns_on_copy(agent: Any, env: Env, seed: int, episodes: range) -> Array:
+    return _returns(agent, copy.deepcopy(env), seed, episodes)  # workers may be threads
 
 
 def _foreign_return(agent: Any, env: Env, seed: int) -> float:

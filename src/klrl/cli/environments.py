@@ -1,6 +1,7 @@
 """Environments and `name=value` arguments as the command line gives them."""
 
 import ast
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -34,8 +35,7 @@ def split_pairs(pairs: Sequence[str] | None, option: str) -> dict[str, str]:
 
 
 def parse_values(texts: Mapping[str, str]) -> dict[str, Any]:
-    """Python literals, with true, false and none in any case. Anything else stays text."""
-    return {name: _parse_value(text) for name, text in texts.items()}
+    return {name: parse_value(text) for name, text in texts.items()}
 
 
 def make_env(env_id: str, arguments: Mapping[str, Any]) -> Env:
@@ -51,7 +51,12 @@ def make_env(env_id: str, arguments: Mapping[str, Any]) -> Env:
     return env
 
 
-def _parse_value(text: str) -> Any:
+def directory_name(env_id: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", env_id.rpartition(":")[2])
+
+
+def parse_value(text: str) -> Any:
+    """A Python literal, or true, false or none in any case. Anything else stays text."""
     try:
         return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
     except (ValueError, SyntaxError):

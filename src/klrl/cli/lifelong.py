@@ -1,7 +1,6 @@
 """`klrl lifelong ENV_ID --vary NAME=LOW:HIGH`."""
 
 import hashlib
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,15 @@ import typer
 
 from klrl._checks import as_real
 from klrl._parallel import as_jobs
-from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, make_env, parse_values, split_pairs
+from klrl.cli.environments import (
+    ENV_ID_HELP,
+    EnvArgOption,
+    directory_name,
+    make_env,
+    parse_value,
+    parse_values,
+    split_pairs,
+)
 from klrl.cli.options import (
     JobsOption,
     JsonOption,
@@ -66,7 +73,6 @@ def lifelong(
     with family.make(family.draw(seed)) as env:
         learner._require_spaces_of(env)
 
-    name = re.sub(r"[^\w.-]+", "-", env_id.rpartition(":")[2])
     suffix = f"-from{len(learner.tasks)}" * bool(library) + f"-seed{seed}" * bool(seed)
     settings = {
         "env": env_id,
@@ -81,7 +87,7 @@ def lifelong(
     }
     as_jobs(jobs)
     directory = RunDirectory(
-        out or Path("results", f"lifelong-{name}{suffix}"),
+        out or Path("results", f"lifelong-{directory_name(env_id)}{suffix}"),
         settings,
         outputs=[_LIBRARY_FILE, "results.json", "*.png"],
         overwrite=overwrite,
@@ -99,7 +105,7 @@ def lifelong(
 
 def _parse_range(name: str, text: str) -> tuple[float, float] | list[Any]:
     separator = "," if "," in text or ":" not in text else ":"
-    values = [parse_values({name: part.strip()})[name] for part in text.split(separator)]
+    values = [parse_value(part.strip()) for part in text.split(separator)]
     if separator == "," and len(values) > 1:
         return values
     if len(values) != 2:

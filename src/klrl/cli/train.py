@@ -1,6 +1,5 @@
 """`klrl train ENV_ID`."""
 
-import re
 import time
 from collections.abc import Callable
 from enum import StrEnum
@@ -14,7 +13,14 @@ import klrl
 from klrl._parallel import as_jobs
 from klrl.agents.base import Agent, History
 from klrl.agents.defaults import default_agent
-from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, make_env, parse_values, split_pairs
+from klrl.cli.environments import (
+    ENV_ID_HELP,
+    EnvArgOption,
+    directory_name,
+    make_env,
+    parse_values,
+    split_pairs,
+)
 from klrl.cli.evaluate import EpisodesOption, score, score_table
 from klrl.cli.options import (
     JobsOption,
@@ -125,9 +131,8 @@ def _agent_class(name: AgentName, env: Env) -> Callable[..., Agent]:
 
 
 def _default_directory(env_id: str, agent: AgentName, seed: int) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", env_id.rpartition(":")[2])
     suffix = f"-{agent}" * (agent is not AgentName.auto) + f"-seed{seed}" * bool(seed)
-    return Path("results", name + suffix)
+    return Path("results", directory_name(env_id) + suffix)
 
 
 def _resumed(directory: RunDirectory, env: Env, steps: int) -> Agent | None:

@@ -1,10 +1,12 @@
 """Learns one task of a stream, in stages. Every step of every stage counts as the agent's.
 
 probe      act at random, so that the library can recognise the task
-trial      try the library's start against the return expected of it
+trial      try the library's start against the return expected of it; drop it if it fails
 refine     if it came close, train it with little noise
-challenge  then train a bold copy as a rival, since a start can sit in a poor local optimum
-train      go on with the better one; or boldly, if the start fell short; or from zero, if it failed
+recover    if it fell short, train it boldly: with wide noise and long steps
+challenge  train a rival, since a start can sit in a poor local optimum: a bold copy after
+           refining, or a learner from zero if recovery did not succeed
+train      go on with the better one
 """
 
 from collections.abc import Callable
@@ -27,11 +29,13 @@ Adviser: TypeAlias = Callable[[_core.Transitions], Start]
 # These stages run in whole episodes until they have taken this many steps.
 _PROBE_STEPS = 50
 _REFINE_STEPS = 2000
+_RECOVERY_STEPS = 6000
 _CHALLENGE_STEPS = 8000
 
 # A start's shortfall is 0 at the expected return and 1 at a random policy's.
 _CLOSE_SHORTFALL = 0.2
 _FAILING_SHORTFALL = 0.9
+_RECOVERED_WITHIN = 2.0  # standard deviations of its returns, below the expected one
 
 _BOLD_NOISE = 1.6  # times that of a learner from zero
 _BOLD_STEP_SIZE = 0.6
@@ -76,7 +80,7 @@ class TaskAgent(KernelPG):
         self._probes: list[_core.Experience] = []
         self._trials: list[_core.Experience] = []
         self._start: Start | None = None
-        self._rival: _core.ActorCritic | None = None  # from zero in a trial, and bold after it
+        self._rival: _core.ActorCritic | None = None
         # The latest returns of each, by episode number.
         self._own_returns: dict[int, float] = {}
         self._rival_returns: dict[int, float] = {}
@@ -109,6 +113,8 @@ class TaskAgent(KernelPG):
                 self._try_start(recording)
             case "refine":
                 self._refine(recording)
+            case "recover":
+                self._recover(recording)
             case "challenge":
                 self._challenge(recording)
             case _:
@@ -136,7 +142,9 @@ class TaskAgent(KernelPG):
         elif shortfall >= _FAILING_SHORTFALL:
             self._end_rivalry(self._rival)
         elif shortfall >= _CLOSE_SHORTFALL:
-            self._end_rivalry(self._bold_learner(self._rival.sigma, trials))
+            with uninterrupted():
+                self._learner = self._bold_learner(self._rival.sigma, trials)
+                self._enter("recover", environment.take_log())
         else:
             with uninterrupted():
                 self._rival = self._bold_learner(self._rival.sigma, trials)
@@ -159,13 +167,24 @@ class TaskAgent(KernelPG):
         if self.num_timesteps + log.steps - self._stage_began >= _REFINE_STEPS:
             self._enter("challenge", log)
 
+    def _recover(self, environment: _core.Environment) -> None:
+        assert self._start is not None
+        log = self._train(self._learner, environment, self.num_episodes, self._own_returns)
+        if self.num_timesteps + log.steps - self._stage_began < _RECOVERY_STEPS:
+            return
+        returns = np.array([*self._own_returns.values()])
+        if returns.mean() + _RECOVERED_WITHIN * returns.std() >= self._start.expected:
+            self._end_rivalry(self._learner)
+        else:
+            self._enter("challenge", log)
+
     def _challenge(self, environment: _core.Environment) -> None:
         assert self._rival is not None
         own, rival = self._own_returns, self._rival_returns
         # The rival ends its training on the seeds that the start did, so the duel costs no steps.
         duelling = self.num_timesteps - self._stage_began >= _CHALLENGE_STEPS
-        episode = min(own.keys() - rival.keys()) if duelling else self.num_episodes
-        self._train(self._rival, environment, episode, rival)
+        unplayed = own.keys() - rival.keys() if duelling else ()
+        self._train(self._rival, environment, min(unplayed, default=self.num_episodes), rival)
         if own.keys() <= rival.keys():
             # The rival is still improving, so it wins unless the start is clearly better.
             gains = np.array([rival[episode] - own[episode] for episode in own])
@@ -196,7 +215,7 @@ class TaskAgent(KernelPG):
     def _enter(self, stage: str, uncounted: _core.EpisodeLog) -> None:
         with uninterrupted():
             self.stage, self._stage_began = stage, self.num_timesteps + uncounted.steps
-            self._probes, self._trials, self._start = [], [], None
+            self._probes, self._trials = [], []
 
     def _end_rivalry(self, winner: _core.ActorCritic) -> None:
         with uninterrupted():
