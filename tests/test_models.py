@@ -31,6 +31,14 @@ def test_files_of_every_release_open_on_any_instruction_set(name, version):
     assert np.isfinite(behaviour(train(model))).all()
 
 
+@pytest.mark.portable
+@each_kind
+def test_a_file_opens_in_a_fresh_interpreter(name):
+    path = FOLDER / str(FORMAT_VERSION) / f"{name}.klrl"
+    code = f"import klrl; print(type(klrl.load({str(path)!r})).__name__)"
+    assert run_python(code) == type(make(name)).__name__
+
+
 @each_kind
 def test_copies_are_equal_and_learn_on_alike(name, tmp_path):
     model = make(name)

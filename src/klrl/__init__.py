@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from klrl.agents.policy import KernelPolicy
     from klrl.gp import OnlineGP
     from klrl.lifelong.learner import LifelongPG
+    from klrl.lifelong.skills import SkillSet
     from klrl.pruning import komp
     from klrl.selection.likelihood import predictive_likelihood
     from klrl.selection.priors import KernelFamily
@@ -41,6 +42,7 @@ __all__ = [
     "Matern",
     "OnlineGP",
     "Polynomial",
+    "SkillSet",
     "__version__",
     "build_info",
     "evaluate",
@@ -65,6 +67,7 @@ _LAZY_MODULES = {
     "LifelongPG": "lifelong.learner",
     "OnlineGP": "gp",
     "RKRL": "selection.rkrl",
+    "SkillSet": "lifelong.skills",
     "evaluate": "agents.evaluation",
     "komp": "pruning",
     "lasso": "sparse_coding",

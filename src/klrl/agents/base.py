@@ -211,6 +211,17 @@ class Agent(Policy):
             self.env = cloudpickle.loads(pickled["env"])
 
 
+def best_legal(
+    values: Array, legal: Mask | None, epsilon: float, rng: np.random.Generator | None
+) -> NDArray[np.intp]:
+    """Each row's best legal action, or with chance `epsilon` and an `rng`, a random legal one."""
+    if rng is not None:
+        explores = rng.random((len(values), 1)) < epsilon
+        values = np.where(explores, rng.random(values.shape), values)
+    chosen: NDArray[np.intp] = np.where(True if legal is None else legal, values, -np.inf).argmax(1)
+    return chosen
+
+
 def as_callbacks(callback: Callback | Sequence[Callback] | None) -> list[Callback]:
     listed = [] if callback is None else callback if isinstance(callback, Sequence) else [callback]
     if not all(map(callable, listed)):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array, Seed, as_count, as_real
 from klrl._interrupts import uninterrupted
-from klrl.agents.base import Agent, Mask
+from klrl.agents.base import Agent, Mask, best_legal
 from klrl.agents.contest import Contest
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern, as_kernel
@@ -102,13 +102,7 @@ class GPFittedQ(Agent):
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
         values = self._contest.leader.model.values(observations)
-        if rng is not None:
-            exploring = rng.random(len(values)) < self.epsilon
-            values[exploring] = rng.random(values[exploring].shape)
-        actions: NDArray[Any] = np.where(True if masks is None else masks, values, -np.inf).argmax(
-            1
-        )
-        return actions
+        return best_legal(values, masks, self.epsilon, rng)
 
     def _actor(self) -> _core.Actor:
         return _core.QActor(self._contest.leader.model)

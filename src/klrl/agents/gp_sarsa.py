@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array, Seed, as_choice, as_count, as_real
 from klrl._interrupts import uninterrupted
-from klrl.agents.base import Agent, Mask
+from klrl.agents.base import Agent, Mask, best_legal
 from klrl.agents.state_action import (
     as_kernel_of_width,
     default_state_kernel,
@@ -200,13 +200,9 @@ class GPSARSA(Agent):
         legal = ~np.isnan(values) if masks is None else ~np.isnan(values) & masks
         if not legal.any(axis=1).all():
             raise ValueError("no action is legal for this observation")
-        if rng is not None:
-            if draws:
-                values += std * rng.standard_normal(values.shape)
-            explores = rng.random(len(values)) < self._settings["epsilon"]
-            values[explores] = rng.random(values[explores].shape)
-        chosen: NDArray[Any] = np.where(legal, values, -np.inf).argmax(axis=1)
-        return chosen
+        if rng is not None and draws:
+            values += std * rng.standard_normal(values.shape)
+        return best_legal(values, legal, self._settings["epsilon"], rng)
 
     def _actor(self) -> _core.Actor:
         return self._learner.greedy()

@@ -31,7 +31,7 @@ class Size:
     episodes: int
 
 
-FULL = Size(tuple(FAMILIES), 4, 16, 50, 40, 50, steps=20_000, episodes=50)
+FULL = Size(tuple(FAMILIES), 4, 16, 50, 25, 50, steps=20_000, episodes=50)
 QUICK = Size((_PICTURED_FAMILY,), 1, 12, 6, 2, 12, steps=8000, episodes=10)
 
 
