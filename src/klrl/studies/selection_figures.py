@@ -31,6 +31,7 @@ def learning_curves(*comparisons: Comparison) -> Figure:
             xscale="log",
             ylim=(min(halfway) - margin, max(finals) + margin),
         )
+        panel.tick_params(axis="x", which="minor", labelbottom=False)
     handles, labels = axes.flat[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=3, fontsize=7, frameon=False)
     return figure
@@ -61,4 +62,5 @@ def parameter_paths(comparison: Comparison, names: list[str]) -> Figure:
         ylabel="Factor on the default length scale",
         yscale="log",
     )
+    panel.locator_params(axis="x", integer=True)
     return figure
