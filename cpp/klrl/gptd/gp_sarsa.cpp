@@ -204,6 +204,7 @@ std::pair<Matrix, Matrix> GpSarsa::predict(ConstMatrixRef states, const Environm
   const ActionMask everything(count, 1);
   Vector features(m), spread(m);
   values_.set_weights(posterior_.mean());
+  safe_distance_ = 0;  // an environment may ask for values in the middle of an episode
   for (Index i = 0; i < n; ++i) {
     check_interrupt();
     values_.look_at(states.row(i).data(), everything, rules);

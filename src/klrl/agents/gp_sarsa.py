@@ -19,7 +19,7 @@ from klrl.agents.state_action import (
 from klrl.envs.adapter import Env, FlatEnv, as_env
 from klrl.kernels import Kernel
 
-MAX_SIZE = 10_000
+MAX_SIZE = 2000  # inheriting and sampling cost size³/6, and Ctrl-C waits for them
 _CHECK_GROWTH = 1.2  # the default kernel is checked whenever the steps have grown this much,
 _RANGE_GROWTH = 1.5  # and replaced if an observed value's range has grown this much
 
