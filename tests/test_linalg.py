@@ -26,7 +26,7 @@ def test_products_are_exact_on_whole_numbers_at_every_edge(rng):
 
 
 def test_an_entry_does_not_depend_on_its_place_or_on_threads(rng):
-    a, b = rng.normal(size=(60, 300)), rng.normal(size=(300, 310))
+    a, b = rng.normal(size=(100, 1100)), rng.normal(size=(1100, 30))
     with threads(3):
         whole = _core.product(a, b, False, False)
     for part in every_form(a[5:12], b[:, 3:8].copy()):

@@ -75,7 +75,11 @@ void add_blocks(Strided<double> c, double alpha, Strided<const double> a, Stride
   const Index depth = b.rows, column_blocks = ceil_div(c.cols, kBlockColumns);
   if (c.rows == 0 || c.cols == 0 || depth == 0) return;
   const Index block_depth = ceil_div(depth, ceil_div(depth, kDepth));
-  const Index block_rows = round_up(ceil_div(c.rows, ceil_div(c.rows, kTaskRows)), kRows);
+  // A deep product with a small result is still cut for each thread; its rounding is the same.
+  const Index shares =
+      depth > 4 * kDepth ? std::min(num_threads() / column_blocks, c.rows / 32) : 1;
+  const Index row_blocks = std::max(ceil_div(c.rows, kTaskRows), shares);
+  const Index block_rows = round_up(ceil_div(c.rows, row_blocks), kRows);
   const auto add_task = [&](Index task) {
     const Index top = task / column_blocks * block_rows,
                 left = task % column_blocks * kBlockColumns;
