@@ -41,3 +41,22 @@ def features(kernel, points, X):
     K = gram(kernel, points)
     factor = np.linalg.cholesky(K + 1e-12 * np.diag(np.diag(K)))
     return np.linalg.solve(factor, gram(kernel, points, X)).T
+
+
+def spring_mass_optimum(env, steps=50):
+    """The best mean reward of a deterministic linear system whose reward is −|state − goal|."""
+
+    def states(forces):
+        env.reset()
+        return np.array([env.step(np.array([force]))[0] for force in forces])
+
+    goal = [env.unwrapped.params["target"], 0]
+    drift = states(np.zeros(steps))
+    response = np.stack([states(impulse) - drift for impulse in np.eye(steps)], axis=-1)
+    weights = np.ones((steps, 1))
+    for _ in range(200):  # reweighted least squares for a sum of norms, with no bound on the force
+        design = (response * weights[..., None]).reshape(-1, steps)
+        forces = np.linalg.lstsq(design, ((goal - drift) * weights).ravel())[0]
+        distances = np.linalg.norm(drift + response @ forces - goal, axis=1, keepdims=True)
+        weights = (distances + 1e-9) ** -0.5
+    return -distances.mean()

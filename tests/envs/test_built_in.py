@@ -2,6 +2,7 @@ import copy
 
 import gymnasium
 import numpy as np
+import oracles
 import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
@@ -105,20 +106,7 @@ def test_the_benchmark_tasks_optima_are_those_of_the_convex_problem():
     tasks, optima = spring_mass_tasks()
     assert (len(tasks), round(np.mean(optima), 4)) == (24, -0.1424)
     env = make("SpringMass", **tasks[5])  # a light mass, so the force bound is idle
-
-    def states(forces):
-        env.reset()
-        return np.array([env.step([force])[0] for force in forces]) - [tasks[5]["target"], 0]
-
-    free = states(np.zeros(50))
-    response = np.stack([states(impulse) - free for impulse in np.eye(50)], axis=-1)
-    weights = np.ones((50, 1))
-    for _ in range(200):  # reweighted least squares for a sum of norms
-        design = (response * weights[..., None]).reshape(100, 50)
-        forces = np.linalg.lstsq(design, -(free * weights).ravel())[0]
-        distances = np.linalg.norm(free + response @ forces, axis=1, keepdims=True)
-        weights = (distances + 1e-9) ** -0.5
-    assert -np.linalg.norm(states(forces), axis=1).mean() == pytest.approx(optima[5], abs=1e-3)
+    assert oracles.spring_mass_optimum(env) == pytest.approx(optima[5], abs=1e-3)
 
 
 def test_bad_parameters_and_actions_are_refused():
