@@ -61,7 +61,8 @@ class SarsaPrior(Stateful):
         of_states, of_actions, rest = np.split(parameters, [self._states.size, first_option])
         options = dict(zip(self._options, rest.tolist(), strict=True))
         if "gamma" in options:
-            options["gamma"] = 1 - 1 / max(options["gamma"], 1)
+            # An inherited policy scores well even with no horizon, but can then never improve.
+            options["gamma"] = 1 - 1 / max(options["gamma"], OPTION_RANGES["gamma"][0])
         action_kernel = self._actions.build(of_actions) if self._actions else None
         return self.template._variant(
             self._states.build(of_states), action_kernel, parent, **options

@@ -39,9 +39,8 @@ def plot_atoms(
     figure.set_size_inches(2.8 * columns, 2.5 * rows)
     for atom, axis in enumerate(axes.flat[:count]):
         limit = np.abs(values[:, atom]).max(initial=1e-9)
-        dots = axis.scatter(
-            *positions.T, 14, values[:, atom], "s", cmap="RdBu_r", vmin=-limit, vmax=limit, lw=0
-        )
+        colours = {"c": values[:, atom], "cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
+        dots = axis.scatter(*positions.T, s=14, marker="s", linewidths=0, **colours)
         axis.set_title(f"atom {atom + 1}")
         figure.colorbar(dots, ax=axis)
     figure.supxlabel(labels[0])
@@ -55,7 +54,9 @@ def plot_codes(skills: SkillSet) -> Figure:
     figure.set_figwidth(9)
     limit = np.abs(codes).max(initial=1e-9)
     extent = (0.5, len(codes) + 0.5, codes.shape[1] + 0.5, 0.5)
-    image = axis.imshow(codes.T, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", extent=extent)
+    image = axis.imshow(
+        codes.T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", extent=extent
+    )
     axis.set(title="Codes", xlabel="task, in order of arrival", ylabel="atom")
     axis.locator_params(integer=True)
     figure.colorbar(image, ax=axis)
