@@ -23,7 +23,7 @@ HORIZON = 50
 CURVE_STRIDE = 2500
 SGD_PASSES = 20
 ATOM_COUNTS = (1, 2, 3, 5, 10)
-BANDWIDTH = 5.0
+BANDWIDTH = 15.0  # narrower ones learn a task as well, but share less between tasks
 
 LINEAR = Polynomial(degree=1, offset=1.0)
 LIBRARIES: dict[str, dict[str, Any]] = {
