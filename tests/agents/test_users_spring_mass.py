@@ -2,11 +2,11 @@
 
 import gymnasium
 import numpy as np
-import oracles
 import pytest
 from scipy.linalg import expm
 
 import klrl
+import oracles
 
 pytestmark = pytest.mark.portable
 

@@ -2,12 +2,12 @@ import copy
 
 import gymnasium
 import numpy as np
-import oracles
 import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
+import oracles
 from klrl.envs.families import FAMILIES, spring_mass_tasks
 
 NAMES = ["SpringMass", "Pendulum", "CartPoleSwingUp", "Hovercraft"]
