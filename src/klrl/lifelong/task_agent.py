@@ -135,11 +135,12 @@ class TaskAgent(KernelPG):
     def _try_start(self, environment: _core.Environment) -> None:
         assert self._start is not None and self._rival is not None
         trials = [*self._trials, self._roll_out(environment)]
-        random = _mean_return(self._probes)
-        shortfall = _shortfall(_mean_return(trials), self._start.expected, random)
         if len(trials) < _TRIAL_EPISODES:
             self._trials = trials
-        elif shortfall >= _FAILING_SHORTFALL:
+            return
+        random = _mean_return(self._probes)
+        shortfall = _shortfall(_mean_return(trials), self._start.expected, random)
+        if shortfall >= _FAILING_SHORTFALL:
             self._end_rivalry(self._rival)
         elif shortfall >= _CLOSE_SHORTFALL:
             with uninterrupted():
