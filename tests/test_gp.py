@@ -1,3 +1,5 @@
+import copy
+import signal
 import threading
 from pathlib import Path
 
@@ -330,3 +332,33 @@ def test_ctrl_c_keeps_the_rows_learned_so_far(rng):
     with ctrl_c():
         gp.predict(np.tile(X, (4, 1)), return_std=True)
     assert gp.update(X[:5], y[:5]).n_samples == done + 5
+
+
+@pytest.mark.portable
+def test_a_signal_handler_may_copy_the_model_during_an_update(rng):
+    X, y = stream(rng, 10**6, 4)
+    gp, copies = klrl.OnlineGP(klrl.RBF(0.3), max_size=200), []
+
+    def copy_and_stop(*_):
+        copies.append(copy.deepcopy(gp))
+        raise KeyboardInterrupt
+
+    with ctrl_c():
+        signal.signal(signal.SIGINT, copy_and_stop)
+        gp.update(X, y)
+    assert gp.n_samples > 0
+    assert_same_state(copies[0], gp)
+
+
+def test_the_core_refuses_a_model_that_was_never_made():
+    with pytest.raises(TypeError):
+        _core.OnlineGP.__new__(_core.OnlineGP).update(np.ones(1), np.ones(1))
+
+
+@pytest.mark.portable
+def test_a_dictionary_that_cannot_fit_is_refused_before_it_grows():
+    far_apart, gp = 10.0 * np.arange(10**6), klrl.OnlineGP(klrl.RBF(), max_size=10**9)
+    with pytest.raises(MemoryError, match=r"max_size.* would need 3000\.0 GB"):
+        gp.update(far_apart, far_apart)
+    assert gp.n_samples == 0
+    assert gp.update(far_apart / 10**7, np.ones(10**6)).size < 20

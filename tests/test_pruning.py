@@ -206,3 +206,9 @@ def test_memory_follows_the_rank_and_too_high_a_rank_is_refused(rng, tmp_path):
     """).splitlines()
     assert int(peak) < 200_000  # kB, for the whole process
     assert "GB" in refusal
+
+
+@pytest.mark.portable
+def test_points_too_far_apart_to_fit_are_refused_at_once():
+    with pytest.raises(MemoryError, match=r"so far apart would need 8000\.0 GB"):
+        klrl.komp(RBF, 10.0 * np.arange(10**6), np.ones(10**6), max_size=10)

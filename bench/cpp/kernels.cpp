@@ -40,7 +40,7 @@ void kernel_row(benchmark::State& state) {
   const Kernel kernel = stationary_kernel("rbf", d, d);
   const Matrix x = normal_matrix(1, d);
   const PackedPoints<double> points(normal_matrix(m, d, 1));
-  Vector out(m);
+  Vector out(points.padded_size());
   for (auto _ : state) gram_row(kernel, x.data(), points, out.data());
   report_share(state, {.multiply_adds = 1.0 * m * d, .exps = 1.0 * m}, m);
 }

@@ -19,7 +19,7 @@ foreach(isa IN LISTS KLRL_ISAS)
   add_extension(_${isa} ${binding_sources})
   target_link_libraries(_${isa} PRIVATE klrl_${isa})
   target_compile_definitions(_${isa} PRIVATE KLRL_MODULE=_${isa})
-  target_compile_options(_${isa} PRIVATE -O1)  # nothing here is hot, and it halves the build
+  target_compile_options(_${isa} PRIVATE -O1)  # half the build time of -O2, for 5% on a one-row call
   if(NOT CMAKE_UNITY_BUILD)
     target_precompile_headers(_${isa} PRIVATE
       <pybind11/pybind11.h> <pybind11/eigen.h> <pybind11/stl.h>)

@@ -1,25 +1,14 @@
-#include "bindings.hpp"
 #include "capi_table.h"
+#include "fast_calls.hpp"
 #include "klrl/capi/callback_environment.hpp"
-#include "klrl/gp/online_gp.hpp"
+#include "klrl/kernels/expansion.hpp"
 #include "klrl/pruning/komp.hpp"
 #include "klrl/sparse_coding/lasso.hpp"
 #include "klrl/support/require.hpp"
+#include "shared_gp.hpp"
 
 namespace klrl::bindings {
 namespace {
-
-// body's result, or −1 with the exception that pybind11 would have raised.
-template <class Body>
-auto or_python_error(Body body) noexcept -> decltype(body()) {
-  try {
-    return body();
-  } catch (...) {
-    const py::gil_scoped_acquire gil;
-    py::detail::try_translate_exceptions();
-    return -1;
-  }
-}
 
 template <class T>
 auto c_buffer(T* values, Index rows, Index columns, const char* name) {
@@ -42,8 +31,7 @@ int c_gram(const void* kernel, const double* x, Index n, const double* y, Index 
     const auto rows = c_input(x, n, d, "x"), columns = c_input(y, m, d, "y");
     if (m == 0) return 0;
     auto values = c_buffer(out, n, m, "out");
-    gram<double>(*static_cast<const Kernel*>(kernel), rows, PackedPoints<double>(columns), values,
-                 Interrupt::kPoll);
+    bulk_gram<double>(*static_cast<const Kernel*>(kernel), rows, columns, values, Interrupt::kPoll);
     return 0;
   });
 }
@@ -51,10 +39,9 @@ int c_gram(const void* kernel, const double* x, Index n, const double* y, Index 
 int c_matvec(const void* kernel, const double* x, Index n, const double* y, Index m, Index d,
              const double* weights, Index outputs, double* out) {
   return or_python_error([&] {
-    c_buffer(out, n, outputs, "out") =
-        gram_product<double>(*static_cast<const Kernel*>(kernel), c_input(x, n, d, "x"),
-                             PackedPoints<double>(c_input(y, m, d, "y")),
-                             c_input(weights, m, outputs, "weights"), Interrupt::kPoll);
+    c_buffer(out, n, outputs, "out") = bulk_gram_product<double>(
+        *static_cast<const Kernel*>(kernel), c_input(x, n, d, "x"), c_input(y, m, d, "y"),
+        c_input(weights, m, outputs, "weights"), Interrupt::kPoll);
     return 0;
   });
 }
@@ -131,7 +118,8 @@ CallbackEnvironment make_callback_environment(std::array<std::uintptr_t, 4> addr
 void bind_capi(py::module_& module) {
   module.attr("capi_table") = py::capsule(&kCapiTable, KLRL_TABLE_CAPSULE);
   module.def("address_of", [](const Kernel& k) { return reinterpret_cast<std::uintptr_t>(&k); });
-  module.def("address_of", [](OnlineGP& gp) { return reinterpret_cast<std::uintptr_t>(&gp); });
+  module.def("address_of",
+             [](SharedGP& gp) { return reinterpret_cast<std::uintptr_t>(&gp.unguarded()); });
   module.def("open_capsule", [](const py::capsule& capsule) {
     return std::pair(reinterpret_cast<std::uintptr_t>(capsule.get_pointer()), capsule.name());
   });

@@ -1,6 +1,6 @@
 #include <optional>
 
-#include "bindings.hpp"
+#include "fast_calls.hpp"
 #include "klrl/kernels/expansion.hpp"
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/memory.hpp"
@@ -9,8 +9,7 @@
 namespace klrl::bindings {
 namespace {
 
-// Small calls dominate per-step use, and for them pybind11's Eigen caster and releasing the GIL
-// would cost more than the arithmetic.
+// Below this, releasing the GIL would cost more than the arithmetic.
 constexpr Index kMinValuesToReleaseGil = 10'000;
 
 template <class T>
@@ -33,7 +32,7 @@ py::object gram_matrix(const Kernel& kernel, const py::array& x, const py::array
     const auto rows = map_matrix<T>(x), columns = map_matrix<T>(y);
     if (!out) {
       require_memory(1.0 * sizeof(T) * rows.rows() * columns.rows(), "the Gram matrix");
-      out = py::array_t<T>({rows.rows(), columns.rows()});
+      out = new_array<T>(rows.rows(), columns.rows());
     }
     require(out->writeable(), "out is read-only");
     auto values = map_matrix<T>(*out);
@@ -64,43 +63,35 @@ py::object matvec(const Kernel& kernel, const py::array& x, const py::array& y,
   });
 }
 
-// True for a C-contiguous float32 or float64 array without NaN or infinity.
-bool is_clean(const py::array& array) {
-  if (!(array.flags() & py::array::c_style)) return false;
-  const py::dtype type = array.dtype();
-  if (type.byteorder() != '=' ||
-      reinterpret_cast<std::uintptr_t>(array.data()) % type.alignment()) {
-    return false;
-  }
-  if (type.num() == py::dtype::num_of<double>()) {
-    return all_finite(static_cast<const double*>(array.data()), array.size());
-  }
-  return type.num() == py::dtype::num_of<float>() &&
-         all_finite(static_cast<const float*>(array.data()), array.size());
+template <class T>
+bool is_clean_array_of(py::handle value) {
+  const auto* const array = plain_array<T>(value);
+  return array && all_finite(reinterpret_cast<const T*>(array->data),
+                             py::reinterpret_borrow<py::array>(value).size());
+}
+
+// True for a plain ndarray of float32 or float64 without NaN or infinity.
+bool is_clean(py::handle value) {
+  return is_clean_array_of<double>(value) || is_clean_array_of<float>(value);
 }
 
 // k(x, y) if both are clean matrices that go together, and None if they need Python's checks.
 py::object gram_if_clean(const Kernel& kernel, py::handle x, py::handle y) {
-  const py::handle ndarray = reinterpret_cast<PyObject*>(py::detail::npy_api::get().PyArray_Type_);
-  if (!py::type::handle_of(x).is(ndarray) || !py::type::handle_of(y).is(ndarray)) return py::none();
+  if (!is_clean(y) || !is_clean(x)) return py::none();
   const auto rows = py::reinterpret_borrow<py::array>(x),
              columns = py::reinterpret_borrow<py::array>(y);
   const bool fit = rows.ndim() == 2 && columns.ndim() == 2 && rows.shape(1) == columns.shape(1) &&
                    rows.shape(1) > 0 && rows.itemsize() == columns.itemsize();
-  return fit && is_clean(rows) && is_clean(columns) ? gram_matrix(kernel, rows, columns, {})
-                                                    : py::none();
+  return fit ? gram_matrix(kernel, rows, columns, {}) : py::none();
 }
 
 }  // namespace
 
 void bind_kernels(py::module_& module) {
   module.def("is_clean", &is_clean);
-  bind_stateful<Kernel>(module, "Kernel")
-      .def("gram", &gram_matrix)
-      .def("gram_if_clean", &gram_if_clean)
-      .def("diagonal", &diagonal)
-      .def("matvec", &matvec)
-      .def("require_dimension", &Kernel::require_dimension);
+  auto bound = bind_stateful<Kernel>(module, "Kernel");
+  def_fast<gram_if_clean, 2>(bound, "gram_if_clean");
+  bound.def("gram", &gram_matrix).def("diagonal", &diagonal).def("matvec", &matvec);
 }
 
 }  // namespace klrl::bindings

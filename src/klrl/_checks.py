@@ -23,7 +23,7 @@ MAX_COUNT = 2**62
 
 def as_floats(value: ArrayLike, name: str) -> Floats:
     """A finite, C-contiguous array: float32 if `value` is, else float64. It may be `value`."""
-    if type(value) is np.ndarray and _core.is_clean(value):
+    if _core.is_clean(value):
         return value
     if isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill or drop them")

@@ -50,13 +50,12 @@ class OnlineGP(Model):
         self._native: _core.OnlineGP | None = None
 
     # The core takes contiguous float64 arrays as they are and declines all else, so a stream of
-    # single rows pays for no conversion here.
+    # single rows pays for no conversion here. It has a lock of its own; `_lock` guards its making.
 
     def update(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn the rows of X (n, d) in order, with targets y of shape (n,) or (n, outputs)."""
-        with self._lock:
-            if self._native is None or not self._native.update(X, y):
-                self._learn_converted(_core.OnlineGP.update, X, y)
+        if self._native is None or not self._native.update(X, y):
+            self._learn_converted(_core.OnlineGP.update, X, y)
         return self
 
     @overload
@@ -69,11 +68,10 @@ class OnlineGP(Model):
     ) -> tuple[Array, Array]: ...
     def predict_update(self, X: ArrayLike, y: ArrayLike, return_std: bool = False) -> Any:
         """`update`, returning what `predict` gave for each row just before it was learned."""
-        with self._lock:
-            result = self._native and self._native.predict_update(X, y, return_std)
-            if result is None:
-                return self._learn_converted(_core.OnlineGP.predict_update, X, y, return_std)
+        native = self._native
+        if native is not None and (result := native.predict_update(X, y, return_std)) is not None:
             return result
+        return self._learn_converted(_core.OnlineGP.predict_update, X, y, return_std)
 
     @overload
     def predict(self, X: ArrayLike, return_std: Literal[False] = False) -> Array: ...
@@ -84,13 +82,12 @@ class OnlineGP(Model):
 
         The deviation leaves out the noise, and is the same for every output.
         """
-        with self._lock:
-            result = self._native and self._native.predict(X, self._flat, return_std)
-            if result is None:
-                x = self._as_points(X)
-                native = self._native or self._prior(x.shape[1], 1)
-                return native.predict(x, self._flat, return_std)
+        native = self._native
+        if native is not None and (result := native.predict(X, self._flat, return_std)) is not None:
             return result
+        with self._lock:
+            x = self._as_points(X)
+            return (self._native or self._prior(x.shape[1], 1)).predict(x, self._flat, return_std)
 
     def _as_points(self, X: ArrayLike) -> Array:
         return as_points(X, "X", self._native.dimension if self._native else None)
@@ -98,28 +95,31 @@ class OnlineGP(Model):
     def _prior(self, dimension: int, outputs: int) -> _core.OnlineGP:
         return _core.OnlineGP(self._kernel._native, dimension, outputs, **self._options)
 
-    def _native_of_shape(self, dimension: int, outputs: int, flat: bool) -> _core.OnlineGP:
-        """The core's model, which takes these shapes if it has none yet."""
+    def _native_for(self, dimension: int, outputs: int) -> _core.OnlineGP:
+        """The core's model, which must have these shapes, or a new one if there is none yet."""
+        native = self._native or self._prior(dimension, outputs)
+        if dimension != native.dimension:
+            raise ValueError(f"X has {dimension} columns, expected {native.dimension}")
+        if outputs != native.outputs:
+            raise ValueError(f"y has {outputs} outputs, expected {native.outputs}")
+        return native
+
+    def _adopt(self, native: _core.OnlineGP, *, flat: bool) -> None:
         if self._native is None:
-            self._native, self._flat = self._prior(dimension, outputs), flat
-        if dimension != self._native.dimension:
-            raise ValueError(f"X has {dimension} columns, expected {self._native.dimension}")
-        if outputs != self._native.outputs:
-            raise ValueError(f"y has {outputs} outputs, expected {self._native.outputs}")
-        return self._native
+            self._flat, self._native = flat, native
 
     def _learn_converted(self, method: Any, X: ArrayLike, y: ArrayLike, *arguments: bool) -> Any:
-        x = self._as_points(X)
-        targets = np.atleast_1d(as_array(y, "y"))
-        outputs = as_columns(targets, "y", len(x), "X").shape[1]
-        if outputs == 0:
-            raise ValueError("y must have at least one output")
-        native = self._native_of_shape(x.shape[1], outputs, targets.ndim == 1)
-        try:
-            return method(native, x, targets, *arguments)
-        finally:
-            if native.samples == 0:  # a refused or empty batch fixes no shapes
-                self._native, self._flat = None, True
+        with self._lock:
+            x = self._as_points(X)
+            targets = np.atleast_1d(as_array(y, "y"))
+            outputs = as_columns(targets, "y", len(x), "X").shape[1]
+            if outputs == 0:
+                raise ValueError("y must have at least one output")
+            native = self._native_for(x.shape[1], outputs)
+            native.require_learnable(x, targets.reshape(len(x), outputs))
+            if len(x):  # a refused or empty batch fixes no shapes
+                self._adopt(native, flat=targets.ndim == 1)
+        return method(native, x, targets, *arguments)
 
     @property
     def kernel(self) -> Kernel:
@@ -144,26 +144,22 @@ class OnlineGP(Model):
     @property
     def size(self) -> int:
         """The number of points in the dictionary."""
-        with self._lock:
-            return self._native.size if self._native else 0
+        return self._native.size if self._native else 0
 
     @property
     def n_samples(self) -> int:
         """The number of rows learned. After Ctrl-C, it tells where to go on from."""
-        with self._lock:
-            return self._native.samples if self._native else 0
+        return self._native.samples if self._native else 0
 
     @property
     def log_likelihood(self) -> float:
         """Σ log p(yₜ | earlier samples). For an exact GP it is the log marginal likelihood."""
-        with self._lock:
-            return self._native.log_likelihood if self._native else 0.0
+        return self._native.log_likelihood if self._native else 0.0
 
     @property
     def points(self) -> Array:
         """The dictionary (size, d), oldest point first."""
-        with self._lock:
-            return self._native.points() if self._native else np.empty((0, 0))
+        return self._native.points() if self._native else np.empty((0, 0))
 
     @property
     def weights(self) -> Array:

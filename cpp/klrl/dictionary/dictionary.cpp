@@ -43,15 +43,15 @@ void Dictionary::reserve(Index count) {
   if (count > points_.rows()) points_.conservativeResize(count + count / 2, dimension());
 }
 
-Novelty Dictionary::novelty(const double* x, const double* features) const {
+Novelty Dictionary::novelty(const double* x, double squared_features) const {
   const double prior = kernel_.self(x, dimension());
-  return {prior, std::max(prior - dot(features, features, size()), 0.0)};
+  return {prior, std::max(prior - squared_features, 0.0)};
 }
 
 Novelty Dictionary::project(const double* x, double* features) const {
   kernel_row(x, features);
-  solve_lower(features);
-  return novelty(x, features);
+  factor_.solve_lower(features);
+  return novelty(x, squared_norm(features, whole_packets(size())));
 }
 
 void Dictionary::admit(const double* x, const double* features, Novelty novelty) {
@@ -75,7 +75,7 @@ Indices Dictionary::admit_in_order(ConstMatrixRef x, double threshold, Index max
   require(x.cols() == dimension(), "the points have ", x.cols(), " columns, expected ",
           dimension());
   Indices admitted;
-  Vector features(size() + x.rows());
+  Vector features(padded(size() + x.rows()));
   for (Index i = 0; i < x.rows() && size() < max_size; ++i) {
     const Novelty found = project(x.row(i).data(), features.data());
     if (!found.exceeds(threshold)) continue;
@@ -139,7 +139,7 @@ Vector Dictionary::inverse_gram_diagonal() const {
     const Index rest = size() - first, count = std::min(kBlock, rest);
     Matrix rows = Matrix::Identity(count, rest);
     solve_upper_right(upper().block(first, first, rest, rest), rows);
-    for (Index i = 0; i < count; ++i) diagonal[first + i] = dot(&rows(i, 0), &rows(i, 0), rest);
+    for (Index i = 0; i < count; ++i) diagonal[first + i] = squared_norm(&rows(i, 0), rest);
   }
   return diagonal;
 }

@@ -34,14 +34,13 @@ class Dictionary {
   Index size() const { return packed_.size(); }
   Index dimension() const { return packed_.dimension(); }
   ConstMatrixRef points() const { return points_.topRows(size()); }
+  const CholeskyFactor& factor() const { return factor_; }
   ConstMatrixRef upper() const { return factor_.upper(); }  // Lᵀ
 
-  // One point at a time. x has dimension() values and the vectors have size(); none is checked.
+  // One point at a time. x has dimension() values, the vectors are padded, and none is checked.
   void kernel_row(const double* x, double* out) const { gram_row(kernel_, x, packed_, out); }
-  void solve_lower(double* v) const { factor_.solve_lower(v); }                        // v ← L⁻¹v
-  void solve_lower_transposed(double* v) const { factor_.solve_lower_transposed(v); }  // v ← L⁻ᵀv
   Novelty project(const double* x, double* features) const;
-  Novelty novelty(const double* x, const double* features) const;
+  Novelty novelty(const double* x, double squared_features) const;  // given |ψ|²
 
   // Appends x, given what project() returned for it. k(x, x) must be positive.
   void admit(const double* x, const double* features, Novelty novelty);

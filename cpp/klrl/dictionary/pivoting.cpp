@@ -4,10 +4,7 @@
 #include <numeric>
 
 #include "klrl/linalg/dense.hpp"
-#include "klrl/linalg/panel.hpp"
-#include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
-#include "klrl/support/thread_pool.hpp"
 
 namespace klrl {
 namespace {
@@ -17,28 +14,27 @@ constexpr Index kMinNominees = 48, kMaxNominees = 256, kRowsPerNominee = 32;
 
 constexpr double kAdmissionShare = 0.25;
 
-// Pages cost nothing until they are written, so the features start with room for this many values.
-constexpr Index kInitialFeatureValues = 1 << 22;
-
 }  // namespace
 
 Pivoting::Pivoting(const Dictionary& dictionary, ConstMatrixRef batch, double novelty_share)
-    : kernel_(dictionary.kernel()),
+    : Pivoting(dictionary.kernel(), batch, dictionary.features(batch), novelty_share) {}
+
+Pivoting::Pivoting(const Kernel& kernel, ConstMatrixRef batch, const Matrix& known,
+                   double novelty_share)
+    : kernel_(kernel),
       novelty_share_(novelty_share),
-      known_(dictionary.size()),
+      known_(known.cols()),
       rows_(batch.rows()),
       points_(batch),
       priors_(gram_diagonal<double>(kernel_, batch)),
       inverse_priors_((priors_.array() > 0).select(priors_.cwiseInverse(), 0)),
-      residuals_(priors_) {
+      residuals_(priors_),
+      features_(known) {
   require(priors_.allFinite(), "k(x, x) overflows; rescale the points or the kernel");
   std::iota(rows_.begin(), rows_.end(), 0);
-  const Index n = batch.rows();
-  const Matrix known = dictionary.features(batch);
-  features_.reshape(known_ + std::min(n, kInitialFeatureValues / (n + 1)), n);
-  features_.topRows(known_) = known.transpose();
-  for (Index i = 0; i < n && known_ > 0; ++i)
-    residuals_[i] -= dot(&known(i, 0), &known(i, 0), known_);
+  for (Index i = 0; i < known.rows() && known_ > 0; ++i) {
+    residuals_[i] -= squared_norm(&known(i, 0), known_);
+  }
 }
 
 double Pivoting::greatest_novelty() const {
@@ -83,7 +79,7 @@ Indices Pivoting::nominate(double& floor) const {
 Matrix Pivoting::choose_among(Indices& nominees, double floor, Index limit) const {
   const Matrix points = points_(nominees, Eigen::placeholders::all);
   Matrix unexplained = gram(kernel_, points, points);
-  add_gram(unexplained, -1, Matrix(features()(Eigen::placeholders::all, nominees)));
+  add_gram(unexplained, -1, features_.columns(nominees));
   Vector residuals = residuals_(nominees), inverse_priors = inverse_priors_(nominees);
   Matrix rows(std::min(limit, points.rows()), points.rows());
   Indices winners, slots;
@@ -117,34 +113,17 @@ void Pivoting::move_to_front(Indices slots) {
   };
   reorder(rows_.data());
   for (Vector* values : {&priors_, &inverse_priors_, &residuals_}) reorder(values->data());
-  for (Index i = 0; i < known_ + chosen_; ++i) reorder(&features_(i, 0));
+  features_.swap_columns(chosen_, slots);
 }
 
-// The waiting rows' new features are corner⁻ᵀ(k(block, waiting) − Ψ_blockᵀΨ_waiting).
 void Pivoting::add_features(const Matrix& corner, Interrupt interrupt) {
-  const Index n = points_.rows(), m = known_ + chosen_, first = chosen_, count = corner.rows();
-  if (m + count > features_.rows()) {
-    const Index capacity = std::min(known_ + n, m + count + m / 2);
-    require_memory(8.0 * (capacity + features_.rows()) * n, "factorising points of this rank");
-    features_.reshape(capacity, n, m, n);
-  }
-  features_.block(m, 0, count, first).setZero();
-  features_.block(m, first, count, count) = corner;
-  chosen_ += count;
-
-  const Matrix block_features = features_.block(0, first, m, count).transpose();
-  const Index width = panel::kBlockColumns * (count > panel::kFewRows ? 1 : 4);
-  const auto fill_columns = [&](Index task) {
-    const Index left = chosen_ + task * width, columns = std::min(width, n - left);
-    MatrixRef fresh = features_.block(m, left, count, columns);
-    gram<double>(kernel_, points_.middleRows(first, count),
-                 PackedPoints<double>(points_.middleRows(left, columns)), fresh);
-    add_product(fresh, -1, block_features, features_.block(0, left, m, columns));
-    solve_upper_transposed(corner, fresh);
-    for (Index t = 0; t < count; ++t) residuals_.segment(left, columns) -= fresh.row(t).cwiseAbs2();
+  const ConstMatrixRef block = points_.middleRows(chosen_, corner.rows());
+  const auto kernel_values = [&](Index left, MatrixRef out) {
+    gram<double>(kernel_, block, PackedPoints<double>(points_.middleRows(left, out.cols())), out);
   };
-  parallel_for(ceil_div(waiting(), width), (m + points_.cols() + kProfileWork) * count * waiting(),
-               fill_columns, interrupt);
+  features_.add_layer(chosen_, corner, kernel_values, points_.cols() + kProfileWork, residuals_,
+                      interrupt);
+  chosen_ += corner.rows();
 }
 
 Indices admit_pivots(Dictionary& dictionary, ConstMatrixRef batch, double threshold, Index max_size,
@@ -152,7 +131,9 @@ Indices admit_pivots(Dictionary& dictionary, ConstMatrixRef batch, double thresh
   Pivoting pivoting(dictionary, batch, kAdmissionShare);
   while (pivoting.choose_more(threshold, max_size, interrupt)) continue;
   const Index count = pivoting.chosen();
-  dictionary.extend(pivoting.points().topRows(count), pivoting.features().leftCols(count));
+  ScratchMatrix columns(pivoting.features().rows(), count);
+  pivoting.features().copy_columns(0, columns);
+  dictionary.extend(pivoting.points().topRows(count), columns);
   return {pivoting.rows().begin(), pivoting.rows().begin() + count};
 }
 
@@ -162,7 +143,8 @@ Matrix grow_and_featurize(Dictionary& dictionary, ConstMatrixRef batch, double t
   if (dictionary.size() >= max_size) return features;
   Indices novel;
   for (Index i = 0; i < batch.rows(); ++i) {
-    const Novelty found = dictionary.novelty(batch.row(i).data(), features.row(i).data());
+    const Novelty found = dictionary.novelty(batch.row(i).data(),
+                                             squared_norm(features.row(i).data(), features.cols()));
     if (found.exceeds(threshold)) novel.push_back(i);
   }
   if (novel.empty()) return features;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "klrl/dictionary/dictionary.hpp"
-#include "klrl/linalg/scratch.hpp"
+#include "klrl/dictionary/feature_panels.hpp"
 
 namespace klrl {
 
@@ -28,9 +28,12 @@ class Pivoting {
   const Vector& residuals() const { return residuals_; }  // γ, of the waiting rows
 
   // (m + chosen) × n: the columns that the chosen add to Lᵀ, then ψ(x) of each waiting row.
-  ConstMatrixRef features() const { return features_.topRows(known_ + chosen_); }
+  const FeaturePanels& features() const { return features_; }
+  void discard_features() { features_.clear(); }
 
  private:
+  Pivoting(const Kernel& kernel, ConstMatrixRef batch, const Matrix& known, double novelty_share);
+
   double novelty(Index slot) const { return residuals_[slot] * inverse_priors_[slot]; }
   Indices nominate(double& floor) const;
   Matrix choose_among(Indices& nominees, double floor, Index limit) const;
@@ -43,7 +46,7 @@ class Pivoting {
   Indices rows_;
   Matrix points_;
   Vector priors_, inverse_priors_, residuals_;
-  ScratchMatrix features_;  // with spare rows
+  FeaturePanels features_;
 };
 
 // Admits rows of `batch` until none is novel enough or the dictionary is full. Returns those rows.

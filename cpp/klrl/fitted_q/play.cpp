@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/random.hpp"
 
 namespace klrl {
@@ -42,7 +43,7 @@ Index draw_from_mask(const ActionMask& legal, Random& random) {
 QActor::QActor(const QModel& model, Head head)
     : model_(model),
       head_(head),
-      scratch_(model_.dimension() + model_.size()),
+      scratch_(model_.dimension() + padded(model_.size())),
       values_(model_.action_count()) {}
 
 void QActor::require_spaces(const Spaces& spaces) const {

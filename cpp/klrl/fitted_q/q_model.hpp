@@ -39,7 +39,7 @@ class QModel {
   // n × heads·actions.
   Matrix values(ConstMatrixRef observations) const;
 
-  // One observation's values (actions). `scratch` has dimension() + size() entries.
+  // One observation's values (actions). `scratch` has dimension() + padded(size()) entries.
   void values(const double* observation, Head head, double* scratch, double* out) const;
 
  private:

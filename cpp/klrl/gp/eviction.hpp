@@ -22,13 +22,13 @@ class Eviction {
  private:
   void include_newcomer(const Dictionary& dictionary);
   Index least_useful(const Dictionary& dictionary, const Posterior& posterior);
-  void exclude(const Dictionary& dictionary, Index index);
+  void remove(Index index, Dictionary& dictionary, Posterior& posterior);
 
   // Both have a spare entry for the newcomer, and are empty before the first eviction.
   Vector inverse_diagonal_;  // q
   Vector usage_;             // Σ min(aᵢ(x)², 1) over newcomers, fading over m evictions
   Index age_ = 0;            // evictions since q was computed afresh
-  Vector column_, changes_;
+  Vector column_, coefficients_, changes_;  // scratch
 };
 
 }  // namespace klrl

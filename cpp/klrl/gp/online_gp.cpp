@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numbers>
 
+#include "klrl/dictionary/least_rank.hpp"
+#include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
 
@@ -14,6 +16,9 @@ constexpr Index kMinBatchRows = 8, kMaxBatchRows = 10 * Posterior::kBlock;
 
 // A full dictionary takes a point only if its residual is this share of the noise or more.
 constexpr double kWorthAnEviction = 0.1;
+
+// Of size²: the factor is a square of doubles, and the covariance half of one.
+constexpr double kBytesPerEntry = 12;
 
 double latent_std(Novelty novelty, double weight_variance) {
   return std::sqrt(std::min(novelty.residual + std::max(weight_variance, 0.0), novelty.prior));
@@ -66,7 +71,7 @@ void OnlineGP::require_options() const {
   require(forgetting > 0 && forgetting <= 1, "forgetting must be in (0, 1], got ", forgetting);
 }
 
-void OnlineGP::require_points(ConstMatrixRef x) const {
+void OnlineGP::require_points(const ConstMatrixRef& x) const {
   require(x.cols() == dimension(), "X has ", x.cols(), " columns, expected ", dimension());
   for (Index i = 0; i < x.rows(); ++i) {
     const double* const point = x.row(i).data();
@@ -86,20 +91,35 @@ bool OnlineGP::admits(Novelty novelty) const {
           novelty.residual > kWorthAnEviction * std::min(options_.noise, novelty.prior));
 }
 
-void OnlineGP::update(ConstMatrixRef x, ConstMatrixRef y, Predictions before, Interrupt interrupt) {
-  const Index n = x.rows();
+void OnlineGP::require_learnable(const ConstMatrixRef& x, const ConstMatrixRef& y) const {
   require_points(x);
-  require(y.rows() == n && y.cols() == outputs(), "y has ", y.rows(), " rows of ", y.cols(),
-          " outputs, expected ", n, " rows of ", outputs());
+  require(y.rows() == x.rows() && y.cols() == outputs(), "y has ", y.rows(), " rows of ", y.cols(),
+          " outputs, expected ", x.rows(), " rows of ", outputs());
   require((y.array().abs() <= kMaxMagnitude).all(), "y must be finite and at most 1e150 in size");
+  const auto bytes = [&](double points) {
+    const double kept = std::min<double>(points, options_.max_size);
+    return kBytesPerEntry * kept * kept;
+  };
+  if (!fits_in_memory(bytes(x.rows()))) {
+    const double explained = 1 - options_.novelty;
+    require_memory(bytes(explained * explained * least_rank(dictionary_.kernel(), x)),
+                   "with this max_size, a dictionary of points so far apart");
+  }
+}
+
+void OnlineGP::update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predictions before,
+                      Interrupt interrupt) {
+  const Index n = x.rows();
+  require_learnable(x, y);
   innovations_.resize(outputs());
   // An admission spoils the rest of a batch, so a batch is as long as the run without one so far.
   Index quiet = Posterior::kBlock;
   for (Index row = 0; row < n;) {
     if (interrupt == Interrupt::kPoll && row > 0) check_interrupt();
     coefficients_.reset();
-    const Index batch = std::min(
-        {n - row, quiet - quiet % Posterior::kBlock, rows_between_polls(size(), kMaxBatchRows)});
+    reserve_scratch();
+    Index batch = std::min(n - row, quiet - quiet % Posterior::kBlock);
+    if (batch >= kMinBatchRows) batch = std::min(batch, rows_between_polls(size(), kMaxBatchRows));
     if (batch >= kMinBatchRows) {
       const Index learned = learn_until_admission(x.middleRows(row, batch),
                                                   y.middleRows(row, batch), at_row(before, row));
@@ -112,25 +132,30 @@ void OnlineGP::update(ConstMatrixRef x, ConstMatrixRef y, Predictions before, In
   }
 }
 
+// Makes room in features_ and gain_ for a newcomer too.
+void OnlineGP::reserve_scratch() {
+  if (features_.size() > size()) return;
+  gain_.setZero(padded(2 * size() + 1));
+  features_.setZero(gain_.size());
+}
+
 // True if x was admitted.
 bool OnlineGP::learn_one(const double* x, const double* y, Predictions before) {
-  if (features_.size() <= size()) {
-    gain_.resize(2 * size() + 1);
-    features_.resize(2 * size() + 1);
-  }
   const Novelty novelty = dictionary_.project(x, features_.data());
   const bool admitted = admits(novelty);
   posterior_.covariance_times(features_.data(), gain_.data());
-  learn(x, y, novelty, features_.data(), gain_.data(), before);
+  learn(x, y, novelty, before);
   return admitted;
 }
 
 // Learns the rows before the first that would be admitted, and returns their number.
 Index OnlineGP::learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before) {
-  Matrix features = dictionary_.features(x), gains(Posterior::kBlock, size());
+  const Index m = size();
+  Matrix features = dictionary_.features(x), gains(Posterior::kBlock, m);
   std::vector<Novelty> novelties;
   for (Index i = 0; i < x.rows(); ++i) {
-    const Novelty novelty = dictionary_.novelty(x.row(i).data(), features.row(i).data());
+    const Novelty novelty =
+        dictionary_.novelty(x.row(i).data(), squared_norm(features.row(i).data(), m));
     if (admits(novelty)) break;
     novelties.push_back(novelty);
   }
@@ -139,22 +164,26 @@ Index OnlineGP::learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predic
     const Index count = std::min(Posterior::kBlock, rows - first);
     posterior_.begin_updates(features.middleRows(first, count), gains);
     for (Index i = first; i < first + count; ++i) {
-      double *const psi = features.row(i).data(), *const gain = gains.row(i - first).data();
-      posterior_.finish_product(psi, gain);
-      learn(x.row(i).data(), y.row(i).data(), novelties[i], psi, gain, at_row(before, i));
+      features_.head(m) = features.row(i);
+      gain_.head(m) = gains.row(i - first);
+      posterior_.finish_product(features_.data(), gain_.data());
+      learn(x.row(i).data(), y.row(i).data(), novelties[i], at_row(before, i));
     }
   }
   return rows;
 }
 
-// One step, given ψ and the gain Pψ. Both have room for another entry if x is to be admitted.
-void OnlineGP::learn(const double* x, const double* y, Novelty novelty, double* features,
-                     double* gain, Predictions before) {
+// One step, given ψ in features_ and Pψ in gain_.
+void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predictions before) {
   const Index m = size();
+  double *const features = features_.data(), *const gain = gain_.data();
+  const auto features_dot = [&](const double* v) {
+    return dot(features, v, whole_packets(size()));
+  };
   const double lambda = options_.forgetting, decay = std::sqrt(lambda);
-  if (before.stds) *before.stds = latent_std(novelty, dot(features, gain, m));
+  if (before.stds) *before.stds = latent_std(novelty, features_dot(gain));
   for (Index output = 0; output < outputs(); ++output) {
-    const double mean = dot(features, posterior_.mean(output), m);
+    const double mean = features_dot(posterior_.mean(output));
     if (before.means) before.means[output] = mean;
     innovations_[output] = y[output] - decay * mean;
   }
@@ -171,13 +200,16 @@ void OnlineGP::learn(const double* x, const double* y, Novelty novelty, double* 
   }
 
   // P cannot hold a variance much below the jitter, so less noise than that counts as that.
-  const double variance = std::max(options_.noise + residual, novelty.jitter()) +
-                          std::max(dot(features, gain, size()), 0.0);
+  const double variance =
+      std::max(options_.noise + residual, novelty.jitter()) + std::max(features_dot(gain), 0.0);
   posterior_.update(gain, innovations_.data(), variance);
-  log_likelihood_ -= 0.5 * (dot(innovations_.data(), innovations_.data(), outputs()) / variance +
+  log_likelihood_ -= 0.5 * (squared_norm(innovations_.data(), outputs()) / variance +
                             outputs() * std::log(2 * std::numbers::pi * variance));
   ++samples_;
-  if (size() > options_.max_size) eviction_.evict(dictionary_, posterior_);
+  if (size() > options_.max_size) {
+    eviction_.evict(dictionary_, posterior_);
+    features[m] = gain[m] = 0;
+  }
 }
 
 // Both grow or, if memory runs out, neither does.
@@ -194,11 +226,11 @@ void OnlineGP::admit(const double* x, const double* features, Novelty novelty) {
 const Matrix& OnlineGP::coefficients() {
   if (!coefficients_) {
     Matrix all(size(), outputs());
-    Vector column(size());
+    Vector column = Vector::Zero(padded(size()));
     for (Index output = 0; output < outputs(); ++output) {
       std::copy_n(posterior_.mean(output), size(), column.data());
-      dictionary_.solve_lower_transposed(column.data());
-      all.col(output) = column;
+      dictionary_.factor().solve_lower_transposed(column.data());
+      all.col(output) = column.head(size());
     }
     coefficients_ = std::move(all);
   }
@@ -222,19 +254,23 @@ void OnlineGP::predict(ConstMatrixRef x, Predictions out, Interrupt interrupt) {
 }
 
 void OnlineGP::predict_stds(ConstMatrixRef x, double* out) const {
+  const Index m = size();
   const bool batched = x.rows() >= kMinBatchRows;
-  Matrix features = batched ? dictionary_.features(x) : Matrix(x.rows(), size());
-  Matrix gains(x.rows(), size());
+  const Matrix features = batched ? dictionary_.features(x) : Matrix();
+  Matrix gains(features.rows(), m);
   if (batched) posterior_.begin_products(features, gains);
+  Vector psi = Vector::Zero(padded(m)), gain = psi;
   for (Index i = 0; i < x.rows(); ++i) {
-    double *const psi = features.row(i).data(), *const gain = gains.row(i).data();
     if (batched) {
-      posterior_.finish_product(psi, gain);
+      psi.head(m) = features.row(i);
+      gain.head(m) = gains.row(i);
+      posterior_.finish_product(psi.data(), gain.data());
     } else {
-      dictionary_.project(x.row(i).data(), psi);
-      posterior_.covariance_times(psi, gain);
+      dictionary_.project(x.row(i).data(), psi.data());
+      posterior_.covariance_times(psi.data(), gain.data());
     }
-    out[i] = latent_std(dictionary_.novelty(x.row(i).data(), psi), dot(psi, gain, size()));
+    const Novelty novelty = dictionary_.novelty(x.row(i).data(), squared_norm(psi.data(), m));
+    out[i] = latent_std(novelty, dot(psi.data(), gain.data(), m));
   }
 }
 

@@ -41,8 +41,11 @@ class OnlineGP {
 
   // Learns the rows of x (n × d) and y (n × outputs) in order, and writes to `before` what was
   // predicted for each. Bad input changes nothing; after Ctrl-C, the rows so far are learned.
-  void update(ConstMatrixRef x, ConstMatrixRef y, Predictions before = {},
+  void update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predictions before = {},
               Interrupt interrupt = Interrupt::kDefer);
+
+  // Throws where update() would refuse its input.
+  void require_learnable(const ConstMatrixRef& x, const ConstMatrixRef& y) const;
 
   void predict(ConstMatrixRef x, Predictions out, Interrupt interrupt = Interrupt::kDefer);
 
@@ -51,13 +54,13 @@ class OnlineGP {
 
  private:
   void require_options() const;
-  void require_points(ConstMatrixRef x) const;
+  void require_points(const ConstMatrixRef& x) const;
   Predictions at_row(Predictions all, Index row) const;
   bool admits(Novelty novelty) const;
+  void reserve_scratch();
   bool learn_one(const double* x, const double* y, Predictions before);
   Index learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before);
-  void learn(const double* x, const double* y, Novelty novelty, double* features, double* gain,
-             Predictions before);
+  void learn(const double* x, const double* y, Novelty novelty, Predictions before);
   void admit(const double* x, const double* features, Novelty novelty);
   void predict_stds(ConstMatrixRef x, double* out) const;
 
@@ -69,7 +72,7 @@ class OnlineGP {
   double log_likelihood_ = 0;
 
   std::optional<Matrix> coefficients_;
-  Vector features_, gain_, innovations_;  // scratch
+  Vector features_, gain_, innovations_;  // scratch; the first two hold zeros past size()
 };
 
 }  // namespace klrl

@@ -92,38 +92,43 @@ void Posterior::begin_updates(ConstMatrixRef v, MatrixRef out) {
 }
 
 void Posterior::finish_product(const double* v, double* out) const {
-  const Index m = size(), stride = delayed_.cols();
+  const Index m = whole_packets(size()), stride = delayed_.cols();
   const double scale = scale_, *const diagonal = diagonal_.data();
-  for (Index i = 0; i < m; ++i) out[i] = scale * out[i] + diagonal[i] * v[i];
-  Index k = 0;
-  for (; k + 4 <= delayed_count_; k += 4) {
+  for (Index i = 0; i < m; i += simd::kLanes<double>) {
+    simd::store(out + i,
+                scale * simd::load(out + i) + simd::load(diagonal + i) * simd::load(v + i));
+  }
+  static_assert(kBlock % 4 == 0);
+  for (Index k = 0; k < delayed_count_; k += 4) {
     const double* const h = delayed_.data() + k * stride;
     const std::array rows{h, h + stride, h + 2 * stride, h + 3 * stride};
     auto shares = dot_rows<4>(rows, v, m);
-    for (Index r = 0; r < 4; ++r) shares[r] *= -precisions_[k + r];
+    for (Index r = 0; r < 4; ++r) {
+      shares[r] = k + r < delayed_count_ ? -precisions_[k + r] * shares[r] : 0;
+    }
     add_rows<4>(shares, rows, out, m);
-  }
-  for (; k < delayed_count_; ++k) {
-    const double* const h = delayed_.data() + k * stride;
-    axpy(-precisions_[k] * dot(h, v, m), h, out, m);
   }
 }
 
 void Posterior::update(const double* h, const double* innovations, double variance) {
+  const Index m = whole_packets(size());
   const double precision = 1 / variance;
-  for (Index i = 0; i < outputs(); ++i) axpy(innovations[i] * precision, h, mean(i), size());
-  std::copy_n(h, size(), delayed_.data() + delayed_count_ * delayed_.cols());
+  for (Index i = 0; i < outputs(); ++i) axpy(innovations[i] * precision, h, mean(i), m);
+  std::copy_n(h, m, delayed_.data() + delayed_count_ * delayed_.cols());
   precisions_[delayed_count_++] = precision;
   if (held_ > 0) --held_;
   if (held_ == 0 && delayed_count_ >= kDelay) flush();
 }
 
 void Posterior::flush() {
-  const Index m = size();
   off_diagonal_.downdate(scale_, delayed_.topRows(delayed_count_), precisions_.data());
-  for (Index k = 0; k < delayed_count_; ++k) {
-    const double precision = precisions_[k], *const h = delayed_.data() + k * delayed_.cols();
-    for (Index i = 0; i < m; ++i) diagonal_[i] -= precision * h[i] * h[i];
+  for (Index i = 0; i < size(); i += simd::kLanes<double>) {
+    auto diagonal = simd::load(&diagonal_[i]);
+    for (Index k = 0; k < delayed_count_; ++k) {
+      const auto h = simd::load(&delayed_(k, i));
+      diagonal -= precisions_[k] * h * h;
+    }
+    simd::store(&diagonal_[i], diagonal);
   }
   scale_ = 1;
   delayed_count_ = 0;

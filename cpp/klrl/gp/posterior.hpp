@@ -1,5 +1,5 @@
 // A Gaussian N(μ, P) over the whitened weights of a dictionary, with prior N(0, I). Several outputs
-// have a mean each and share P. Vectors have size() values, and none is checked.
+// have a mean each and share P. Vectors are padded, of size() values, and none is checked.
 //
 // P is held as scale·S + diag(diagonal) − Σ hₖhₖᵀ/sₖ. Updates and forgetting therefore cost O(m);
 // S is only read by a step, and is rewritten once for several of them. No step allocates.

@@ -69,39 +69,27 @@ void TiledTriangle::grow(Index count) {
 
 void TiledTriangle::times(const double* x, double* out) const {
   const double* tile = values_.data();
-  double padded[kTile] = {};
-  for (Index r = 0; r < size_ % kTile; ++r) padded[r] = x[size_ - size_ % kTile + r];
-  for (Index first = 0; first < size_; first += kTile) {
-    const Index rows = std::min(kTile, size_ - first);
-    const double* const own = rows == kTile ? x + first : padded;
-    TileRow factors[kTile], dots[kTile] = {};
+  for (Index first = 0, size = size_; first < size; first += kTile) {
+    TileRow factors[kTile], dots[kTile];
+    simd::clear(dots);
 #pragma GCC unroll 8
-    for (Index r = 0; r < kTile; ++r) factors[r] = simd::broadcast(own[r]);
-    // Each tile is read once, for both T·x (dots) and Tᵀ·x (the returned sum).
-    const auto multiply_tile = [&](TileRow part, TileRow sum) {
+    for (Index r = 0; r < kTile; ++r) factors[r] = simd::broadcast(x[first + r]);
+    // Each tile is read once, for both Tᵀ·x and T·x (dots). The store between them keeps g++ from
+    // loading it twice.
+    simd::store(out + first, TileRow{});
+    for (Index j = 0; j <= first; j += kTile, tile += kArea) {
+      prefetch_tile(tile + kTilesAhead * kArea);
+      TileRow rows[kTile], sum = simd::load(out + j);
 #pragma GCC unroll 8
       for (Index r = 0; r < kTile; ++r) {
-        const TileRow row = simd::load(tile + r * kTile);
-        dots[r] += row * part;
-        sum += factors[r] * row;
+        rows[r] = simd::load(tile + r * kTile);
+        sum += factors[r] * rows[r];
       }
-      prefetch_tile(tile + kTilesAhead * kArea);
-      tile += kArea;
-      return sum;
-    };
-    for (Index j = 0; j < first; j += kTile) {
-      simd::store(out + j, multiply_tile(simd::load(x + j), simd::load(out + j)));
-    }
-    TileRow result = multiply_tile(simd::load(own), TileRow{});
-    TileRow totals;
+      simd::store(out + j, sum);
 #pragma GCC unroll 8
-    for (Index r = 0; r < kTile; ++r) totals[r] = simd::sum<double>(dots[r]);
-    result += totals;
-    if (rows == kTile) {
-      simd::store(out + first, result);
-    } else {
-      for (Index r = 0; r < rows; ++r) out[first + r] = result[r];
+      for (Index r = 0; r < kTile; ++r) dots[r] += rows[r] * simd::load(x + j);
     }
+    simd::store(out + first, simd::load(out + first) + simd::sum_each(dots));
   }
 }
 
@@ -114,7 +102,8 @@ void TiledTriangle::times(ConstMatrixRef x, MatrixRef out) const {
     const Index count = std::min(kVectors, x.rows() - first);
     lanes.topLeftCorner(size_, count) = x.middleRows(first, count).transpose();
     for (Index i = 0; i < panels; ++i) {
-      TileRow sums[kTile][kSumTiles] = {};
+      TileRow sums[kTile][kSumTiles];
+      simd::clear(sums);
       for (Index j = 0; j <= i; ++j) {
         add_tile_product<false>(&values_[panel_offset(i) + j * kArea], &lanes(j * kTile, 0), sums);
       }
@@ -139,8 +128,7 @@ void TiledTriangle::times(ConstMatrixRef x, MatrixRef out) const {
 
 void TiledTriangle::downdate(double scale, ConstMatrixRef rows, const double* weights) {
   constexpr Index kRowsAtOnce = 32;
-  TileRow lane;
-  for (Index r = 0; r < kTile; ++r) lane[r] = r;
+  const TileRow lane = simd::lane_numbers<double>();
   const Index stride = rows.outerStride();
   for (Index done = 0; done < std::max<Index>(rows.rows(), 1); done += kRowsAtOnce, scale = 1) {
     const Index count = std::min(kRowsAtOnce, rows.rows() - done);

@@ -18,7 +18,7 @@ class TiledTriangle {
   // Appends rows and columns of zeros.
   void grow(Index count);
 
-  // out = S·x, for vectors of size().
+  // out = S·x, for padded vectors of size().
   void times(const double* x, double* out) const;
 
   // The same for each row of x, as a matrix product.

@@ -32,7 +32,7 @@ ActionValues::ActionValues(Dictionary dictionary, Matrix action_features)
       actions_(dictionary_.dimension()) {
   require_memory(32.0 * action_count() * (dictionary_.dimension() + 8.0), "the actions");
   point_.setZero(dictionary_.dimension());
-  values_.setZero(action_count());
+  values_.setZero(padded(action_count()));
   rows_.resize(action_count(), 0);
   legal_.reserve(action_count());
   slots_.assign(action_count(), -1);
@@ -53,17 +53,17 @@ ActionValues::ActionValues(Dictionary dictionary, Matrix action_features)
 void ActionValues::index_point(const double* x) {
   const Index i = states_.size();
   if (i == rows_.cols()) {
-    const Index capacity = round_up(i * 3 / 2, 16) + 8;
+    const Index capacity = padded(i * 3 / 2 + 1);
     require_memory(8.0 * capacity * action_count(), "the actions' kernel rows");
-    rows_.conservativeResize(action_count(), capacity);
-    coefficients_.conservativeResizeLike(Vector::Zero(capacity));
-    state_row_.resize(capacity);
-    weighted_row_.resize(capacity);
+    rows_.conservativeResizeLike(Matrix::Zero(action_count(), capacity));
+    for (Vector* row : {&coefficients_, &state_row_, &weighted_row_}) {
+      row->conservativeResizeLike(Vector::Zero(capacity));
+    }
   }
   states_.push_back(x);
   if (uses_afterstates()) return;
   gram_row(action_kernel(), x, actions_, values_.data());
-  rows_.col(i) = values_;
+  rows_.col(i) = values_.head(action_count());
 }
 
 void ActionValues::admit(const double* features, Novelty novelty) {
@@ -73,7 +73,7 @@ void ActionValues::admit(const double* features, Novelty novelty) {
 
 void ActionValues::set_weights(const double* weights) {
   std::copy_n(weights, size(), coefficients_.data());
-  dictionary_.solve_lower_transposed(coefficients_.data());
+  dictionary_.factor().solve_lower_transposed(coefficients_.data());
 }
 
 Vector ActionValues::at_points(ConstMatrixRef x) const {
@@ -83,14 +83,19 @@ Vector ActionValues::at_points(ConstMatrixRef x) const {
 
 void ActionValues::look_at(const double* state, const ActionMask& legal, const Environment* rules) {
   if (uses_afterstates()) rules->afterstates(state, afterstates_, allowed_);
+  if (legal != listed_ || uses_afterstates()) list_legal_actions(legal);
+  std::copy_n(state, state_size(), point_.data());
+  uses_afterstates() ? value_afterstates() : value_pairs();
+}
+
+void ActionValues::list_legal_actions(const ActionMask& legal) {
   legal_.clear();
   for (Index action = 0; action < action_count(); ++action) {
     const bool open = legal[action] && allowed_[action];
     slots_[action] = open ? std::ssize(legal_) : -1;
     if (open) legal_.push_back(action);
   }
-  std::copy_n(state, state_size(), point_.data());
-  uses_afterstates() ? value_afterstates() : value_pairs();
+  listed_ = legal;
 }
 
 bool ActionValues::look_at(const Environment& environment) {
@@ -105,19 +110,19 @@ void ActionValues::value_afterstates() {
   gram<double>(state_kernel_, afterstates_.topRows(count), states_,
                rows_.topLeftCorner(count, size()));
   for (Index slot = 0; slot < count; ++slot) {
-    values_[slot] = dot(rows_.row(slot).data(), coefficients_.data(), size());
+    values_[slot] = dot(rows_.row(slot).data(), coefficients_.data(), whole_packets(size()));
   }
 }
 
 void ActionValues::value_pairs() {
-  const Index m = size(), count = std::ssize(legal_);
+  const Index m = whole_packets(size()), count = std::ssize(legal_);
   gram_row(state_kernel_, point_.data(), states_, state_row_.data());
   weighted_row_.head(m) = state_row_.head(m).cwiseProduct(coefficients_.head(m));
   for (Index slot = 0; slot < count; slot += 4) {
     std::array<const double*, 4> rows;
     for (Index r = 0; r < 4; ++r) rows[r] = rows_.row(legal_[std::min(slot + r, count - 1)]).data();
     const auto sums = dot_rows<4>(rows, weighted_row_.data(), m);
-    for (Index r = 0; r < std::min<Index>(4, count - slot); ++r) values_[slot + r] = sums[r];
+    std::ranges::copy(sums, &values_[slot]);
   }
 }
 
@@ -149,7 +154,7 @@ double ActionValues::safe_distance() const {
 }
 
 Novelty ActionValues::project(Index action, double* features) {
-  const Index m = size();
+  const Index m = whole_packets(size());
   if (uses_afterstates()) {
     point_ = afterstates_.row(slots_[action]);
     std::copy_n(rows_.row(slots_[action]).data(), m, features);
@@ -158,8 +163,8 @@ Novelty ActionValues::project(Index action, double* features) {
     Eigen::Map<Vector>(features, m) =
         state_row_.head(m).cwiseProduct(rows_.row(action).head(m).transpose());
   }
-  dictionary_.solve_lower(features);
-  return dictionary_.novelty(point_.data(), features);
+  dictionary_.factor().solve_lower(features);
+  return dictionary_.novelty(point_.data(), squared_norm(features, m));
 }
 
 void ActionValues::require_spaces(const Spaces& spaces) const {

@@ -41,7 +41,7 @@ class ActionValues : public Actor {
   Index best_action(Random& random) const;  // any of them
   // How far the whitened weights can move before another action is best; 0 for afterstates.
   double safe_distance() const;
-  Novelty project(Index action, double* features);  // features (size()) = ψ(x(s, a))
+  Novelty project(Index action, double* features);  // features (padded) = ψ(x(s, a))
 
   // Appends the point last projected, with a coefficient of 0. The state must be looked at anew.
   void admit(const double* features, Novelty novelty);
@@ -52,6 +52,7 @@ class ActionValues : public Actor {
  private:
   const Kernel& action_kernel() const { return dictionary_.kernel().node().operands[1]; }
   void index_point(const double* x);
+  void list_legal_actions(const ActionMask& legal);
   void value_afterstates();
   void value_pairs();
 
@@ -63,12 +64,12 @@ class ActionValues : public Actor {
   PackedPoints<double> actions_;  // x(0, a) for each action
   // A row for each action: k(a, aᵢ), or for each legal afterstate: its kernel row.
   Matrix rows_;
-  Vector coefficients_, state_row_, weighted_row_;  // these and rows_ have spare capacity
+  Vector coefficients_, state_row_, weighted_row_;  // these and rows_ are padded
 
   Vector point_, values_;  // values_ follows legal_
   Matrix afterstates_;
-  ActionMask allowed_;
-  Indices legal_, slots_;  // slots_[a] is a's place in legal_, or −1
+  ActionMask allowed_, listed_;  // by the afterstates; the mask that legal_ follows
+  Indices legal_, slots_;        // slots_[a] is a's place in legal_, or −1
 };
 
 }  // namespace klrl

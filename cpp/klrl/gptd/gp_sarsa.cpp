@@ -55,10 +55,10 @@ State GpSarsa::state() const {
 GpSarsa GpSarsa::heir(Kernel kernel, const Settings& settings) const {
   Dictionary kept(std::move(kernel), dictionary().dimension());
   kept.admit_in_order(dictionary().points(), settings.novelty, settings.max_size);
-  Vector weights = greedy().at_points(kept.points());
-  kept.solve_lower(weights.data());
+  Vector weights = padded_copy(greedy().at_points(kept.points()));
+  kept.factor().solve_lower(weights.data());
   GpSarsa child(std::move(kept), values_.action_features(), settings);
-  std::copy_n(weights.data(), weights.size(), child.posterior_.mean());
+  std::copy_n(weights.data(), child.values_.size(), child.posterior_.mean());
   child.bounds_ = bounds_;
   return child;
 }
@@ -73,7 +73,7 @@ void GpSarsa::reserve(Index count) {
   if (count <= features_.size()) return;
   for (Vector* vector :
        {&features_, &next_features_, &difference_, &trace_, &next_trace_, &draw_, &weights_}) {
-    vector->conservativeResizeLike(Vector::Zero(2 * count));
+    vector->conservativeResizeLike(Vector::Zero(padded(2 * count)));
   }
 }
 
@@ -110,13 +110,13 @@ void GpSarsa::run_episode(Environment& environment, EpisodeSeed seed) {
 // New coefficients cost a triangular solve, and the old ones usually prove the same action best.
 // The last state's margin says whether they are worth trying.
 void GpSarsa::rank_actions(const Environment& environment) {
-  const Index m = values_.size();
+  const Index m = whole_packets(values_.size());
   const Eigen::Map<const Vector> mean(posterior_.mean(), m);
   if (settings_.samples_posterior) {
     weights_.head(m) = mean + scale() * draw_.head(m);
   } else {
     difference_.head(m) = mean - weights_.head(m);
-    const double moved = std::sqrt(dot(difference_.data(), difference_.data(), m));
+    const double moved = std::sqrt(squared_norm(difference_.data(), m));
     if (moved < safe_distance_) {
       values_.look_at(environment);
       safe_distance_ = values_.safe_distance();
@@ -155,7 +155,7 @@ Index GpSarsa::choose(const Environment& environment, Random& random, Vector& fe
 //   h = ψ − gψ′      d ← λd + r − h·μ      p′ = λp + Ph      s = σ²(1 + g²) + h·p′ + λh·p − λγσ²
 //   μ += p′d/s       P −= p′p′ᵀ/s          λ ← γσ²/s         p ← p′
 void GpSarsa::update(double reward, double discount) {
-  const Index m = values_.size();
+  const Index m = whole_packets(values_.size());
   const double noise = settings_.noise, gamma = settings_.gamma;
   double *const h = difference_.data(), *const next = next_trace_.data();
   difference_.head(m) = features_.head(m) - discount * next_features_.head(m);
@@ -202,7 +202,7 @@ std::pair<Matrix, Matrix> GpSarsa::predict(ConstMatrixRef states, const Environm
   Matrix means = Matrix::Constant(n, count, kIllegal);
   Matrix deviations = Matrix::Constant(with_std ? n : 0, count, kIllegal);
   const ActionMask everything(count, 1);
-  Vector features(m), spread(m);
+  Vector features(padded(m)), spread(padded(m));
   values_.set_weights(posterior_.mean());
   safe_distance_ = 0;  // an environment may ask for values in the middle of an episode
   for (Index i = 0; i < n; ++i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "klrl/kernels/tile.hpp"
+#include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
@@ -38,7 +39,8 @@ void evaluate_strip(const Kernel& kernel, const T* x, Index x_stride, Index rows
 template <int Outputs, class T>
 void add_dots(const T (&values)[kTileRows][kTileColumns], Index rows, Index columns,
               const T* weights, Index weight_stride, T* sums, Index sum_stride) {
-  simd::Packet<T> lanes[kTileRows][Outputs] = {};
+  simd::Packet<T> lanes[kTileRows][Outputs];
+  simd::clear(lanes);
   for (Index j = 0; j < columns; j += simd::kLanes<T>) {
     for (Index r = 0; r < kTileRows; ++r) {
       for (int p = 0; p < Outputs; ++p) {
@@ -59,9 +61,17 @@ void require_matching_points(const Kernel& kernel, Index x_columns, Index y_colu
   kernel.require_dimension(x_columns);
 }
 
-template <class T>
-void gram_row(const Kernel& kernel, const T* x, const PackedPoints<T>& y, T* out) {
-  evaluate_strip(kernel, x, 0, 1, y, 0, y.size(), out, 0);
+void gram_row(const Kernel& kernel, const double* x, const PackedPoints<double>& y, double* out) {
+  static_assert(padded(1) == kPanelWidth<double>);
+  const Index m = y.size(), end = y.padded_size();
+  for (Index j = 0; j < end; j += kTileColumns) {
+    const Index columns = std::min(kTileColumns, end - j);
+    evaluate_tile<double>(kernel, {x, 0, 1, y.panel(j), columns, y.dimension()}, out + j, 0);
+  }
+  for (Index j = m - m % simd::kLanes<double>; j < end; j += simd::kLanes<double>) {
+    const auto is_point = simd::lane_numbers<double>() < static_cast<double>(m - j);
+    simd::store(out + j, is_point ? simd::load(out + j) : simd::Packet<double>{});
+  }
 }
 
 template <class T>
@@ -142,7 +152,6 @@ MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const Pack
 }
 
 #define KLRL_INSTANTIATE_GRAM(T)                                                                   \
-  template void gram_row(const Kernel&, const T*, const PackedPoints<T>&, T*);                     \
   template void gram<T>(const Kernel&, ConstMatrixRefOf<T>, const PackedPoints<T>&,                \
                         MatrixRefOf<T>, Interrupt, bool);                                          \
   template VectorOf<T> gram_diagonal<T>(const Kernel&, ConstMatrixRefOf<T>);                       \

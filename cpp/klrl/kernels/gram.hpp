@@ -9,9 +9,8 @@ namespace klrl {
 
 void require_matching_points(const Kernel& kernel, Index x_columns, Index y_columns);
 
-// out (m) = k(x, y), for one point x. The per-sample path: serial, and it checks nothing.
-template <class T>
-void gram_row(const Kernel& kernel, const T* x, const PackedPoints<T>& y, T* out);
+// out (m, padded) = k(x, y), for one point x. The per-sample path: serial, and it checks nothing.
+void gram_row(const Kernel& kernel, const double* x, const PackedPoints<double>& y, double* out);
 
 // out (n × m) = k(x, y), for x (n × d). `symmetric` says that y holds the points of x.
 template <class T>

@@ -17,20 +17,27 @@ struct alignas(KLRL_VECTOR_BYTES) TileBuffer {
 
 constexpr auto kAddProduct = [](auto sum, auto x, auto y) { return sum + x * y; };
 
-// sums[r][j] = Σₖ term(x[r][k], y[j][k]) for `Rows` rows from `first_row`. `term_for(k)` gives
-// the step (sum, x, y) → sum for the k-th column read.
+// sums[r][j] = Σₖ term(x[r][k], y[j][k]) for `Rows` rows from `first_row`, and `Panels` panels at a
+// time from column j on. Returns the column it reached. `term_for(k)` gives the step
+// (sum, x, y) → sum for the k-th column read.
 // With `Norms`, the last column is not a term, and both points' values there are subtracted.
-template <int Rows, bool Norms, class T, class TermFor>
-void accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row, TermFor term_for,
-                     TileBuffer<T>& sums) {
+template <int Rows, int Panels, bool Norms, class T, class TermFor>
+Index accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row, Index j,
+                      TermFor term_for, TileBuffer<T>& sums) {
   constexpr Index kLanes = simd::kLanes<T>, kWidth = kPanelWidth<T>;
+  constexpr int kPackets = Panels * kPanelPackets;
   const T* const x = tile.x + first_row * tile.x_stride;
-  const Index stride = tile.x_stride, columns = tile.columns;
+  const Index stride = tile.x_stride, columns = tile.columns, dimension = tile.dimension;
   const Index* const chosen = Norms || dims.empty() ? nullptr : dims.data();
-  const Index read = chosen ? std::ssize(dims) : tile.dimension - Norms;
-  for (Index j = 0; j < columns; j += kWidth) {
-    const T* const panel = tile.panels + j * tile.dimension;
-    Packet<T> sum[Rows][kPanelPackets] = {};
+  const Index read = chosen ? std::ssize(dims) : dimension - Norms;
+  for (; j + Panels * kWidth <= columns; j += Panels * kWidth) {
+    const T* const panel = tile.panels + j * dimension;
+    const auto y = [&](Index column, int p) {
+      return simd::load(panel + (p / kPanelPackets * dimension + column) * kWidth +
+                        p % kPanelPackets * kLanes);
+    };
+    Packet<T> sum[Rows][kPackets];
+    simd::clear(sum);
 #pragma GCC unroll 2
     for (Index k = 0; k < read; ++k) {
       const Index column = chosen ? chosen[k] : k;
@@ -38,26 +45,32 @@ void accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row, 
       if (Norms) __builtin_prefetch(panel + (k + 8) * kWidth);  // deep panels stream from L2
       for (int r = 0; r < Rows; ++r) {
         const Packet<T> coordinate = simd::broadcast(x[r * stride + column]);
-        for (int p = 0; p < kPanelPackets; ++p) {
-          sum[r][p] = term(sum[r][p], coordinate, simd::load(panel + column * kWidth + p * kLanes));
-        }
+#pragma GCC unroll 8
+        for (int p = 0; p < kPackets; ++p) sum[r][p] = term(sum[r][p], coordinate, y(column, p));
       }
     }
     for (int r = 0; r < Rows; ++r) {
-      for (int p = 0; p < kPanelPackets; ++p) {
-        if (Norms)
-          sum[r][p] -= x[r * stride + read] + simd::load(panel + read * kWidth + p * kLanes);
+#pragma GCC unroll 8
+      for (int p = 0; p < kPackets; ++p) {
+        if (Norms) sum[r][p] -= x[r * stride + read] + y(read, p);
         simd::store(sums.rows[first_row + r] + j + p * kLanes, sum[r][p]);
       }
     }
   }
+  return j;
 }
 
+// A lone row takes as many panels as a full tile has rows, for as many independent chains.
 template <bool Norms = false, class T, class TermFor>
 void accumulate(const Tile<T>& tile, const Indices& dims, TermFor term_for, TileBuffer<T>& sums) {
-  if (tile.rows == kTileRows)
-    return accumulate_rows<kTileRows, Norms>(tile, dims, 0, term_for, sums);
-  for (Index r = 0; r < tile.rows; ++r) accumulate_rows<1, Norms>(tile, dims, r, term_for, sums);
+  if (tile.rows == kTileRows) {
+    accumulate_rows<kTileRows, 1, Norms>(tile, dims, 0, 0, term_for, sums);
+    return;
+  }
+  for (Index r = 0; r < tile.rows; ++r) {
+    const Index reached = accumulate_rows<1, kTileRows, Norms>(tile, dims, r, 0, term_for, sums);
+    accumulate_rows<1, 1, Norms>(tile, dims, r, reached, term_for, sums);
+  }
 }
 
 template <int N, class T, class Profile>

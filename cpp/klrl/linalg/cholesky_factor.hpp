@@ -9,10 +9,12 @@ class CholeskyFactor {
  public:
   Index size() const { return size_; }
   ConstMatrixRef upper() const { return upper_.topLeftCorner(size_, size_); }  // Lᵀ
+  auto inverse_pivots() const { return inverse_pivots_.head(size_); }
 
-  // v has size() values.
-  void solve_lower(double* v) const;             // v ← L⁻¹v
-  void solve_lower_transposed(double* v) const;  // v ← L⁻ᵀv
+  // The vectors are padded, of size() values.
+  void solve_lower(double* v) const;                        // v ← L⁻¹v
+  void solve_lower_transposed(double* v) const;             // v ← L⁻ᵀv
+  void solve_lower_transposed(double* v, double* w) const;  // both, in one pass
 
   // Makes room, so that growing to `count` rows cannot fail.
   void reserve(Index count);
@@ -28,8 +30,11 @@ class CholeskyFactor {
   const std::vector<Rotation>& remove(Index index);
 
  private:
+  template <std::size_t Count>
+  void solve_each_transposed(std::array<double*, Count> vectors) const;
+
   // Lᵀ is stored, not L: solves then run along rows without horizontal sums, and a removal
-  // rotates whole rows. Both arrays have spare capacity.
+  // rotates whole rows. Both arrays have a spare register at least, which holds zeros.
   Matrix upper_;
   Vector inverse_pivots_;
   Index size_ = 0;

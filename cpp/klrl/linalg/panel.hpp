@@ -74,18 +74,36 @@ void pack(Strided<T> from, double* __restrict to) {
 template <int Packets>
 using Sums = simd::Packet<double>[kRows][Packets];
 
+// Memory that a later tile needs. A tile fetches `step` more values of it with each of its terms.
+struct Upcoming {
+  const double* next = nullptr;
+  Index step = 0;
+};
+
 // sums += strip · panel, where entry (r, k) of the strip is rows[r][k · step].
-template <int Packets>
+template <int Packets, bool Fetches = false>
 [[gnu::always_inline]] inline void multiply(const double* const (&rows)[kRows], Index step,
                                             const double* panel, Index depth, Sums<Packets>& sums,
-                                            Index panel_step = kWidth) {
+                                            Index panel_step = kWidth, Upcoming upcoming = {}) {
 #pragma GCC unroll 2
   for (Index k = 0; k < depth; ++k, panel += panel_step) {
+    if (Fetches) __builtin_prefetch(upcoming.next + k * upcoming.step, 0, 2);
     simd::Packet<double> right[Packets];
     for (int p = 0; p < Packets; ++p) right[p] = simd::load(panel + p * kLanes);
     for (Index r = 0; r < kRows; ++r) {
       const auto left = simd::broadcast(rows[r][k * step]);
       for (int p = 0; p < Packets; ++p) sums[r][p] += left * right[p];
+    }
+  }
+}
+
+// kRows rows, `step` apart, −= sums.
+[[gnu::always_inline]] inline void subtract_sums(double* to, Index step,
+                                                 const Sums<kPackets>& sums) {
+#pragma GCC unroll 8
+  for (Index r = 0; r < kRows; ++r, to += step) {
+    for (int p = 0; p < kPackets; ++p) {
+      simd::store(to + p * kLanes, simd::load(to + p * kLanes) - sums[r][p]);
     }
   }
 }

@@ -25,7 +25,8 @@ template <int Packets>
     rows[r] = strip.at(std::min(r, c.rows - 1), 0);
     __builtin_prefetch(c.at(std::min(r, c.rows - 1), c.cols - 1));
   }
-  Sums<Packets> sums = {};
+  Sums<Packets> sums;
+  simd::clear(sums);
   multiply<Packets>(rows, strip.col_step, panel, strip.cols, sums, panel_step);
   for (Index r = 0; r < kRows; ++r) {
     for (int p = 0; p < Packets && r < c.rows; ++p) {

@@ -1,6 +1,5 @@
 #include "klrl/linalg/dense.hpp"
-#include "klrl/linalg/panel.hpp"
-#include "klrl/linalg/scratch.hpp"
+#include "klrl/linalg/packed_triangle.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
 
@@ -8,56 +7,20 @@ namespace klrl {
 namespace panel {
 namespace {
 
-// A lower-triangular T, as strips of kRows rows that end at the diagonal, which is inverted.
-class PackedTriangle {
- public:
-  explicit PackedTriangle(Strided<const double> lower)
-      : values_(1, strip_start(round_up(lower.rows, kRows))) {
-    for (Index top = 0; top < lower.rows; top += kRows) {
-      const Index rows = std::min(kRows, lower.rows - top);
-      double* const strip = values_.data() + strip_start(top);
-      pack<kRows>(lower.block(top, 0, rows, top).transposed(), strip);
-      double* const corner = strip + top * kRows;
-      std::fill_n(corner, kRows * kRows, 0.0);
-      for (Index r = 0; r < rows; ++r) {
-        for (Index k = 0; k < r; ++k) corner[k * kRows + r] = *lower.at(top + r, top + k);
-        corner[r * kRows + r] = 1 / *lower.at(top + r, top + r);
-      }
+// Solves with T's rows and columns [first, last), for a panel whose row 0 is row `first`, a
+// multiple of kRows. The panel's rows up to the next multiple are overwritten.
+void solve_panel(const PackedTriangle& triangle, Index first, Index last, double* panel,
+                 Index columns) {
+  with_packets(columns, [&]<int Packets>() {
+    for (Index top = first; top < last; top += kRows) {
+      double* const unknowns = panel + (top - first) * kWidth;
+      Sums<Packets> known;
+      simd::clear(known);
+      triangle.add_known(top, first, top - first, panel, known);
+      triangle.substitute(top, kRows, unknowns, kWidth, known, unknowns);
     }
-  }
-
-  // Solves with T's rows and columns [first, last), for a panel whose row 0 is row `first`, a
-  // multiple of kRows. The panel's rows up to the next multiple are overwritten.
-  void solve(Index first, Index last, double* panel, Index columns) const {
-    with_packets(columns, [&]<int Packets>() {
-      for (Index top = first; top < last; top += kRows) {
-        solve_strip<Packets>(values_.data() + strip_start(top) + first * kRows, top - first, panel);
-      }
-    });
-  }
-
- private:
-  static Index strip_start(Index top) { return top * (top + kRows) / 2; }
-
-  template <int Packets>
-  static void solve_strip(const double* strip, Index depth, double* panel) {
-    const double* rows[kRows];
-    for (Index r = 0; r < kRows; ++r) rows[r] = strip + r;
-    Sums<Packets> known = {};
-    multiply<Packets>(rows, kRows, panel, depth, known);
-    const double* const corner = strip + depth * kRows;
-    for (Index r = 0; r < kRows; ++r) {
-      for (int p = 0; p < Packets; ++p) {
-        double* const unknown = panel + (depth + r) * kWidth + p * kLanes;
-        const auto solved = (simd::load(unknown) - known[r][p]) * corner[r * kRows + r];
-        simd::store(unknown, solved);
-        for (Index s = r + 1; s < kRows; ++s) known[s][p] += corner[r * kRows + s] * solved;
-      }
-    }
-  }
-
-  ScratchMatrix values_;
-};
+  });
+}
 
 void unpack(const double* __restrict panel, Strided<double> to) {
   for (Index i = 0; i < to.rows; ++i, panel += kWidth) {
@@ -83,7 +46,7 @@ void solve_lower(Strided<const double> lower, Strided<double> b) {
          j += kWidth) {
       const Strided<double> columns = b.block(0, j, m, std::min(kWidth, b.cols - j));
       pack<kWidth>(columns, panel);
-      triangle.solve(0, m, panel, columns.cols);
+      solve_panel(triangle, 0, m, panel, columns.cols);
       unpack(panel, columns);
     }
   });
@@ -104,12 +67,12 @@ void invert_rows(const PackedTriangle& forward, const PackedTriangle& backward, 
   double* const panel = workspace((height + kRows) * kWidth);
   std::fill_n(panel, (height + kRows) * kWidth, 0.0);
   for (Index i = first; i < last; ++i) panel[(i - start) * kWidth + i - first] = 1;
-  forward.solve(start, m, panel, last - first);
+  solve_panel(forward, start, m, panel, last - first);
   for (Index i = 0; i < height / 2; ++i) {
     std::swap_ranges(panel + i * kWidth, panel + (i + 1) * kWidth,
                      panel + (height - 1 - i) * kWidth);
   }
-  backward.solve(0, height, panel, last - first);
+  solve_panel(backward, 0, height, panel, last - first);
   unpack(panel, inverse.block(first, start, last - first, height).transposed().upside_down());
 }
 

@@ -9,11 +9,25 @@
 
 namespace klrl {
 
+// A padded vector of n values has room for padded(n), with zeros after its own. A loop over it can
+// then run to whole_packets(n), and needs no scalar tail.
+constexpr Index padded(Index n) { return round_up(n, 2 * simd::kLanes<double>); }
+constexpr Index whole_packets(Index n) { return round_up(n, simd::kLanes<double>); }
+
+inline Vector padded_copy(ConstVectorRef values) {
+  Vector copy = Vector::Zero(padded(values.size()));
+  copy.head(values.size()) = values;
+  return copy;
+}
+
 // rows[r] · x for each of `Rows` rows of length n, in one pass over x.
 template <std::size_t Rows, class T>
-inline std::array<T, Rows> dot_rows(const std::array<const T*, Rows>& rows, const T* x, Index n) {
+[[gnu::always_inline]] inline std::array<T, Rows> dot_rows(const std::array<const T*, Rows>& rows,
+                                                           const T* x, Index n) {
   constexpr Index kLanes = simd::kLanes<T>;
-  simd::Packet<T> even[Rows] = {}, odd[Rows] = {};
+  simd::Packet<T> even[Rows], odd[Rows];
+  simd::clear(even);
+  simd::clear(odd);
   Index i = 0;
   for (; i + 2 * kLanes <= n; i += 2 * kLanes) {
     for (std::size_t r = 0; r < Rows; ++r) {
@@ -37,6 +51,8 @@ template <class T>
 inline T dot(const T* a, const T* b, Index n) {
   return dot_rows<1, T>({a}, b, n)[0];
 }
+
+inline double squared_norm(const double* x, Index n) { return dot(x, x, n); }
 
 // y += Σ scales[r] · rows[r] for `Rows` rows of length n, in one pass over y.
 template <std::size_t Rows>

@@ -213,7 +213,7 @@ void ActorCritic::forget_old_batches() {
 }
 
 void ActorCritic::refresh_dictionaries() {
-  const Matrix states = recent_.batch(0, recent_.rows()).states;
+  const ConstMatrixRef states = recent_.states();
   Vector spreads = column_spreads(states);
 
   const bool critic_full = critic_.dictionary().size() >= critic_size();

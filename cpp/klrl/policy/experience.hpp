@@ -34,6 +34,7 @@ class Experience {
   Index action_size() const { return action_size_; }
   Index rows() const { return std::ssize(table_) / width(); }
   bool starts_run(Index row) const { return row == 0 || kind(row - 1) != RowKind::kStep; }
+  ConstMatrixRef states() const { return table().middleCols(kState, observation_size_); }
   Batch batch(Index first, Index end) const;
 
   void start_run(const Vector& state);

@@ -45,7 +45,7 @@ Matrix KernelPolicy::mean(ConstMatrixRef observations) const {
 
 KernelPolicyActor::KernelPolicyActor(KernelPolicy policy)
     : policy_(std::move(policy)),
-      scratch_(policy_.dictionary().size()),
+      scratch_(padded(policy_.dictionary().size())),
       action_(policy_.centre().size()) {}
 
 Outcome KernelPolicyActor::step(Environment& environment) {

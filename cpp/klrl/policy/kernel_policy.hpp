@@ -19,7 +19,8 @@ class KernelPolicy {
 
   void require_spaces(const Spaces& spaces) const;
 
-  // Unclipped mean actions: for one observation, with `scratch` of m values, or for a batch.
+  // Unclipped mean actions: for one observation, with `scratch` of padded(m) values, or for a
+  // batch.
   void mean(const double* observation, double* scratch, double* action) const;
   Matrix mean(ConstMatrixRef observations) const;
 

@@ -15,7 +15,7 @@ RollOut::RollOut(Environment& environment, EpisodeSeed seed, Experience& experie
 
 void RollOut::step(const KernelPolicy& policy, const Noise& noise) {
   const Spaces& spaces = environment_.spaces();
-  kernel_row_.resize(policy.dictionary().size());
+  kernel_row_.resize(padded(policy.dictionary().size()));
   policy.mean(environment_.observation().data(), kernel_row_.data(), mean_.data());
   const double kept = steps_ > 0 ? noise.correlation : 0, fresh = std::sqrt(1 - kept * kept);
   for (Index a = 0; a < action_.size(); ++a) {

@@ -24,15 +24,16 @@ class Elimination {
       : size_(upper.rows()),
         points_(size_),
         inverse_(size_, size_),
-        weights_(weights.transpose()),
-        updates_(kDelayedRemovals, size_),
-        least_diagonal_(priors.cwiseInverse()),
-        costs_(size_) {
+        weights_(Matrix::Zero(weights.cols(), padded(size_))),
+        updates_(Matrix::Zero(kDelayedRemovals, padded(size_))),
+        least_diagonal_(padded_copy(priors.cwiseInverse())),
+        costs_(padded(size_)),
+        lost_(Vector::Zero(weights.cols())) {
+    weights_.leftCols(size_) = weights.transpose();
     upper_inverse_of_gram(upper, inverse_, interrupt);
-    diagonal_ = inverse_.diagonal();
+    diagonal_ = padded_copy(inverse_.diagonal());
     std::iota(points_.begin(), points_.end(), 0);
-    updates_.row(0).setZero();
-    update_costs(updates_.row(0).data(), Vector::Zero(weights_.rows()));
+    update_costs(updates_.row(0).data());
   }
 
   // The slot that costs least to drop, and that cost.
@@ -56,25 +57,32 @@ class Elimination {
     column *= inverse_root;
     dropped_.push_back(slot);
     for (const Index gone : dropped_) column[gone] = 0;
-    update_costs(column.data(), weights_.col(slot) * inverse_root);
+    lost_ = weights_.col(slot) * inverse_root;
+    update_costs(column.data());
     if (pending + 1 == kDelayedRemovals) apply_updates();
     return point;
   }
 
  private:
   // W −= column·lostᵀ and Q −= column·columnᵀ, on Q's diagonal, which cannot fall under 1/k(x, x).
-  void update_costs(const double* column, const Vector& lost) {
-    const Eigen::Map<const Eigen::ArrayXd> change(column, size_);
-    auto costs = costs_.head(size_), diagonal = diagonal_.head(size_);
-    costs.setZero();
-    for (Index p = 0; p < weights_.rows(); ++p) {
-      Eigen::Map<Eigen::ArrayXd> weights(&weights_(p, 0), size_);
-      weights -= lost[p] * change;
-      costs += weights.square();
+  void update_costs(const double* column) {
+    const Index size = size_, outputs = weights_.rows(), stride = weights_.cols();
+    const double* const lost = lost_.data();
+    for (Index i = 0; i < size; i += simd::kLanes<double>) {
+      const auto change = simd::load(column + i), least = simd::load(&least_diagonal_[i]);
+      simd::Packet<double> squares{};
+      double* weights = weights_.data() + i;
+      for (Index p = 0; p < outputs; ++p, weights += stride) {
+        const auto updated = simd::load(weights) - lost[p] * change;
+        simd::store(weights, updated);
+        squares += updated * updated;
+      }
+      const auto lowered = simd::load(&diagonal_[i]) - change * change;
+      const auto diagonal = lowered < least ? least : lowered;
+      simd::store(&diagonal_[i], diagonal);
+      simd::store(&costs_[i], squares / diagonal);
     }
-    diagonal = (diagonal - change.square()).max(least_diagonal_.head(size_));
-    costs /= diagonal;
-    for (const Index gone : dropped_) costs[gone] = INFINITY;
+    for (const Index gone : dropped_) costs_[gone] = INFINITY;
   }
 
   void apply_updates() {
@@ -99,7 +107,8 @@ class Elimination {
   ScratchMatrix inverse_;  // Q above its diagonal, before the waiting updates
   Matrix weights_;         // p × m
   Matrix updates_;         // row t is Q's column over √Qⱼⱼ, for the t-th of dropped_
-  Eigen::ArrayXd diagonal_, least_diagonal_, costs_;
+  Vector diagonal_, least_diagonal_, costs_;  // padded, as the rows above are
+  Vector lost_;                               // the last dropped weights over √Qⱼⱼ
 };
 
 }  // namespace
@@ -109,7 +118,7 @@ Removals eliminate_points(ConstMatrixRef upper, ConstVectorRef priors, ConstMatr
   Removals removals;
   const Index m = upper.rows();
   if (m == 0) return removals;
-  require_memory(24.0 * m * m, "pruning points of this rank");
+  require_memory(32.0 * m * m, "pruning points of this rank");
   Elimination elimination(upper, priors, weights, interrupt);
   for (Index count = 0; count < m; ++count) {
     const auto [slot, cost] = elimination.cheapest();

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <string_view>
 
+#include "klrl/dictionary/least_rank.hpp"
 #include "klrl/pruning/elimination.hpp"
 #include "klrl/pruning/reduction.hpp"
 #include "klrl/support/memory.hpp"
@@ -57,7 +58,10 @@ Pruned merge_duplicates(const Kernel& kernel, ConstMatrixRef points, Matrix weig
       merged.indices.push_back(i);
     }
   }
-  merged.weights = weights(merged.indices, kAllColumns);
+  if (std::ssize(merged.indices) < points.rows()) {
+    weights = Matrix(weights(merged.indices, kAllColumns));
+  }
+  merged.weights = std::move(weights);
   return merged;
 }
 
@@ -94,10 +98,20 @@ Pruned project_on_survivors(const Kernel& kernel, Reduction& reduction, const Re
   return pruned;
 }
 
+// The features of n points take 8nr bytes, and the greedy loop 32r².
+void require_room(const Kernel& kernel, ConstMatrixRef points) {
+  const auto bytes = [&](double rank) {
+    return std::max(8 * (points.rows() + rank), 32 * rank) * rank;
+  };
+  if (fits_in_memory(bytes(points.rows()))) return;
+  require_memory(bytes(least_rank(kernel, points)), "pruning points so far apart");
+}
+
 Pruned prune_distinct(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRef weights,
                       double tol, Index max_size, Interrupt interrupt) {
   const bool may_keep_all = points.rows() <= max_size;
   if (points.rows() == 0 || (may_keep_all && tol == 0)) return keep_every_point(weights);
+  require_room(kernel, points);
   const double budget = tol * tol;
   Reduction reduction(kernel, points, weights, budget, interrupt);
   const Index rank = reduction.rank(), at_least = std::max<Index>(rank - max_size, 0);

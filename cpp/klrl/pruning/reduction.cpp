@@ -21,6 +21,9 @@ constexpr double kReductionShare = 1e-4;
 constexpr double kNegligibleShare = 1e-3, kAcceptableShare = 1e-2;
 constexpr Index kAlwaysMeasured = 400;
 
+// Pivoting down to a novelty leaves the mean about this many times lower.
+constexpr double kPeakOverMeanNovelty = 8;
+
 // Sums of very many terms, in extended precision where there is one.
 double sum_of_products(ConstMatrixRef a, ConstMatrixRef b) {
   long double sum = 0;
@@ -33,7 +36,9 @@ double bound_spread(ConstMatrixRef weights, const Vector& norms) {
   constexpr Index kMaxOutputs = 64;
   if (weights.cols() > kMaxOutputs) return norms.sum();
   Matrix moments = Matrix::Zero(weights.cols(), weights.cols());
-  add_gram(moments, 1, Matrix(norms.cwiseSqrt().cwiseInverse().asDiagonal() * weights));
+  ScratchMatrix scaled(weights.rows(), weights.cols());
+  scaled.noalias() = Vector(norms.cwiseSqrt().cwiseInverse()).asDiagonal() * weights;
+  add_gram(moments, 1, scaled);
   return std::min(moments.cwiseAbs().rowwise().sum().maxCoeff(), norms.sum());
 }
 
@@ -54,20 +59,25 @@ Reduction::Reduction(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRef
       pivoting_(Dictionary(kernel, points.cols()), points, kReductionShare),
       weight_norms_(
           weights.rowwise().norm().cwiseMax(std::sqrt(std::numeric_limits<double>::min()))),
-      spread_(bound_spread(weights, weight_norms_)) {
-  for (double threshold = kWellConditionedNovelty;
-       pivoting_.choose_more(threshold, points.rows(), interrupt);) {
-    const double novelty = pivoting_.greatest_novelty(),
-                 excess = bound_outside_span() / (kNegligibleShare * budget);
-    if (novelty <= kWellConditionedNovelty && !(excess > 1)) break;
-    // The bound falls with the novelty, so aim a little past where it will be small enough.
-    threshold = std::min(kWellConditionedNovelty, novelty / (excess > 1 ? 4 * excess : 4));
+      spread_(bound_spread(weights, weight_norms_)),
+      weights_(weights.rows(), weights.cols()) {
+  // The bound falls with the novelty, which is 1 at first. Each pass aims where it will suffice.
+  const auto excess = [&] { return bound_outside_span() / (kNegligibleShare * budget); };
+  double threshold = std::min(kWellConditionedNovelty, kPeakOverMeanNovelty / excess());
+  while (pivoting_.choose_more(threshold, points.rows(), interrupt)) {
+    const double novelty = pivoting_.greatest_novelty();
+    if (novelty > kWellConditionedNovelty) continue;
+    if (!(excess() > 1)) break;
+    threshold = std::min(threshold, novelty / 2);
   }
-  weights_ = weights(pivoting_.rows(), Eigen::placeholders::all);
+  for (Index i = 0; i < weights.rows(); ++i) weights_.row(i) = weights.row(pivoting_.rows()[i]);
   const Index rest = pivoting_.waiting();
   rest_extents_ = extents_of(weights_.bottomRows(rest), pivoting_.priors().tail(rest));
   projected_ = rest_features_ =
-      product(pivoting_.features().rightCols(rest), weights_.bottomRows(rest));
+      pivoting_.features().last_columns_times(weights_.bottomRows(rest), interrupt);
+  upper_.reshape(rank(), rank());
+  pivoting_.features().copy_columns(0, upper_);
+  pivoting_.discard_features();
   if (rest > 0) solve_upper(upper(), projected_);
   projected_ += weights_.topRows(rank());
 }

@@ -19,7 +19,7 @@ class Reduction {
 
   Index rank() const { return pivoting_.chosen(); }
   const Pivoting& pivoting() const { return pivoting_; }
-  ConstMatrixRef upper() const { return pivoting_.features().leftCols(rank()); }
+  ConstMatrixRef upper() const { return upper_; }
 
   // The weights (rank × p) of f's projection on the pivots.
   const Matrix& projected_weights() const { return projected_; }
@@ -34,9 +34,10 @@ class Reduction {
   const Kernel kernel_;
   const Interrupt interrupt_;
   Pivoting pivoting_;
-  Vector weight_norms_;  // |Wᵢ|, in the order given
-  double spread_;        // at least the greatest eigenvalue of Σ WᵢᵀWᵢ/|Wᵢ|
-  Matrix weights_;       // in the order of pivoting_
+  ScratchMatrix upper_;
+  Vector weight_norms_;    // |Wᵢ|, in the order given
+  double spread_;          // at least the greatest eigenvalue of Σ WᵢᵀWᵢ/|Wᵢ|
+  ScratchMatrix weights_;  // in the order of pivoting_
   Matrix rest_features_, projected_;
   Vector rest_extents_;  // Σ_R |Wᵢₚ|·√k(xᵢ, xᵢ) for each output
   std::optional<double> rest_squared_norm_;

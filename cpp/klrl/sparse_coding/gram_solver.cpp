@@ -106,11 +106,11 @@ class GramSolver {
   // column leaves.
   void minimize_on_active_set() {
     Vector& w = now_.coef;
-    Vector whitened = now_.correlations(active_) - penalty_ * signs_(active_), step;
+    Vector whitened = padded_copy(now_.correlations(active_) - penalty_ * signs_(active_)), step;
     factor_.solve_lower(whitened.data());  // L⁻¹ times the downhill slope
     while (begin_iteration()) {
       const Index size = std::ssize(active_);
-      step = whitened.head(size);
+      step = whitened;
       factor_.solve_lower_transposed(step.data());
       double length = 1;
       Index leaving = -1;
@@ -131,6 +131,7 @@ class GramSolver {
         rotation.apply(whitened[leaving], whitened[leaving + 1]);
         ++leaving;
       }
+      whitened[leaving] = 0;
     }
   }
 
@@ -146,7 +147,7 @@ class GramSolver {
     std::ranges::sort(violators);
     violators.resize(std::min(std::ssize(violators), kMaxJoining));
     for (const auto& [score, j] : violators) {
-      Vector column = gram_(j, active_);
+      Vector column = padded_copy(gram_(j, active_).transpose());
       factor_.solve_lower(column.data());
       const double novelty = gram_(j, j) - dot(column.data(), column.data(), column.size());
       factor_.append(column.data(), std::sqrt(std::max(novelty, 0.0) + ridge_ * gram_(j, j)));

@@ -54,7 +54,8 @@ double lasso_target(double yty, const LassoOptions& options) {
 // y += scale·x, and then y·z, in one pass over y.
 double axpy_then_dot(double scale, const double* x, double* y, const double* z, Index n) {
   constexpr Index kLanes = simd::kLanes<double>, kChains = 4;
-  simd::Packet<double> sums[kChains] = {};
+  simd::Packet<double> sums[kChains];
+  simd::clear(sums);
   Index i = 0;
   while (i + kChains * kLanes <= n) {
     for (auto& sum : sums) {

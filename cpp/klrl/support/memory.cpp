@@ -29,13 +29,13 @@ double memory_limit() {
 
 }  // namespace
 
+bool fits_in_memory(double bytes) { return bytes < kAlwaysFitsBytes || bytes <= memory_limit(); }
+
 void require_memory(double bytes, std::string_view what) {
-  if (bytes < kAlwaysFitsBytes) return;
-  const double limit = memory_limit();
-  if (bytes <= limit) return;
+  if (fits_in_memory(bytes)) return;
   std::ostringstream message;
   message << std::fixed << std::setprecision(1) << what << " would need " << bytes / 1e9
-          << " GB, and this process may use " << limit / 1e9 << " GB";
+          << " GB, and this process may use " << memory_limit() / 1e9 << " GB";
   throw TooLarge(message.str());
 }
 

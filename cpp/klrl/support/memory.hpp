@@ -18,8 +18,11 @@ class TooLarge : public std::bad_alloc {
   std::string message_;
 };
 
-// Throws TooLarge, naming `what` and its size, if `bytes` exceeds the least of the machine's
-// memory, the control group's limit and the address-space limit.
+// Whether `bytes` is within the machine's memory, the control group's limit and the address
+// space's.
+bool fits_in_memory(double bytes);
+
+// Throws TooLarge, naming `what` and its size, unless it fits.
 void require_memory(double bytes, std::string_view what);
 
 }  // namespace klrl

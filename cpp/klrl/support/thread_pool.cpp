@@ -31,6 +31,16 @@ int default_thread_count() {
   return std::clamp(asked > 0 ? asked : usable_cpus(), 1, kMaxThreads);
 }
 
+// Waking a thread takes about as long as this, so a thread that waits first stays awake this long.
+// The stages of one call then follow each other without a sleep.
+constexpr std::chrono::microseconds kSpinTime{100};
+
+template <class Condition>
+void spin_until(Condition condition) {
+  const auto end = std::chrono::steady_clock::now() + kSpinTime;
+  while (!condition() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
+}
+
 class Job {
  public:
   Job(Index count, const std::function<void(Index)>& task, Interrupt interrupt)
@@ -87,6 +97,7 @@ class Pool {
     }
     wake_.notify_all();
     job.run_tasks();
+    spin_until([&] { return working_ == 0; });
 
     std::unique_lock lock(mutex_);
     vacancies_ = 0;
@@ -108,8 +119,9 @@ class Pool {
   }
 
   void serve() {
-    std::unique_lock lock(mutex_);
     for (;;) {
+      spin_until([&] { return vacancies_ > 0; });
+      std::unique_lock lock(mutex_);
       wake_.wait(lock, [&] { return vacancies_ > 0; });
       --vacancies_;
       ++working_;
@@ -126,7 +138,8 @@ class Pool {
   std::mutex mutex_;
   std::condition_variable wake_, done_;
   Job* job_ = nullptr;
-  int started_ = 0, vacancies_ = 0, working_ = 0;
+  int started_ = 0;
+  std::atomic<int> vacancies_{0}, working_{0};  // changed under the mutex
 };
 
 std::atomic<int> thread_count{default_thread_count()};

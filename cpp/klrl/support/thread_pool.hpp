@@ -17,6 +17,9 @@ void set_num_threads(int count);
 // Below this many multiply-adds (about 0.1 ms), waking a thread costs more than it saves.
 constexpr double kMinParallelWork = 1e6;
 
+// Moving a value within a large array takes about as long as this many.
+constexpr double kWorkPerMove = 8;
+
 namespace detail {
 void run_on_pool(Index count, const std::function<void(Index)>& task, Interrupt interrupt);
 }
