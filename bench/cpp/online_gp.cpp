@@ -53,7 +53,7 @@ void gp_block(benchmark::State& state) {
 }
 BENCHMARK(gp_block)->Arg(32)->Arg(100)->Arg(500)->Arg(1000);
 
-// The limit adds the four solves that choose a point, and leaves out the rotations.
+// The limit adds the three solves, in two passes, that evict a point, and leaves out the rotations.
 void gp_evict(benchmark::State& state) {
   OnlineGP gp = full_gp(state.range(0));
   const Matrix y = normal_matrix(kGpRows, 1);
@@ -64,7 +64,7 @@ void gp_evict(benchmark::State& state) {
     state.ResumeTiming();
     gp.update(x, y);
   }
-  report_share(state, gp_work(kGpRows, gp.size(), 4, 7), kGpRows);
+  report_share(state, gp_work(kGpRows, gp.size(), 3.5, 5), kGpRows);
 }
 BENCHMARK(gp_evict)->Arg(32)->Arg(100)->Arg(500);
 
@@ -77,7 +77,7 @@ void gp_predict_std(benchmark::State& state) {
 }
 BENCHMARK(gp_predict_std)->Arg(100)->Arg(500);
 
-// Mountain Car with a full dictionary. A step is the GP's, and one more solve for the values.
+// Mountain Car with a full dictionary. A step is the GP's, and seldom needs a solve for the values.
 void gp_sarsa_step(benchmark::State& state) {
   const Index size = state.range(0);
   const double length = 5 / std::sqrt(size);  // short enough to fill the dictionary
@@ -104,8 +104,8 @@ void gp_sarsa_step(benchmark::State& state) {
   if (learner.dictionary().size() < size) state.SkipWithError("the dictionary did not fill");
   for (auto _ : state) steps += run(2000);
   const double n = steps / state.iterations(), m = size;
-  report_share(state,
-               {.multiply_adds = 2.5 * n * m * m, .exps = n * m, .cache_bytes = 12 * n * m * m}, n);
+  report_share(state, {.multiply_adds = 2 * n * m * m, .exps = n * m, .cache_bytes = 8 * n * m * m},
+               n);
 }
 BENCHMARK(gp_sarsa_step)->Arg(26)->Arg(65)->Arg(153);
 

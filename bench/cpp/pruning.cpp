@@ -1,8 +1,8 @@
 // KOMP with 10 outputs. An item is one point given.
 #include <cmath>
 
-#include "klrl/dictionary/pivoting.hpp"
 #include "klrl/pruning/komp.hpp"
+#include "klrl/pruning/reduction.hpp"
 #include "limits.hpp"
 
 namespace klrl::bench {
@@ -25,14 +25,14 @@ Matrix trajectory_states(Index n) {
   return states;
 }
 
-// The limit is that of the pivoted Cholesky factorisation alone.
+// The limit is that of the pivoted Cholesky factorisation alone, to the rank it certifies with.
 void komp_trajectories(benchmark::State& state) {
   const Index n = state.range(0);
   const Kernel kernel = Kernel::rbf(Vector::Ones(1));
   const Matrix x = trajectory_states(n), weights = normal_matrix(n, kKompOutputs);
-  for (auto _ : state) komp(kernel, x, weights, 0.01 * weights.norm());
-  Dictionary dictionary(kernel, 2);
-  const double rank = admit_pivots(dictionary, x, 1e-7, n).size();
+  const double tol = 0.01 * weights.norm();
+  for (auto _ : state) komp(kernel, x, weights, tol);
+  const double rank = Reduction(kernel, x, weights, tol * tol, Interrupt::kDefer).rank();
   report_share(state, {.multiply_adds = n * rank * (rank / 2 + kKompOutputs), .exps = n * rank}, n);
 }
 BENCHMARK(komp_trajectories)->Arg(1000)->Arg(20'000);

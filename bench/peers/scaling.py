@@ -1,4 +1,4 @@
-"""How klrl's primitives use a second core, and how their time and memory grow with size."""
+"""How klrl uses a second core, and how its time and memory grow with size."""
 
 import argparse
 import re
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import report
 from harness import duration, race, seconds_per_call
+from joblib import Parallel, cpu_count, delayed
 from problems import alpha_max, correlated_design, trajectory_states
 
 import klrl
@@ -47,6 +48,14 @@ def lasso(n: int, p: int) -> Call:
     return partial(klrl.lasso, x, y, alpha_max(x, y) / 20)
 
 
+def gp_stream(n: int, size: int) -> Call:
+    """A new model, which fills its dictionary and then learns n rows near its points."""
+    points = 2 * normal(size, 8)
+    x = np.vstack([points, np.resize(points, (n, 8)) + 1e-5 * normal(n, 8)])
+    y = np.sin(x[:, 0])
+    return lambda: klrl.OnlineGP(KERNEL, max_size=size).update(x, y)
+
+
 THREADED = {
     "Gram, 4000 × 4000": partial(gram, 4000, 4000),
     "`matvec`, 20,000 × 2000": partial(matvec, 20_000, 2000),
@@ -66,6 +75,8 @@ GROWING = {
     "KOMP, n trajectory states": (komp_trajectories, 20_000, "n·rank²; n·rank"),
     "KOMP, n points of full rank": (komp_full_rank, 400, "n³; n²"),
     "LASSO, 1000 × n": (partial(lasso, 1000), 5000, "n; support²"),
+    "Online GP, n rows at size 100": (partial(gp_stream, size=100), 100_000, "n; constant"),
+    "Online GP, 20,000 rows at size n": (partial(gp_stream, 20_000), 200, "n²; n²"),
 }
 
 
@@ -81,6 +92,23 @@ def second_core() -> list[str]:
         one, two = race({str(n): partial(on_threads, n, call) for n in (1, 2)}, 1).values()
         lines.append(f"| {work} | {duration(one)} | {duration(two)} | {one / two:.2f} |")
     return lines
+
+
+def prune_and_train(seed: int) -> None:
+    komp_full_rank(1500)()
+    klrl.GPFittedQ("klrl.envs:klrl/MountainCar-v0", rng=seed).learn(10_000)
+
+
+def crowded_workers() -> list[str]:
+    def run(n_jobs: int) -> None:
+        Parallel(n_jobs)(delayed(prune_and_train)(seed) for seed in range(16))
+
+    klrl.set_num_threads(cpu_count())
+    serial, crowded = race({str(n): partial(run, n) for n in (1, 8)}, 1).values()
+    return [
+        f"On {cpu_count()} cores, 16 jobs that each prune and train take {duration(serial)} one "
+        f"after another, and {duration(crowded)} in eight worker processes."
+    ]
 
 
 def resident_megabytes(field: str) -> float:
@@ -121,7 +149,12 @@ def import_time() -> list[str]:
 
 
 def main() -> None:
-    parts = {"threads": second_core, "growth": growth, "import": import_time}
+    parts = {
+        "threads": second_core,
+        "workers": crowded_workers,
+        "growth": growth,
+        "import": import_time,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, help="run one part")
     parser.add_argument("--publish", action="store_true", help="write docs/benchmarks.md")

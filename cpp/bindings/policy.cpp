@@ -37,7 +37,8 @@ void bind_actor_critic(py::module_& module) {
       .def("learn", &ActorCritic::learn, "environment"_a, "seed"_a, "episode"_a, "steps"_a,
            ReleaseGil())
       .def("reuse", &ActorCritic::reuse, "episodes"_a)
-      .def("restarted", &ActorCritic::restarted, "start"_a, "sigma"_a);
+      .def("restarted", &ActorCritic::restarted, "start"_a, "sigma"_a = py::none(),
+           "step_size"_a = py::none());
 }
 
 }  // namespace

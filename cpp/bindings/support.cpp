@@ -31,7 +31,10 @@ void bind_support(py::module_& module) {
   module.def("num_threads", &num_threads);
   module.def("set_num_threads", &set_num_threads, "count"_a);
   module.def("require_memory", &require_memory, "bytes"_a, "what"_a);
-  module.def("derive_seed", &derive_seed, "seed"_a, "stream"_a);
+  module.def("derive_seed", [](std::uint64_t seed, const py::args& streams) {
+    for (const py::handle stream : streams) seed = derive_seed(seed, stream.cast<std::uint64_t>());
+    return seed;
+  });
   module.def(
       "episode_seed",
       [](std::uint64_t seed, Index episode) { return EpisodeSeed(seed, episode).reset; }, "seed"_a,

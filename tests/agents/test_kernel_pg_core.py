@@ -147,7 +147,8 @@ def test_only_episodes_of_the_starting_policy_are_reused():
         _core.roll_out(agent._learner.policy, agent.noise, environment, 0, 0)
         for agent in (first, second)
     )
-    first._start_from(first._learner.policy, [foreign, own])
+    first._learner = first._learner.restarted(first._learner.policy)
+    assert [first._learner.reuse(episode) for episode in (foreign, own)] == [False, True]
     np.testing.assert_array_equal(first.recent_states()[0], own.steps()[0])
 
 

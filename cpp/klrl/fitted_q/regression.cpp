@@ -137,8 +137,8 @@ double ActionRegression::estimate_noise(const Vector& targets, const QWeights& w
   const double own_freedom = std::max(freedom - shared_freedom, 0.1 * freedom);
 
   const Matrix own = weights.actions.rowwise() - weights.shared.transpose();
-  const double signal = dot(weights.shared.data(), weights.shared.data(), size_) / shared_freedom +
-                        dot(own.data(), own.data(), own.size()) / own_freedom;
+  const double signal = squared_norm(weights.shared.data(), size_) / shared_freedom +
+                        squared_norm(own.data(), own.size()) / own_freedom;
   return squared_error / std::max(targets.size() - shared_freedom - own_freedom, 1.0) / signal;
 }
 

@@ -28,7 +28,7 @@ void update_relevance(Vector& relevance, const Dictionary& dictionary, ConstMatr
       x += kNudge * (inputs(random.below(inputs.rows()), continuous[c]) - x);
     }
     const Matrix change = dictionary.evaluate(probes, coefficients) - before;
-    sensitivity[c] = std::pow(dot(change.data(), change.data(), change.size()), kSensitivityPower);
+    sensitivity[c] = std::pow(squared_norm(change.data(), change.size()), kSensitivityPower);
     probes.col(continuous[c]) = original;
     check_interrupt();
   }

@@ -13,29 +13,29 @@ constexpr double kLeastBatch = 200;
 constexpr double kGreatestBatch = 2000;
 constexpr double kBatchGrowthSteps = 10000;
 constexpr double kStepHalvingSteps = 20000;
-constexpr double kLeastStepShare = 0.1;
-constexpr double kGreatestPeak = 3;
-constexpr double kFinePeak = 0.05;
-constexpr double kSigmaFloor = 0.5;
+constexpr double kLeastStepShare = 0.1;  // of the first step size
+constexpr double kGreatestPeak = 3;      // a point's move over the typical one, for a wide σ
+constexpr double kFinePeak = 0.05;       // is added to that, over σ in half ranges
+constexpr double kSigmaFloor = 0.5;      // of the spread of the policy's actions
 constexpr double kFloorHalvingSteps = 4000;
-constexpr double kEntropyBonus = 0.06;
+constexpr double kEntropyBonus = 0.06;  // on the gradient of log σ
 constexpr double kBonusHalvingSteps = 60000;
-constexpr Index kWarmProgress = 5000;
+constexpr Index kWarmProgress = 5000;  // credited to a policy that is given
 constexpr Index kWarmHeldUpdates = 3;
 
 // 1/(1 − γ) is a third of the longest episode, within these bounds.
 constexpr double kLeastHorizon = 15;
 constexpr double kGreatestHorizon = 100;
 
-constexpr double kActorShrinkage = 5;
+constexpr double kActorShrinkage = 5;  // of the spreads, before a dictionary is rebuilt
 constexpr double kCriticShrinkage = 1.5;
 constexpr Index kLeastCriticSize = 250;
 constexpr Index kRecentBatches = 8;
-constexpr Index kRecentRows = 6000;
-constexpr double kAdvantageClip = 6;
-constexpr double kGentlePull = 0.02;
-constexpr double kFirmPull = 0.3;
-constexpr double kFirmPullMargin = 2;
+constexpr Index kRecentRows = 6000;    // what rebuilding learns from, with the limit above
+constexpr double kAdvantageClip = 6;   // in standard deviations
+constexpr double kGentlePull = 0.02;   // of a mean's distance beyond the bounds
+constexpr double kFirmPull = 0.3;      // of that past the margin
+constexpr double kFirmPullMargin = 2;  // in units of σ
 
 // A rebuilt dictionary leaves room for the states to come.
 Index with_room(Index max_size) { return max_size - max_size / 5; }
@@ -183,9 +183,11 @@ bool ActorCritic::reuse(const Experience& episodes) {
   return true;
 }
 
-ActorCritic ActorCritic::restarted(KernelPolicy start, std::optional<Vector> sigma) const {
+ActorCritic ActorCritic::restarted(KernelPolicy start, std::optional<Vector> sigma,
+                                   std::optional<double> step_size) const {
   Settings settings = settings_;
   settings.adapts_kernel = false;
+  settings.step_size = step_size.value_or(settings.step_size);
   return {std::move(start), range_, std::move(sigma), settings};
 }
 

@@ -37,8 +37,10 @@ class ActorCritic {
   // Learns from episodes run elsewhere, if the present policy was their mean. Returns whether so.
   bool reuse(const Experience& episodes);
 
-  // A new learner with these settings, which keeps the kernel of the policy that it starts from.
-  ActorCritic restarted(KernelPolicy start, std::optional<Vector> sigma) const;
+  // A new learner, by default with these settings, which keeps the kernel of the policy that it
+  // starts from.
+  ActorCritic restarted(KernelPolicy start, std::optional<Vector> sigma,
+                        std::optional<double> step_size) const;
 
  private:
   void require_consistent() const;

@@ -8,11 +8,11 @@
 namespace klrl {
 namespace {
 
-constexpr double kCriticTrace = 0.8;
-constexpr double kAdvantageTrace = 0.85;
-constexpr double kAnchorWeight = 0.5;
-constexpr double kCriticMemory = 0.7;
-constexpr double kCriticRidge = 3e-7;
+constexpr double kCriticTrace = 0.8;      // LSTD's λ
+constexpr double kAdvantageTrace = 0.85;  // GAE's λ
+constexpr double kAnchorWeight = 0.5;     // of a time limit's equation, beside a step's
+constexpr double kCriticMemory = 0.7;     // the share of the statistics that a batch keeps
+constexpr double kCriticRidge = 3e-7;     // for each step counted
 
 double discount_after(const Batch& batch, Index row, double discount) {
   return batch.kinds[row + 1] == RowKind::kTerminal ? 0 : discount;

@@ -10,19 +10,19 @@
 namespace klrl {
 namespace {
 
-constexpr double kColdSigma = 0.6;
-constexpr double kWarmSigma = 0.4;
-constexpr double kLeastWarmSigma = 0.01;
-constexpr double kSigmaRate = 0.5;
-constexpr double kWideSigmaRate = 14;
-constexpr double kClearHarm = 0.06;
-constexpr double kSearchWidening = 2.5;
-constexpr double kSlopeWeight = 1.5;
-constexpr double kSlopeReach = 0.05;
-constexpr double kRiseToFloor = 1.05;
-constexpr double kCorrelationDecay = 0.8;
-constexpr Index kPatience = 6;
-constexpr Index kSearchCycle = 4;
+constexpr double kColdSigma = 0.6;         // in half ranges
+constexpr double kWarmSigma = 0.4;         // of the spread of a given policy's actions
+constexpr double kLeastWarmSigma = 0.01;   // in half ranges
+constexpr double kSigmaRate = 0.5;         // of the gradient step on log σ
+constexpr double kWideSigmaRate = 14;      // of the cut, for a σ of half the range
+constexpr double kClearHarm = 0.06;        // a gradient below minus this earns the cut
+constexpr double kSearchWidening = 2.5;    // times the first σ
+constexpr double kSlopeWeight = 1.5;       // of the steps' slope in σ's gradient
+constexpr double kSlopeReach = 0.05;       // that weight halves at this σ, in half ranges
+constexpr double kRiseToFloor = 1.05;      // σ's growth a batch while under its floor
+constexpr double kCorrelationDecay = 0.8;  // a batch, once a search has succeeded
+constexpr Index kPatience = 6;             // blank batches before a search resumes
+constexpr Index kSearchCycle = 4;          // batches at each correlation
 constexpr std::array kSearchCorrelations{0.95, 0.8, 0.98, 0.88};
 constexpr double kUnbounded = 1e30;  // users write float32's greatest value for infinity
 

@@ -10,10 +10,10 @@ namespace klrl {
 namespace {
 
 constexpr double kActorNovelty = 0.004;
-constexpr double kActorRidge = 1e-3;
-constexpr double kFisherMemory = 0.8;
-constexpr double kPathMemory = 0.7;
-constexpr double kRefitTolerance = 0.3;
+constexpr double kActorRidge = 1e-3;     // of the Fisher matrix's trace
+constexpr double kFisherMemory = 0.8;    // the share that a batch keeps
+constexpr double kPathMemory = 0.7;      // likewise
+constexpr double kRefitTolerance = 0.3;  // in units of σ
 constexpr double kRoundingRidge = 1e-9;
 
 // A polynomial kernel has few features and needs them all, however unequal their scales.

@@ -9,13 +9,13 @@
 namespace klrl {
 namespace {
 
-constexpr double kCriticWidth = 0.7;
+constexpr double kCriticWidth = 0.7;  // see lengths_for_spreads
 constexpr double kPolicyWidth = 0.6;
 constexpr double kTrendWidth = 1.8;
 constexpr double kTrendVariance = 2;
 constexpr double kRangeInSpreads = 6;
-constexpr double kSpreadGrowth = 1.5;
-constexpr double kFullRefreshGrowth = 1.3;
+constexpr double kSpreadGrowth = 1.5;       // that makes a refresh due
+constexpr double kFullRefreshGrowth = 1.3;  // of the updates, while a dictionary is full
 constexpr Index kUpdatesBetweenRefreshes = 4;
 constexpr Index kPivotCandidates = 600;
 constexpr double kIgnoredColumnLength = 1e30;

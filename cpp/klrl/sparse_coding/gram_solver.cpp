@@ -149,7 +149,7 @@ class GramSolver {
     for (const auto& [score, j] : violators) {
       Vector column = padded_copy(gram_(j, active_).transpose());
       factor_.solve_lower(column.data());
-      const double novelty = gram_(j, j) - dot(column.data(), column.data(), column.size());
+      const double novelty = gram_(j, j) - squared_norm(column.data(), column.size());
       factor_.append(column.data(), std::sqrt(std::max(novelty, 0.0) + ridge_ * gram_(j, j)));
       active_.push_back(j);
       signs_[j] = std::copysign(1.0, g[j]);

@@ -76,7 +76,7 @@ class DesignSolver {
       : x_(x),
         y_(y),
         options_(options),
-        yty_(dot(y.data(), y.data(), y.size())),
+        yty_(squared_norm(y.data(), y.size())),
         set_(x, options.interrupt) {
     require(y.size() == x.samples(), "y has ", y.size(), " values for ", x.samples(), " rows");
     whole_.coef = checked_lasso_start(start, x.features());
@@ -202,9 +202,7 @@ class DesignSolver {
     return {std::move(coef), std::move(correlations), squared_residual()};
   }
 
-  double squared_residual() const {
-    return dot(residual_.data(), residual_.data(), residual_.size());
-  }
+  double squared_residual() const { return squared_norm(residual_.data(), residual_.size()); }
 
   void compute_residual() {
     residual_ = y_;

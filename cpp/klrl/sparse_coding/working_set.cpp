@@ -34,7 +34,7 @@ void WorkingSet::hold(const Indices& wanted) {
   if (!x_.transposed) copy_columns(kept);
   squared_norms_.conservativeResize(size());
   for (Index slot = kept; slot < size(); ++slot) {
-    squared_norms_[slot] = dot(column(slot), column(slot), n);
+    squared_norms_[slot] = squared_norm(column(slot), n);
   }
 }
 

@@ -180,4 +180,4 @@ class GPFittedQ(Agent):
         }
 
     def _seed_of(self, stream: int) -> int:
-        return _core.derive_seed(_core.derive_seed(self.seed, stream), self._replay.added)
+        return _core.derive_seed(self.seed, stream, self._replay.added)

@@ -1,6 +1,6 @@
 """Natural actor-critic in a reproducing kernel Hilbert space."""
 
-from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +29,7 @@ class KernelPG(Agent):
     max_size: the most points that the policy grows to.
     """
 
-    _saved = ("_learner",)
+    _saved: ClassVar[tuple[str, ...]] = ("_learner",)
     _action_kind = "continuous"
     _narrows_kernel = True  # False keeps a kernel found from the data wide enough for other tasks
 
@@ -88,18 +88,6 @@ class KernelPG(Agent):
             states, returns = self._learner.recent.steps()
         finished = ~np.isnan(returns)
         return states[finished], returns[finished]
-
-    def _start_from(
-        self,
-        policy: _core.KernelPolicy,
-        episodes: Sequence[_core.Experience] = (),
-        noise: Array | None = None,
-    ) -> None:
-        """Learn afresh from `policy`, and from those `_core.roll_out`s whose mean it was."""
-        learner = self._learner.restarted(policy, noise)
-        for episode in episodes:
-            learner.reuse(episode)
-        self._learner = learner
 
     def _starting_policy(
         self, kernel: Kernel | None, initial_policy: KernelPolicy | None

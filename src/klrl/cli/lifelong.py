@@ -27,14 +27,13 @@ from klrl.cli.options import (
     workers_of,
 )
 from klrl.cli.output import printable, show, shows_progress
+from klrl.cli.saved import LIBRARY_FILE
 from klrl.envs.families import TaskFamily
 from klrl.lifelong.learner import LifelongPG
 from klrl.storage import load
-from klrl.studies.own_stream import learn_stream
+from klrl.studies.report import REPORT_FILES
 from klrl.studies.runs import Run, RunDirectory
 from klrl.studies.streams import Protocol
-
-_LIBRARY_FILE = "library.klrl"
 
 
 def lifelong(
@@ -64,6 +63,8 @@ def lifelong(
 
     If it is stopped, the same command goes on from the last task that it finished.
     """
+    from klrl.studies.own_stream import learn_stream  # which loads Matplotlib
+
     varied, fixed = split_pairs(vary, "--vary"), split_pairs(env_arg, "--env-arg")
     if both := varied.keys() & fixed.keys():
         raise ValueError(f"{min(both)} is given by both --vary and --env-arg")
@@ -89,14 +90,14 @@ def lifelong(
     directory = RunDirectory(
         out or Path("results", f"lifelong-{directory_name(env_id)}{suffix}"),
         settings,
-        outputs=[_LIBRARY_FILE, "results.json", "*.png"],
+        outputs=[LIBRARY_FILE, *REPORT_FILES],
         overwrite=overwrite,
     )
     run = Run(seed, n_jobs=jobs, checkpoints=directory.checkpoints, progress_bar=shows_progress())
     with directory.released_if_empty(), workers_of(scheduler):
         protocol = Protocol(family, steps, episodes)
         learner, report = learn_stream(run, protocol, learner, tasks, baselines=baselines)
-    learner.save(directory.path / _LIBRARY_FILE)
+    learner.save(directory.path / LIBRARY_FILE)
     report.write(directory.path)
     directory.discard_checkpoints()
     show(report.tables, report.data, as_json=as_json)

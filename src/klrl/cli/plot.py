@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import typer
-from matplotlib.figure import Figure
 
 import klrl
 from klrl._checks import Array
@@ -14,6 +13,9 @@ from klrl.agents.base import History
 from klrl.cli.output import printable
 from klrl.cli.saved import MODEL_HELP, model_file
 from klrl.studies.report import new_figure, write_figure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CURVE_FILE = "curve.png"
 _WINDOWS_PER_RUN = 20
@@ -35,7 +37,9 @@ def plot(
     typer.echo(printable(f"The plot is in {target}"), err=True)
 
 
-def learning_curves(histories: Mapping[str, History], final_return: float | None = None) -> Figure:
+def learning_curves(
+    histories: Mapping[str, History], final_return: float | None = None
+) -> "Figure":
     """Each training episode as a dot, under a running mean."""
     figure, axes = new_figure()
     lines, labels = [], [printable(name) for name in histories]

@@ -17,6 +17,7 @@ from klrl.cli.options import (
     workers_of,
 )
 from klrl.cli.output import printable, show, shows_progress
+from klrl.studies.report import REPORT_FILES
 from klrl.studies.runs import Run, RunDirectory
 
 
@@ -51,7 +52,7 @@ def reproduce(
     directory = RunDirectory(
         out or Path("results", name),
         {"study": study, "quick": quick, "tune": tune, "seed": seed},
-        outputs=["results.json", "*.png"],
+        outputs=REPORT_FILES,
         overwrite=overwrite,
     )
     run = Run(seed, quick, jobs, directory.checkpoints, shows_progress())

@@ -36,11 +36,11 @@ from klrl.cli.plot import CURVE_FILE, learning_curves
 from klrl.cli.saved import MODEL_FILE, models_in
 from klrl.envs.adapter import Env
 from klrl.storage import atomic_write
-from klrl.studies.report import write_figure, write_json
+from klrl.studies.report import RESULTS_FILE, write_figure, write_json
 from klrl.studies.runs import RunDirectory
 
-_HISTORY_FILE, _RESULTS_FILE = "history.csv", "results.json"
-_OUTPUTS = (MODEL_FILE, _HISTORY_FILE, CURVE_FILE, _RESULTS_FILE)
+_HISTORY_FILE = "history.csv"
+_OUTPUTS = (MODEL_FILE, _HISTORY_FILE, CURVE_FILE, RESULTS_FILE)
 
 
 class AgentName(StrEnum):
@@ -112,7 +112,7 @@ def train(
     _write_history(path / _HISTORY_FILE, learner.history)
     curves = learning_curves({env_id: learner.history}, final_return=results["mean"])
     write_figure(path / CURVE_FILE, curves)
-    write_json(path / _RESULTS_FILE, results)
+    write_json(path / RESULTS_FILE, results)
     title = f"After {learner.num_timesteps:,} steps"
     show([score_table(title, results)], results, as_json=as_json)
     typer.echo(printable(f"The model, its history and its curve are in {path}"), err=True)

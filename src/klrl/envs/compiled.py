@@ -11,7 +11,7 @@ from klrl import _core
 from klrl._checks import Array, as_array, as_count
 from klrl.capi import RUNNING, TERMINATED, TRUNCATED
 from klrl.envs.callbacks import NUMBA_SIGNATURES, Callback
-from klrl.envs.native import NativeEnv
+from klrl.envs.native import NativeEnv, unbounded_box
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -63,12 +63,11 @@ class CompiledEnv(NativeEnv):
             "afterstates": afterstates and _as_callback(afterstates, "afterstates"),
         }
         addresses = [callback.address if callback else 0 for callback in callbacks.values()]
-        largest = float(np.finfo(np.float32).max)  # check_env objects to infinite bounds
         super().__init__(
             _core.CallbackEnvironment(
                 addresses, callbacks, spaces, values, state_size, random_size
             ),
-            Box(-largest, largest, (observation_size,), np.float64),
+            unbounded_box(observation_size),
             {
                 **callbacks,
                 "actions": actions,

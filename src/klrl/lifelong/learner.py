@@ -43,7 +43,7 @@ class LifelongPG(Model):
 
     _saved = ("seed", "_rule", "_given_kernel", "_earlier", "_latest", "_other_timesteps")
     _learning = False
-    _folded: Memory | None = None  # `_earlier` with the latest task, once that has been worked out
+    _folded: tuple[int, Memory] | None = None  # `_earlier` with the latest task, at that many steps
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class LifelongPG(Model):
             agent.adviser = self._suggest_start
             relay = [lambda _: not asked_to_stop(callbacks, self)] if callbacks else []
             try:
-                self._learning, self._folded = True, None
+                self._learning = True
                 agent.learn(budget, relay, progress_bar=progress_bar)
             finally:
                 self._learning, self._folded, agent.env = False, None, None
@@ -134,7 +134,7 @@ class LifelongPG(Model):
                 n_particles=n_particles,
                 generations=as_count(generations, "generations"),
                 n_jobs=n_jobs,
-                seed=self._seed_for(_SELECTION_STREAM, self._other_timesteps),
+                seed=_core.derive_seed(self.seed, _SELECTION_STREAM, self._other_timesteps),
             )
             self._other_timesteps += steps
         return self
@@ -189,7 +189,7 @@ class LifelongPG(Model):
     def tasks(self) -> list[TaskName]:
         """The names of the tasks that have finished an episode, in order of arrival."""
         with self._lock:
-            names = dict.fromkeys(self._earlier.tasks if self._earlier else ())
+            names = dict.fromkeys(self._earlier_tasks)
             if self._latest is not None and len(self._latest[1].history):
                 names[self._latest[0]] = None
             return list(names)
@@ -205,8 +205,7 @@ class LifelongPG(Model):
     def num_timesteps(self) -> int:
         """Every step taken on any task, probes and trials included."""
         with self._lock:
-            tasks = self._earlier.tasks if self._earlier else {}
-            steps = {name: task.num_timesteps for name, task in tasks.items()}
+            steps = {name: task.num_timesteps for name, task in self._earlier_tasks.items()}
             if self._latest is not None:
                 steps[self._latest[0]] = self._latest[1].num_timesteps
             return self._other_timesteps + sum(steps.values())
@@ -228,8 +227,9 @@ class LifelongPG(Model):
             return int(task)
         raise TypeError(f"task must be a string or an integer, got {task!r}")
 
-    def _seed_for(self, stream: int, number: int) -> int:
-        return _core.derive_seed(_core.derive_seed(self.seed, stream), number)
+    @property
+    def _earlier_tasks(self) -> dict[TaskName, Task]:
+        return self._earlier.tasks if self._earlier else {}
 
     def _require_idle(self) -> None:
         if self._learning:
@@ -259,7 +259,7 @@ class LifelongPG(Model):
             return self._latest[1]
         self._require_spaces_of(env)
         memory = self._memory()
-        seed = self._seed_for(_TASK_STREAM, [*self.tasks, name].index(name))
+        seed = _core.derive_seed(self.seed, _TASK_STREAM, [*self.tasks, name].index(name))
         if memory is not None and name in memory.tasks:
             agent = TaskAgent.resuming(env, memory.tasks[name], seed)
         else:
@@ -277,13 +277,12 @@ class LifelongPG(Model):
         """Of all tasks, the latest as far as it has got."""
         if self._latest is None or not len(self._latest[1].history):
             return self._earlier
-        if self._folded is not None:
-            return self._folded
         name, agent = self._latest
-        known = self._earlier.tasks.get(name) if self._earlier else None
-        memory = self._with_task(self._earlier, name, agent.as_task(known), agent._interface)
-        self._folded = None if self._learning else memory
-        return memory
+        if self._folded is None or self._folded[0] != agent.num_timesteps:
+            task = agent.as_task(self._earlier_tasks.get(name))
+            memory = self._with_task(self._earlier, name, task, agent._interface)
+            self._folded = agent.num_timesteps, memory
+        return self._folded[1]
 
     def _memory_with_tasks(self) -> Memory:
         if (memory := self._memory()) is None:
@@ -294,7 +293,7 @@ class LifelongPG(Model):
         self, memory: Memory | None, name: TaskName, task: Task, interface: Interface
     ) -> Memory:
         if memory is None:
-            seed = self._seed_for(_LIBRARY_STREAM, 0)
+            seed = _core.derive_seed(self.seed, _LIBRARY_STREAM, 0)
             memory = Memory(self._rule, interface, self._rule.start(task), {}, seed)
         return memory.presented(name, task)
 
@@ -303,6 +302,6 @@ class LifelongPG(Model):
         with uninterrupted():
             if self._latest is not None and not len(self._latest[1].history):
                 name, agent = self._latest
-                known = self._earlier.tasks.get(name) if self._earlier else None
+                known = self._earlier_tasks.get(name)
                 self._other_timesteps += agent.num_timesteps - (known.num_timesteps if known else 0)
             self._earlier, self._latest, self._folded = memory, None, None

@@ -10,7 +10,7 @@ train      go on with the better one
 """
 
 from collections.abc import Callable
-from typing import ClassVar, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -47,7 +47,7 @@ _DUEL_EPISODES = 10
 class TaskAgent(KernelPG):
     """A `KernelPG` that samples its transitions, and can start from an adviser's suggestion."""
 
-    _saved: ClassVar[tuple[str, ...]] = (  # type: ignore[assignment]
+    _saved = (
         "transitions",
         "stage",
         "_stage_began",
@@ -129,7 +129,7 @@ class TaskAgent(KernelPG):
             self._rival = self._learner
             for probe in self._probes:
                 self._rival.reuse(probe)
-            self._start_from(start.policy)
+            self._learner = self._learner.restarted(start.policy)
             self.stage, self._start = "trial", start
 
     def _try_start(self, environment: _core.Environment) -> None:
@@ -154,11 +154,8 @@ class TaskAgent(KernelPG):
                 self._enter("refine", environment.take_log())
 
     def _bold_learner(self, cold_noise: Array, trials: list[_core.Experience]) -> _core.ActorCritic:
-        assert self.env is not None
-        noise = _BOLD_NOISE * cold_noise
-        bold = KernelPG(
-            self.env, initial_policy=self.policy, noise=noise, step_size=_BOLD_STEP_SIZE, rng=0
-        )._learner
+        own = self._learner
+        bold = own.restarted(own.policy, _BOLD_NOISE * cold_noise, _BOLD_STEP_SIZE)
         for trial in trials:
             bold.reuse(trial)
         return bold

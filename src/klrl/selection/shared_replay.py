@@ -103,8 +103,7 @@ class SharedReplayPopulation(Population):
 
     def _play_trial(self, environment: _core.Environment) -> None:
         played, particle = divmod(len(self._returns), len(self._models))
-        stream = _core.derive_seed(self._agent.seed, _TRIAL_STREAM)
-        seed = _core.derive_seed(stream, len(self.sampler.generations))
+        seed = _core.derive_seed(self._agent.seed, _TRIAL_STREAM, len(self.sampler.generations))
         environment.reset(_core.episode_seed(seed, played))
         self._agent._check(environment, self._models[particle], self._record_trial)
 

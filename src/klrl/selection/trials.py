@@ -4,12 +4,11 @@ from itertools import accumulate
 
 import cloudpickle
 import numpy as np
-from joblib import effective_n_jobs
 
 from klrl import _core
 from klrl._checks import MAX_COUNT
 from klrl._interrupts import uninterrupted
-from klrl._parallel import parallel_map
+from klrl._parallel import parallel_map, worker_count
 from klrl._state import Stateful
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.selection.population import Context, Log
@@ -71,7 +70,7 @@ def run_trials(trials: list[Trial], context: Context) -> None:
     Either way the trials run as they would one after another, and are counted in that order.
     """
     waiting = [i for i, trial in enumerate(trials) if not trial.finished]
-    if effective_n_jobs(context.n_jobs) > 1:
+    if worker_count(context.n_jobs) > 1:
         totals = accumulate(trials[i].most_steps(context.longest_episode) for i in waiting)
         batch = [i for i, total in zip(waiting, totals, strict=True) if total <= context.budget]
         if len(batch) > 1:

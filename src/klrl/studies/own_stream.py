@@ -20,7 +20,6 @@ def learn_stream(
     """Adds `count` tasks to `library`, beside learning each from scratch."""
     first = len(library.tasks)  # so that a saved library meets tasks it has not seen
     tasks = [_core.derive_seed(run.seed, number) for number in range(first, first + count)]
-    library._require_spaces_of(protocol.env(tasks[0]))
     scratch = run.map("scratch", protocol.scratch, [(task,) for task in tasks])
     references = [trace["reference"] for trace in scratch]
 

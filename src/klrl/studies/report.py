@@ -1,13 +1,19 @@
 """What a study hands back, and how it is written to disk."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
-from typing import Any
-
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Any
 
 from klrl.storage import atomic_write
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+RESULTS_FILE = "results.json"
+REPORT_FILES = (RESULTS_FILE, "*.png")
 
 
 @dataclass(frozen=True)
@@ -26,13 +32,15 @@ class Report:
 
     def write(self, directory: Path) -> None:
         """`results.json`, and a PNG for each figure."""
-        write_json(directory / "results.json", self.data)
+        write_json(directory / RESULTS_FILE, self.data)
         for name, figure in self.figures.items():
             write_figure(directory / f"{name}.png", figure)
 
 
 def new_figure(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure, Any]:
     """A figure and its axes. It bypasses pyplot, so it needs no display and leaves no state."""
+    from matplotlib.figure import Figure  # half a second, which most commands need not wait
+
     figure = Figure(figsize=(5.2 * columns, 3.8 * rows), dpi=130, layout="constrained")
     axes = figure.subplots(rows, columns, **options)
     for panel in figure.axes:

@@ -16,6 +16,8 @@ from klrl.studies.report import to_json, write_json
 
 Result = TypeVar("Result")
 
+RECORD_FILE, CHECKPOINT_FOLDER = "run.json", "klrl-checkpoints"
+
 
 class RunDirectory:
     """A directory that belongs to one run, which `run.json` identifies by its settings.
@@ -27,9 +29,9 @@ class RunDirectory:
         self, path: Path, settings: dict[str, Any], *, outputs: Sequence[str], overwrite: bool
     ) -> None:
         self.path = path
-        self.checkpoints = path / "klrl-checkpoints"
+        self.checkpoints = path / CHECKPOINT_FOLDER
         self._outputs = outputs
-        record = self._record = path / "run.json"
+        record = self._record = path / RECORD_FILE
         identity = json.loads(to_json({"klrl": __version__, **settings}))
         if not overwrite and record.exists():
             _require_same_run(record, identity)
