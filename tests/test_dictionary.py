@@ -75,3 +75,22 @@ def test_state_restores_exactly_and_is_checked(rng):
     state = dictionary.state()
     with pytest.raises(ValueError, match="factor"):
         _core.Dictionary.from_state(state | {"factor": state["factor"][:-1]})
+
+
+# Both sides of a panel and of a block of columns; a rank past one group of layers; and one that
+# outgrows the room that the features start with.
+@pytest.mark.parametrize(
+    ("n", "size"),
+    [*((n, n) for n in (1, 5, 6, 7, 11, 12, 13, 23, 24, 25, 143, 145)), (450, 400), (40_000, 130)],
+)
+@pytest.mark.parametrize("known", [0, 5])
+def test_pivoting_leaves_the_cholesky_factor_of_its_points(n, size, known, rng):
+    X, probes = rng.normal(size=(known + n, 4)), rng.normal(size=(5, 4))
+    dictionary = dictionary_of(X[:known])
+    chosen = dictionary.admit_pivots(X[known:], 0.0, known + size)
+    assert len(set(chosen)) == size
+    points = np.vstack([X[:known], X[known:][chosen]])
+    assert_array_equal(dictionary.points, points)
+    assert_allclose(
+        dictionary.features(probes), oracles.features(KERNEL, points, probes), atol=1e-9
+    )

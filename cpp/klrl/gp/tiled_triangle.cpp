@@ -39,6 +39,8 @@ template <bool Transposed>
 template <Index Tiles>
 void downdate_tiles(double* tiles, double scale, const double* left, const double* right,
                     Index stride, Index count) {
+  constexpr Index kTileArea = kTileSide * kTileSide;
+  for (Index t = 0; t < Tiles; ++t) prefetch_tile(tiles + (kTilesAhead + t) * kTileArea);
   TileRow sums[Tiles * kTileSide];
 #pragma GCC unroll 32
   for (Index i = 0; i < Tiles * kTileSide; ++i) sums[i] = scale * simd::load(tiles + i * kTileSide);

@@ -9,13 +9,12 @@ namespace {
 
 constexpr Index kUnknowns = simd::kLanes<double>;  // solved together
 
-// Fetches column j of the next rows, which are too short for the hardware to learn in time. A cache
-// line holds several registers, so the rows take turns.
-[[gnu::always_inline]] inline void prefetch_rows(const double* rows, Index stride, std::size_t j) {
-  constexpr std::size_t kTurns = 64 / KLRL_VECTOR_BYTES;
-  for (std::size_t r = 0; r < kUnknowns; r += kTurns) {
-    __builtin_prefetch(rows + (r + j / kUnknowns % kTurns) % kUnknowns * stride + j, 0, 2);
-  }
+constexpr Index kLineValues = 8;
+
+// Fetches a cache line of each of the next rows, which are too short for the hardware to learn.
+[[gnu::always_inline]] inline void prefetch_rows(const double* rows, Index stride) {
+#pragma GCC unroll 8
+  for (Index r = 0; r < kUnknowns; ++r) __builtin_prefetch(rows + r * stride, 0, 2);
 }
 
 }  // namespace
@@ -35,13 +34,19 @@ void CholeskyFactor::solve_lower(double* v) const {
 #pragma GCC unroll 8
       for (Index k = 0; k < r; ++k) x[r] -= u[k * stride + i + r] * inverse[i + r] * x[k];
     }
-    for (Index j = i + kUnknowns; j < m; j += kUnknowns) {
-      prefetch_rows(u + kUnknowns * stride, stride, j);
+    const auto eliminate = [&](Index j) {
       auto rest = simd::load(v + j);
 #pragma GCC unroll 8
       for (Index r = 0; r < kUnknowns; ++r) rest -= x[r] * simd::load(u + r * stride + j);
       simd::store(v + j, rest);
+    };
+    Index j = i + kUnknowns;
+    for (; j + kLineValues <= m; j += kLineValues) {
+      prefetch_rows(u + kUnknowns * stride + j, stride);
+#pragma GCC unroll 4
+      for (Index part = 0; part < kLineValues; part += kUnknowns) eliminate(j + part);
     }
+    for (; j < m; j += kUnknowns) eliminate(j);
     simd::store(v + i, simd::gather(x));
   }
 }
@@ -55,7 +60,7 @@ void CholeskyFactor::solve_each_transposed(std::array<double*, Count> vectors) c
     simd::Packet<double> sums[Count][kUnknowns];
     simd::clear(sums);
     for (Index j = m - kUnknowns; j > i; j -= kUnknowns) {
-      prefetch_rows(i > 0 ? u - kUnknowns * stride : u, stride, j);
+      if (j % kLineValues == 0 && i > 0) prefetch_rows(u - kUnknowns * stride + j, stride);
 #pragma GCC unroll 8
       for (Index r = 0; r < kUnknowns; ++r) {
 #pragma GCC unroll 2
