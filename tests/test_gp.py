@@ -335,12 +335,14 @@ def test_ctrl_c_keeps_the_rows_learned_so_far(rng):
 
 
 @pytest.mark.portable
-def test_a_signal_handler_may_copy_the_model_during_an_update(rng):
+def test_a_signal_handler_may_copy_the_model_during_an_update_but_not_change_it(rng):
     X, y = stream(rng, 10**6, 4)
     gp, copies = klrl.OnlineGP(klrl.RBF(0.3), max_size=200), []
 
     def copy_and_stop(*_):
         copies.append(copy.deepcopy(gp))
+        with pytest.raises(RuntimeError, match="inside its own call"):
+            gp.update(X[:1], y[:1])
         raise KeyboardInterrupt
 
     with ctrl_c():

@@ -60,3 +60,31 @@ def test_a_forked_child_finishes_a_threaded_call():
 def test_a_bad_thread_count_is_refused(n):
     with pytest.raises(ValueError, match=r"^n must"):
         klrl.set_num_threads(n)
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    "call",
+    [
+        "kernel(X, X)",
+        "gp.update(X, X)",
+        "klrl.komp(kernel, X, X, 1.0)",
+        "agent.learn(10**6)",
+    ],
+)
+def test_python_exits_cleanly_while_a_daemon_thread_is_in_the_core(call):
+    code = f"""
+        import threading, numpy as np, klrl
+        X, kernel = np.random.default_rng(0).normal(size=(300, 8)), klrl.RBF()
+        gp, agent = klrl.OnlineGP(kernel), klrl.KernelPG("Pendulum-v1")
+        started = threading.Event()
+
+        def work():
+            while True:
+                started.set()
+                {call}
+
+        threading.Thread(target=work, daemon=True).start()
+        print(started.wait())
+    """
+    assert run_python(code) == "True"

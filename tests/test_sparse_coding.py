@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 from helpers import array_forms, ctrl_c, spoiled_forms, threads
+from klrl import _core
 from klrl.sparse_coding import ConvergenceWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -257,3 +258,27 @@ def test_ctrl_c_stops_a_long_path(rng):
     X, y = problem(rng, 300, 600)
     with ctrl_c(0.05):
         klrl.lasso_path(X, y, np.geomspace(1e-2, 1e-6, 20_000), tol=1e-13)
+
+
+@pytest.mark.parametrize(("n", "p"), [(40, 1), (40, 9), (12, 40), (70, 150)])
+def test_the_missing_yty_is_that_of_the_projection(n, p, rng):
+    X, y = rng.normal(size=(n, p)) * 10.0 ** rng.integers(-3, 4, p), rng.normal(size=n)
+    X = np.column_stack([X, X[:, 0], np.zeros(n)])
+    projected = X @ np.linalg.lstsq(X, y)[0]
+    found = _core.spanned_squared_norm(X.T @ X, X.T @ y)
+    assert found == pytest.approx(projected @ projected, rel=1e-8)
+
+
+@pytest.mark.parametrize(("xty", "yty"), [([1, -1], None), ([1, 0.9], None), ([2, 0], 9)])
+def test_products_that_no_y_has_are_refused(xty, yty):
+    with pytest.raises(ValueError, match="of one X and y"):
+        klrl.lasso_gram(np.ones((2, 2)), xty, 0.01, yty=yty)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("divisor", [0.5, 3, 100])
+def test_a_singular_gram_matrix_needs_no_yty(dtype, divisor, rng):
+    X, y = (array.astype(dtype) for array in problem(rng, 30, 80))
+    alpha = float(alpha_max(X, y)) / divisor
+    result = klrl.lasso_gram(X.T @ X, X.T @ y, alpha, n_samples=30)
+    assert_allclose(X @ result.coef, X @ klrl.lasso(X, y, alpha).coef, atol=1e-3)

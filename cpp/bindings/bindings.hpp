@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "gil.hpp"
 #include "klrl/support/state.hpp"
 
 namespace klrl::bindings {
@@ -12,7 +13,7 @@ namespace klrl::bindings {
 namespace py = pybind11;
 using namespace py::literals;
 
-using ReleaseGil = py::call_guard<py::gil_scoped_release>;
+using ReleaseGil = py::call_guard<WithoutGil>;
 
 py::dict to_dict(const State& state);
 State to_state(py::handle dict, int depth = 0);

@@ -12,7 +12,7 @@ Result or_python_error(Body body, std::type_identity_t<Result> failure = -1) noe
   try {
     return body();
   } catch (...) {
-    const py::gil_scoped_acquire gil;
+    const WithGil gil;
     py::detail::try_translate_exceptions();
     return failure;
   }

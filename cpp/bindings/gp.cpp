@@ -29,7 +29,7 @@ void run_on_rows(const OnlineGP& gp, Index rows, Body body) {
   if (rows * size * (size + gp.dimension() + gp.outputs()) < kMinStreamWorkToReleaseGil) {
     return body();
   }
-  const py::gil_scoped_release release;
+  const WithoutGil release;
   body();
 }
 
@@ -50,7 +50,7 @@ py::object collect_predictions(const OnlineGP& gp, Index rows, bool flat, bool w
 
 // These three do nothing, and return False or None, for input that Python has to convert first.
 py::object update_plain(SharedGP& shared, py::handle points, py::handle targets) {
-  return shared.with([&](OnlineGP& gp) {
+  return shared.changing([&](OnlineGP& gp) {
     const auto x = plain_rows(points, gp.dimension()), y = plain_rows(targets, gp.outputs());
     if (x && y) run_on_rows(gp, x->rows(), [&] { gp.update(*x, *y, {}, Interrupt::kPoll); });
     return py::bool_(x && y);
@@ -60,7 +60,7 @@ py::object update_plain(SharedGP& shared, py::handle points, py::handle targets)
 py::object predict_update_plain(SharedGP& shared, py::handle points, py::handle targets,
                                 py::handle return_std) {
   const bool with_std = is_true(return_std);
-  return shared.with([&](OnlineGP& gp) -> py::object {
+  return shared.changing([&](OnlineGP& gp) -> py::object {
     const auto x = plain_rows(points, gp.dimension()), y = plain_rows(targets, gp.outputs());
     if (!x || !y) return py::none();
     const bool flat = py::detail::array_proxy(targets.ptr())->nd == 1;

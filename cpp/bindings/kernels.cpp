@@ -37,7 +37,7 @@ py::object gram_matrix(const Kernel& kernel, const py::array& x, const py::array
     require(out->writeable(), "out is read-only");
     auto values = map_matrix<T>(*out);
     {
-      std::optional<py::gil_scoped_release> release;
+      std::optional<WithoutGil> release;
       if (values.size() >= kMinValuesToReleaseGil) release.emplace();
       bulk_gram<T>(kernel, rows, columns, values, Interrupt::kPoll);
     }
@@ -56,7 +56,7 @@ py::object matvec(const Kernel& kernel, const py::array& x, const py::array& y,
     const auto rows = map_matrix<T>(x), columns = map_matrix<T>(y), w = map_matrix<T>(weights);
     MatrixOf<T> out;
     {
-      const py::gil_scoped_release release;
+      const WithoutGil release;
       out = bulk_gram_product<T>(kernel, rows, columns, w, Interrupt::kPoll);
     }
     return py::cast(std::move(out));

@@ -8,7 +8,7 @@ void bind_pruning(py::module_& module) {
                         double tol, Index max_size) {
     Pruned pruned;
     {
-      const py::gil_scoped_release release;
+      const WithoutGil release;
       pruned = komp(kernel, points, weights, tol, max_size, Interrupt::kPoll);
     }
     return py::make_tuple(to_array(pruned.indices), std::move(pruned.weights), pruned.error);

@@ -15,28 +15,36 @@ void copy_values(py::handle from, Out* to, Index count, const char* what) {
   std::copy_n(values.data(), count, to);
 }
 
+py::tuple call_method(py::handle object, const char* name, const py::object& argument) {
+  const py::object method = object.attr(name);
+  PyObject* result;
+  call_or_sleep([&] { result = PyObject_CallOneArg(method.ptr(), argument.ptr()); });
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
 }  // namespace
 
 PythonEnvironment::PythonEnvironment(py::object flat, Spaces spaces)
     : Environment(std::move(spaces)), flat_(std::move(flat)) {}
 
 PythonEnvironment::~PythonEnvironment() {
-  const py::gil_scoped_acquire gil;
+  const WithGil gil;
   flat_ = py::object();
 }
 
 void PythonEnvironment::start(std::uint64_t seed) {
-  const py::gil_scoped_acquire gil;
-  const py::tuple result = flat_.attr("reset")(seed);
+  const WithGil gil;
+  const py::tuple result = call_method(flat_, "reset", py::int_(seed));
   read_state(result[0], result[1]);
 }
 
 Outcome PythonEnvironment::advance(const double* action) {
-  const py::gil_scoped_acquire gil;
+  const WithGil gil;
   const py::object argument = spaces().action_count > 0
                                   ? py::object(py::int_(static_cast<Index>(action[0])))
                                   : py::object(py::array_t<double>(spaces().action_size(), action));
-  const py::tuple result = flat_.attr("step")(argument);
+  const py::tuple result = call_method(flat_, "step", argument);
   read_state(result[0], result[1]);
   return {result[2].cast<double>(), result[3].cast<bool>(), result[4].cast<bool>()};
 }
@@ -52,9 +60,9 @@ void PythonEnvironment::read_state(py::handle observation, py::handle mask) {
 
 void PythonEnvironment::afterstates(const double* observation, MatrixRef out,
                                     ActionMask& legal) const {
-  const py::gil_scoped_acquire gil;
-  const py::tuple result =
-      flat_.attr("afterstates")(py::array_t<double>(spaces().observation_size, observation));
+  const WithGil gil;
+  const py::tuple result = call_method(flat_, "afterstates",
+                                       py::array_t<double>(spaces().observation_size, observation));
   Matrix values(spaces().action_count, spaces().observation_size);
   copy_values<double>(result[0], values.data(), values.size(), "afterstates");
   legal.resize(spaces().action_count);
@@ -68,7 +76,7 @@ void PythonEnvironment::afterstates(const double* observation, MatrixRef out,
 }
 
 std::unique_ptr<Environment> PythonEnvironment::clone() const {
-  const py::gil_scoped_acquire gil;
+  const WithGil gil;
   auto copy = std::make_unique<PythonEnvironment>(
       py::module_::import("copy").attr("deepcopy")(flat_), spaces());
   copy->set_time_limit(time_limit());

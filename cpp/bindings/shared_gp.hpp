@@ -21,10 +21,20 @@ class SharedGP {
   auto with(Body body) const {
     std::unique_lock lock(mutex_, std::try_to_lock);
     while (!lock) {
-      const py::gil_scoped_release release;  // the holder may need it to finish
+      const WithoutGil release;  // the holder may need it to finish
       if (!lock.try_lock_for(std::chrono::milliseconds(50))) check_interrupt();
     }
+    const std::unique_ptr<int, Leave> call(&++open_calls_);
     return body(gp_);
+  }
+
+  // The same for a body that changes the model.
+  template <class Body>
+  auto changing(Body body) {
+    return with([&](OnlineGP& gp) {
+      if (open_calls_ > 1) throw std::runtime_error("the model cannot learn inside its own call");
+      return body(gp);
+    });
   }
 
   State state() const { return with(std::mem_fn(&OnlineGP::state)); }
@@ -33,8 +43,13 @@ class SharedGP {
   OnlineGP& unguarded() { return gp_; }
 
  private:
+  struct Leave {
+    void operator()(int* calls) const { --*calls; }
+  };
+
   mutable OnlineGP gp_;
   mutable std::recursive_timed_mutex mutex_;  // a signal handler may save the model mid-update
+  mutable int open_calls_ = 0;
 };
 
 }  // namespace klrl::bindings

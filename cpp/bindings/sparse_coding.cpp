@@ -1,4 +1,5 @@
 #include "bindings.hpp"
+#include "klrl/sparse_coding/gram_solver.hpp"
 #include "klrl/sparse_coding/lasso.hpp"
 
 namespace klrl::bindings {
@@ -22,6 +23,12 @@ void bind_sparse_coding(py::module_& module) {
           path.push_back(lasso_fields(std::move(result)));
         }
         return path;
+      },
+      ReleaseGil());
+  module.def(
+      "spanned_squared_norm",
+      [](ConstMatrixRef gram, ConstVectorRef xty) {
+        return spanned_squared_norm(gram, xty, Interrupt::kPoll);
       },
       ReleaseGil());
   module.def(

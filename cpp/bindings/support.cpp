@@ -12,12 +12,14 @@ unsigned long main_thread;
 
 // Only Python's main thread receives signals, so the others need not take the GIL to look.
 void raise_pending_signal() {
-  if (PyThread_get_thread_ident() != main_thread) return;
-  const py::gil_scoped_acquire gil;
+  if (!on_main_thread()) return;
+  const WithGil gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
 }  // namespace
+
+bool on_main_thread() { return PyThread_get_thread_ident() == main_thread; }
 
 void bind_support(py::module_& module) {
   main_thread =

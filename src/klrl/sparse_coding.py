@@ -96,7 +96,7 @@ def lasso_gram(
         raise ValueError(f"xty must have shape (p,), got {products.shape}")
     _require_gram(matrix, len(products))
     if yty is None:
-        yty = abs(float(products @ np.linalg.lstsq(matrix, products)[0]))
+        yty = _core.spanned_squared_norm(matrix, products)
     result = LassoResult(
         *_core.lasso_gram(
             matrix,
@@ -108,7 +108,7 @@ def lasso_gram(
             *_stopping_rule(tol, max_iter),
         )
     )
-    _require_real_residual(matrix, products, yty, result.coef)
+    _require_real_residual(matrix, products, yty, result.coef, n_samples * alpha)
     _warn_unless_converged(result)
     return result
 
@@ -181,13 +181,16 @@ def _require_gram(gram: Array, p: int) -> None:
         raise ValueError("gram must be symmetric and positive semidefinite, as XᵀX is")
 
 
-def _require_real_residual(gram: Array, xty: Array, yty: float, coef: Array) -> None:
-    """The residual r = y − Xw of any real X and y has |Xⱼ·r| ≤ |Xⱼ|·|r|."""
+def _require_real_residual(
+    gram: Array, xty: Array, yty: float, coef: Array, penalty: float
+) -> None:
+    """For a real X and y, r = y − Xw has |Xⱼ·r| ≤ |Xⱼ|·|r|, and a solution penalty·|w|₁ ≤ |y|²."""
     with np.errstate(all="ignore"):
         lengths, correlations = np.sqrt(gram.diagonal()), xty - gram @ coef
         rounding = 1e-5 * (yty + (np.abs(coef) @ lengths) ** 2)
         residual = np.sqrt(yty - coef @ (xty + correlations) + rounding)
-        if not (np.abs(correlations) <= lengths * residual).all():
+        ran_away = penalty * np.abs(coef).sum() > yty
+        if ran_away or not (np.abs(correlations) <= lengths * residual).all():
             raise ValueError("gram, xty and yty must be XᵀX, Xᵀy and |y|² of one X and y")
 
 

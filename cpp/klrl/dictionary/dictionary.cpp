@@ -71,12 +71,14 @@ void Dictionary::extend(ConstMatrixRef x, ConstMatrixRef columns) {
   factor_.extend(columns);
 }
 
-Indices Dictionary::admit_in_order(ConstMatrixRef x, double threshold, Index max_size) {
+Indices Dictionary::admit_in_order(ConstMatrixRef x, double threshold, Index max_size,
+                                   Interrupt interrupt) {
   require(x.cols() == dimension(), "the points have ", x.cols(), " columns, expected ",
           dimension());
   Indices admitted;
   Vector features(padded(size() + x.rows()));
   for (Index i = 0; i < x.rows() && size() < max_size; ++i) {
+    if (interrupt == Interrupt::kPoll) check_interrupt();
     const Novelty found = project(x.row(i).data(), features.data());
     if (!found.exceeds(threshold)) continue;
     admit(x.row(i).data(), features.data(), found);
@@ -131,7 +133,7 @@ Matrix Dictionary::change_of_basis(const Dictionary& old) const {
   return change;
 }
 
-Vector Dictionary::inverse_gram_diagonal() const {
+Vector Dictionary::inverse_gram_diagonal(Interrupt interrupt) const {
   // Rows of L⁻ᵀ start at the diagonal, so each block needs only the trailing triangle.
   constexpr Index kBlock = 64;
   Vector diagonal(size());
@@ -140,6 +142,7 @@ Vector Dictionary::inverse_gram_diagonal() const {
     Matrix rows = Matrix::Identity(count, rest);
     solve_upper_right(upper().block(first, first, rest, rest), rows);
     for (Index i = 0; i < count; ++i) diagonal[first + i] = squared_norm(&rows(i, 0), rest);
+    if (interrupt == Interrupt::kPoll) check_interrupt();
   }
   return diagonal;
 }

@@ -49,7 +49,8 @@ class Dictionary {
   void extend(ConstMatrixRef x, ConstMatrixRef columns);
 
   // Admits the rows of x in order, each if it is novel enough, and returns those rows.
-  Indices admit_in_order(ConstMatrixRef x, double threshold, Index max_size);
+  Indices admit_in_order(ConstMatrixRef x, double threshold, Index max_size,
+                         Interrupt interrupt = Interrupt::kDefer);
 
   // Removes a point. Applying rotation i to entries (index + i, index + i + 1) of whitened
   // weights, in order, moves them to the new basis, with the lost direction last.
@@ -69,7 +70,7 @@ class Dictionary {
   Matrix change_of_basis(const Dictionary& old) const;
 
   // diag K⁻¹ (m).
-  Vector inverse_gram_diagonal() const;
+  Vector inverse_gram_diagonal(Interrupt interrupt) const;
 
  private:
   void reserve(Index count);

@@ -54,8 +54,9 @@ Index FeaturePanels::offset(Layer layer, Index column) const {
 
 // body(layer) for each, which together move `values` values.
 template <class Body>
-void FeaturePanels::for_each_layer(double values, Body body) const {
-  parallel_for(std::ssize(layers_), kWorkPerMove * values, [&](Index i) { body(layers_[i]); });
+void FeaturePanels::for_each_layer(double values, Body body, Interrupt interrupt) const {
+  parallel_for(
+      std::ssize(layers_), kWorkPerMove * values, [&](Index i) { body(layers_[i]); }, interrupt);
 }
 
 Matrix FeaturePanels::columns(const Indices& which) const {
@@ -156,25 +157,28 @@ void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index lef
   }
 }
 
-void FeaturePanels::copy_columns(Index first, MatrixRef out) const {
+void FeaturePanels::copy_columns(Index first, MatrixRef out, Interrupt interrupt) const {
   using Piece = Eigen::Matrix<double, 1, panel::kWidth>;
   const Index last = first + out.cols();
-  for_each_layer(out.size(), [&](Layer layer) {
-    for (Index i = layer.top; i < layer.top + layer.height; ++i) {
-      const Index diagonal = std::clamp(i - layers_[0].height, first, last);
-      out.row(i).head(diagonal - first).setZero();
-      for (Index j = diagonal, count; j < last; j += count) {
-        count = std::min(panel_start(j) + panel::kWidth, last) - j;
-        const double* const from =
-            values_.data() + offset(layer, j) + (i - layer.top) * panel::kWidth;
-        if (count == panel::kWidth) {
-          Piece::Map(&out(i, j - first)) = Piece::Map(from);
-        } else {
-          std::copy_n(from, count, &out(i, j - first));
+  for_each_layer(
+      out.size(),
+      [&](Layer layer) {
+        for (Index i = layer.top; i < layer.top + layer.height; ++i) {
+          const Index diagonal = std::clamp(i - layers_[0].height, first, last);
+          out.row(i).head(diagonal - first).setZero();
+          for (Index j = diagonal, count; j < last; j += count) {
+            count = std::min(panel_start(j) + panel::kWidth, last) - j;
+            const double* const from =
+                values_.data() + offset(layer, j) + (i - layer.top) * panel::kWidth;
+            if (count == panel::kWidth) {
+              Piece::Map(&out(i, j - first)) = Piece::Map(from);
+            } else {
+              std::copy_n(from, count, &out(i, j - first));
+            }
+          }
         }
-      }
-    }
-  });
+      },
+      interrupt);
 }
 
 Matrix FeaturePanels::last_columns_times(ConstMatrixRef weights, Interrupt interrupt) const {
@@ -188,7 +192,7 @@ Matrix FeaturePanels::last_columns_times(ConstMatrixRef weights, Interrupt inter
     for (Index block = blocks * part / parts; block < blocks * (part + 1) / parts; ++block) {
       const Index left = std::max(start + block * kBlockColumns, first);
       const Index count = std::min(start + (block + 1) * kBlockColumns, size_) - left;
-      copy_columns(left, buffer.leftCols(count));
+      copy_columns(left, buffer.leftCols(count), interrupt);
       add_product(totals[part + 1], 1, buffer.leftCols(count),
                   weights.middleRows(left - first, count));
       if (interrupt == Interrupt::kPoll) check_interrupt();

@@ -30,7 +30,7 @@ class FeaturePanels {
                  double value_work, Vector& residuals, Interrupt interrupt);
 
   // out (m × b) = the b columns from `first` on. A pivot's column has zeros under its own row.
-  void copy_columns(Index first, MatrixRef out) const;
+  void copy_columns(Index first, MatrixRef out, Interrupt interrupt) const;
 
   // (m × p) = the last columns times `weights`, which has a row for each of them.
   Matrix last_columns_times(ConstMatrixRef weights, Interrupt interrupt) const;
@@ -45,7 +45,7 @@ class FeaturePanels {
   void begin_layer(Index height);
   Index offset(Layer layer, Index column) const;
   template <class Body>
-  void for_each_layer(double values, Body body) const;
+  void for_each_layer(double values, Body body, Interrupt interrupt = Interrupt::kDefer) const;
   void solve_block(const panel::PackedTriangle& triangle, Index left, Index columns,
                    double* values);
 

@@ -22,13 +22,19 @@ State Eviction::state() const {
       .set("age", age_);
 }
 
+// Updating q lets it drift by several per cent, so it is recomputed every m evictions.
+void Eviction::prepare(const Dictionary& dictionary, Interrupt interrupt) {
+  const Index m = dictionary.size() + 1;
+  if (usage_.size() == m && age_ < m) return;
+  const Vector exact = dictionary.inverse_gram_diagonal(interrupt);
+  if (usage_.size() != m) usage_.setOnes(m);
+  inverse_diagonal_.setZero(m);
+  inverse_diagonal_.head(m - 1) = exact;
+  age_ = 0;
+}
+
 void Eviction::evict(Dictionary& dictionary, Posterior& posterior) {
   const Index m = dictionary.size();
-  if (usage_.size() != m) {
-    usage_.setOnes(m);
-    inverse_diagonal_.setZero(m);
-    age_ = m;
-  }
   // The newcomer's column of L⁻ᵀ and the first output's α share a pass over the factor.
   column_.setZero(padded(m));
   column_[m - 1] = 1;
@@ -36,11 +42,6 @@ void Eviction::evict(Dictionary& dictionary, Posterior& posterior) {
   std::copy_n(posterior.mean(), m, coefficients_.data());
   dictionary.factor().solve_lower_transposed(column_.data(), coefficients_.data());
   include_newcomer(dictionary);
-  // Updating q lets it drift by several per cent, so it is recomputed every m evictions.
-  if (age_ >= m) {
-    inverse_diagonal_ = dictionary.inverse_gram_diagonal();
-    age_ = 0;
-  }
   ++age_;
   remove(least_useful(dictionary, posterior), dictionary, posterior);
 }

@@ -15,7 +15,10 @@ class Eviction {
   Eviction(const State& state, Index dictionary_size);
   State state() const;
 
-  // Call after each admission that overfills the dictionary, in O(m²). The newcomer stays: if it
+  // Call before an admission that overfills the dictionary. It takes O(m³) once in m times.
+  void prepare(const Dictionary& dictionary, Interrupt interrupt);
+
+  // Call after that admission, in O(m²). The newcomer stays: if it
   // had to compete, learning would stop once the inputs drift.
   void evict(Dictionary& dictionary, Posterior& posterior);
 

@@ -116,7 +116,6 @@ void OnlineGP::update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predicti
   Index quiet = Posterior::kBlock;
   for (Index row = 0; row < n;) {
     if (interrupt == Interrupt::kPoll && row > 0) check_interrupt();
-    coefficients_.reset();
     reserve_scratch();
     Index batch = std::min(n - row, quiet - quiet % Posterior::kBlock);
     if (batch >= kMinBatchRows) batch = std::min(batch, rows_between_polls(size(), kMaxBatchRows));
@@ -126,7 +125,9 @@ void OnlineGP::update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predicti
       quiet = learned == batch ? quiet + batch : 0;
       row += learned;
     } else {
-      quiet = learn_one(x.row(row).data(), y.row(row).data(), at_row(before, row)) ? 0 : quiet + 1;
+      quiet = learn_one(x.row(row).data(), y.row(row).data(), at_row(before, row), interrupt)
+                  ? 0
+                  : quiet + 1;
       ++row;
     }
   }
@@ -140,9 +141,11 @@ void OnlineGP::reserve_scratch() {
 }
 
 // True if x was admitted.
-bool OnlineGP::learn_one(const double* x, const double* y, Predictions before) {
+bool OnlineGP::learn_one(const double* x, const double* y, Predictions before,
+                         Interrupt interrupt) {
   const Novelty novelty = dictionary_.project(x, features_.data());
   const bool admitted = admits(novelty);
+  if (admitted && size() == options_.max_size) eviction_.prepare(dictionary_, interrupt);
   posterior_.covariance_times(features_.data(), gain_.data());
   learn(x, y, novelty, before);
   return admitted;
@@ -206,6 +209,7 @@ void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predicti
   log_likelihood_ -= 0.5 * (squared_norm(innovations_.data(), outputs()) / variance +
                             outputs() * std::log(2 * std::numbers::pi * variance));
   ++samples_;
+  coefficients_.reset();
   if (size() > options_.max_size) {
     eviction_.evict(dictionary_, posterior_);
     features[m] = gain[m] = 0;

@@ -58,7 +58,7 @@ class OnlineGP {
   Predictions at_row(Predictions all, Index row) const;
   bool admits(Novelty novelty) const;
   void reserve_scratch();
-  bool learn_one(const double* x, const double* y, Predictions before);
+  bool learn_one(const double* x, const double* y, Predictions before, Interrupt interrupt);
   Index learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before);
   void learn(const double* x, const double* y, Novelty novelty, Predictions before);
   void admit(const double* x, const double* features, Novelty novelty);

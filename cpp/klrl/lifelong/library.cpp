@@ -117,7 +117,7 @@ void SkillLibrary::grow(const TaskSummary& task, double novelty, Index max_size)
   const ConstMatrixRef points = task.policy().dictionary().points();
   Matrix candidates(points.rows() + task.states().rows(), pool_.dimension());
   candidates << points, task.states();
-  admit_pivots(pool_, candidates, novelty, max_size);
+  admit_pivots(pool_, candidates, novelty, max_size, Interrupt::kPoll);
   atoms_.conservativeResizeLike(Matrix::Zero(pool_.size(), atoms_.cols()));
 }
 
@@ -212,7 +212,10 @@ void SkillLibrary::refit(const Tasks& tasks, Index rounds, Index iterations) {
   }
   Matrix codes(problems.size(), settings_.atoms);
   for (Index round = 0; round < rounds; ++round) {
-    for (Index t = 0; t < codes.rows(); ++t) codes.row(t) = solve(code_problem(problems[t]));
+    for (Index t = 0; t < codes.rows(); ++t) {
+      codes.row(t) = solve(code_problem(problems[t]));
+      check_interrupt();
+    }
     solve_atoms(problems, codes, iterations);
   }
 }
@@ -237,13 +240,14 @@ void SkillLibrary::solve_atoms(const std::vector<PolicyProblem>& problems, const
   add_gram(mean_outer, share, codes);
   mean_outer.diagonal() *= 1 + 1e-10;
   const Matrix inverse_outer = solve_positive(mean_outer, Matrix::Identity(atoms, atoms));
-  require(cholesky(mean_hessian), "the tasks' Hessians are not finite");
+  require(cholesky(mean_hessian, Interrupt::kPoll), "the tasks' Hessians are not finite");
 
   const auto apply = [&](const Matrix& direction) {
     Matrix image = lambda * direction;
     for (Index t = 0; t < codes.rows(); ++t) {
       const Matrix curved = product(problems[t].hessian, combine_atoms(direction, codes.row(t)));
       add_to_atoms(image, share * curved, codes.row(t));
+      check_interrupt();
     }
     return image;
   };
@@ -268,17 +272,16 @@ void SkillLibrary::solve_atoms(const std::vector<PolicyProblem>& problems, const
     const Matrix smoothed = precondition(residual);
     const double previous = std::exchange(energy, frobenius_dot(residual, smoothed));
     direction = smoothed + energy / previous * direction;
-    check_interrupt();
   }
 }
 
 void SkillLibrary::prune(double tolerance, Index max_size) {
   const Pruned pruned = komp(pool_.kernel(), pool_.points(), pool_.coefficients(atoms_),
-                             tolerance * atoms_.norm(), max_size);
+                             tolerance * atoms_.norm(), max_size, Interrupt::kPoll);
   if (std::ssize(pruned.indices) == pool_.size()) return;
   Dictionary kept(pool_.kernel(), pool_.dimension());
-  kept.admit_in_order(Matrix(pool_.points()(pruned.indices, Eigen::placeholders::all)), 0,
-                      max_size);
+  kept.admit_in_order(Matrix(pool_.points()(pruned.indices, Eigen::placeholders::all)), 0, max_size,
+                      Interrupt::kPoll);
   atoms_ = product(kept.change_of_basis(pool_), atoms_);
   pool_ = std::move(kept);
 }

@@ -11,7 +11,7 @@ namespace klrl::panel {
 // diagonal, which is inverted.
 class PackedTriangle {
  public:
-  explicit PackedTriangle(Strided<const double> lower)
+  explicit PackedTriangle(Strided<const double> lower, Interrupt interrupt = Interrupt::kDefer)
       : skipped_(lower.cols - lower.rows), values_(1, strip_start(round_up(lower.rows, kRows))) {
     const auto pack_strip = [&](Index top) {
       const Index rows = std::min(kRows, lower.rows - top), depth = skipped_ + top;
@@ -26,11 +26,14 @@ class PackedTriangle {
     };
     constexpr Index kTaskStrips = 16;  // so that threads seldom share a page
     const Index strips = ceil_div(lower.rows, kRows);
-    parallel_for(ceil_div(strips, kTaskStrips), kWorkPerMove * values_.size(), [&](Index task) {
-      for (Index i = task * kTaskStrips; i < std::min(strips, (task + 1) * kTaskStrips); ++i) {
-        pack_strip(i * kRows);
-      }
-    });
+    parallel_for(
+        ceil_div(strips, kTaskStrips), kWorkPerMove * values_.size(),
+        [&](Index task) {
+          for (Index i = task * kTaskStrips; i < std::min(strips, (task + 1) * kTaskStrips); ++i) {
+            pack_strip(i * kRows);
+          }
+        },
+        interrupt);
   }
 
   // known += the strip at `top`, over columns [first, first + depth), times `depth` solved rows.

@@ -97,8 +97,8 @@ void solve_upper_right(ConstMatrixRef u, MatrixRef b) {
 void upper_inverse_of_gram(ConstMatrixRef u, MatrixRef out, Interrupt interrupt) {
   const Index m = u.rows();
   if (!panel::require_triangle_fits(u, out.cols(), out)) return;
-  const panel::PackedTriangle forward(panel::strided(u).transposed());
-  const panel::PackedTriangle backward(panel::strided(u).reversed());
+  const panel::PackedTriangle forward(panel::strided(u).transposed(), interrupt);
+  const panel::PackedTriangle backward(panel::strided(u).reversed(), interrupt);
   const auto invert_panel = [&](Index task) {
     const Index first = task * panel::kWidth;
     panel::invert_rows(forward, backward, first, std::min(m, first + panel::kWidth),

@@ -7,6 +7,7 @@
 #include "klrl/linalg/dense.hpp"
 #include "klrl/linalg/scratch.hpp"
 #include "klrl/support/memory.hpp"
+#include "klrl/support/require.hpp"
 
 namespace klrl {
 namespace {
@@ -201,6 +202,33 @@ LassoIterate move_iterate(ConstMatrixRef gram, const LassoIterate& from, const V
   const double squared_residual =
       from.squared_residual - change.dot(from.correlations + correlations);
   return {coef, std::move(correlations), squared_residual};
+}
+
+double spanned_squared_norm(ConstMatrixRef gram, ConstVectorRef xty, Interrupt interrupt) {
+  const Index p = xty.size();
+  require(gram.rows() == p && gram.cols() == p, "gram must have shape (", p, ", ", p, ")");
+  require_memory(16.0 * p * p, "finding yty");
+  Vector ridge = kSupportRidge * (gram.diagonal().array() > 0).select(gram.diagonal(), 1);
+  ScratchMatrix upper(p, p);
+  for (double share = kSupportRidge;; share *= 10, ridge *= 10) {
+    require(share < 1, "gram must be symmetric and positive semidefinite, as XᵀX is");
+    upper.noalias() = gram;
+    upper.diagonal() += ridge;
+    if (cholesky(upper, interrupt)) break;
+  }
+  CholeskyFactor factor;
+  factor.extend(upper);
+  // c ← G(G + ridge)⁻¹c sheds what lies outside G's range, which the ridge would magnify.
+  constexpr int kFilterings = 4;
+  Vector spanned = padded_copy(xty);
+  for (int round = 0; round < kFilterings; ++round) {
+    Vector solved = spanned;
+    factor.solve_lower(solved.data());
+    factor.solve_lower_transposed(solved.data());
+    spanned.head(p) -= ridge.cwiseProduct(solved.head(p));
+  }
+  factor.solve_lower(spanned.data());
+  return squared_norm(spanned.data(), p);
 }
 
 Index solve_gram_lasso(ConstMatrixRef gram, double penalty, double target, Index max_iterations,

@@ -44,4 +44,7 @@ Index solve_gram_lasso(ConstMatrixRef gram, double penalty, double target, Index
 // The iterate at `coef`, given another of the same problem.
 LassoIterate move_iterate(ConstMatrixRef gram, const LassoIterate& from, const Vector& coef);
 
+// cᵀG⁺c for c = Xᵀy: the squared norm of y's projection on the span of X.
+double spanned_squared_norm(ConstMatrixRef gram, ConstVectorRef xty, Interrupt interrupt);
+
 }  // namespace klrl
