@@ -58,8 +58,7 @@ cdef class OnlineGP:
         self.dimension = as_count(dimension, "dimension")
         self.outputs = as_count(outputs, "outputs")
         self._model = copy.deepcopy(model)
-        native = self._model._native_for(self.dimension, self.outputs)
-        self._model._adopt(native, flat=self.outputs == 1)
+        native = self._model._fix_shapes(self.dimension, self.outputs, flat=self.outputs == 1)
         self._address = <void*><uintptr_t>_core.address_of(native)
         self._lock = PyThread_allocate_lock()
         if not self._lock:

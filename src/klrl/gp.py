@@ -85,12 +85,8 @@ class OnlineGP(Model):
         native = self._native
         if native is not None and (result := native.predict(X, self._flat, return_std)) is not None:
             return result
-        with self._lock:
-            x = self._as_points(X)
-            return (self._native or self._prior(x.shape[1], 1)).predict(x, self._flat, return_std)
-
-    def _as_points(self, X: ArrayLike) -> Array:
-        return as_points(X, "X", self._native.dimension if self._native else None)
+        x = as_points(X, "X", native.dimension if native else None)
+        return (native or self._prior(x.shape[1], 1)).predict(x, self._flat, return_std)
 
     def _prior(self, dimension: int, outputs: int) -> _core.OnlineGP:
         return _core.OnlineGP(self._kernel._native, dimension, outputs, **self._options)
@@ -104,21 +100,23 @@ class OnlineGP(Model):
             raise ValueError(f"y has {outputs} outputs, expected {native.outputs}")
         return native
 
-    def _adopt(self, native: _core.OnlineGP, *, flat: bool) -> None:
+    def _fix_shapes(self, dimension: int, outputs: int, *, flat: bool) -> _core.OnlineGP:
         if self._native is None:
-            self._flat, self._native = flat, native
+            with self._lock:
+                if self._native is None:  # unless another thread came first
+                    self._flat, self._native = flat, self._prior(dimension, outputs)
+        return self._native_for(dimension, outputs)
 
     def _learn_converted(self, method: Any, X: ArrayLike, y: ArrayLike, *arguments: bool) -> Any:
-        with self._lock:
-            x = self._as_points(X)
-            targets = np.atleast_1d(as_array(y, "y"))
-            outputs = as_columns(targets, "y", len(x), "X").shape[1]
-            if outputs == 0:
-                raise ValueError("y must have at least one output")
-            native = self._native_for(x.shape[1], outputs)
-            native.require_learnable(x, targets.reshape(len(x), outputs))
-            if len(x):  # a refused or empty batch fixes no shapes
-                self._adopt(native, flat=targets.ndim == 1)
+        x = as_points(X, "X", self._native.dimension if self._native else None)
+        targets = np.atleast_1d(as_array(y, "y"))
+        columns = as_columns(targets, "y", len(x), "X")
+        if columns.shape[1] == 0:
+            raise ValueError("y must have at least one output")
+        native = self._native_for(x.shape[1], columns.shape[1])
+        if native is not self._native and len(x):  # a refused or empty batch fixes no shapes
+            native.require_learnable(x, columns)
+            native = self._fix_shapes(x.shape[1], columns.shape[1], flat=targets.ndim == 1)
         return method(native, x, targets, *arguments)
 
     @property

@@ -14,7 +14,7 @@ namespace {
 constexpr Index kInitialFeatureValues = 1 << 22;
 
 // A product's columns are summed in this many parts at most, which threads share.
-constexpr Index kMaxPartialSums = 16;
+constexpr Index kMaxPartialSums = 16, kMinBlocksPerSum = 8;
 
 constexpr Index panel_start(Index column) { return column - column % panel::kWidth; }
 
@@ -34,7 +34,8 @@ FeaturePanels::FeaturePanels(ConstMatrixRef known)
 
 void FeaturePanels::clear() {
   layers_.clear();
-  values_.reshape(rows_ = 0, 0);
+  values_.reshape(0, 0);
+  rows_ = 0;
 }
 
 void FeaturePanels::begin_layer(Index height) {
@@ -73,9 +74,8 @@ Matrix FeaturePanels::columns(const Indices& which) const {
 void FeaturePanels::swap_columns(Index first, const Indices& others) {
   for_each_layer(2.0 * rows_ * others.size(), [&](Layer layer) {
     for (Index t = 0; t < std::ssize(others); ++t) {
-      double *const a = values_.data() + offset(layer, first + t), *const b =
-                                                                       values_.data() +
-                                                                       offset(layer, others[t]);
+      double* const a = values_.data() + offset(layer, first + t);
+      double* const b = values_.data() + offset(layer, others[t]);
       for (Index i = 0; i < layer.height; ++i) {
         std::swap(a[i * panel::kWidth], b[i * panel::kWidth]);
       }
@@ -128,8 +128,8 @@ void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index lef
                                 double* values) {
   using namespace panel;
   const auto own = layers_.end() - 1;
-  const Index share =
-      ceil_div(kWidth, ceil_div(own->height, kRows));  // of the next panel, to fetch
+  // While they work on a panel, the strips fetch a share of the next one each.
+  const Index share = ceil_div(kWidth, ceil_div(own->height, kRows));
   for (auto from = layers_.begin(), to = from; from != own; from = to) {
     while (to != own && to->top - from->top < kDepth) ++to;
     for (Index j = 0; j < columns; j += kWidth) {
@@ -145,7 +145,9 @@ void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index lef
         }
         if (to == own) {
           const double* const next_output = solved + (own->height + top) * kWidth;
-          for (Index i = 0; i < kRows * kWidth; i += 8) __builtin_prefetch(next_output + i, 1);
+          for (Index i = 0; i < kRows * kWidth; i += simd::kLineValues) {
+            __builtin_prefetch(next_output + i, 1);
+          }
           triangle.add_known(top, own->top, top, solved, known);
           triangle.substitute(top, own->height - top, given, kBlockColumns, known,
                               solved + top * kWidth);
@@ -160,32 +162,30 @@ void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index lef
 void FeaturePanels::copy_columns(Index first, MatrixRef out, Interrupt interrupt) const {
   using Piece = Eigen::Matrix<double, 1, panel::kWidth>;
   const Index last = first + out.cols();
-  for_each_layer(
-      out.size(),
-      [&](Layer layer) {
-        for (Index i = layer.top; i < layer.top + layer.height; ++i) {
-          const Index diagonal = std::clamp(i - layers_[0].height, first, last);
-          out.row(i).head(diagonal - first).setZero();
-          for (Index j = diagonal, count; j < last; j += count) {
-            count = std::min(panel_start(j) + panel::kWidth, last) - j;
-            const double* const from =
-                values_.data() + offset(layer, j) + (i - layer.top) * panel::kWidth;
-            if (count == panel::kWidth) {
-              Piece::Map(&out(i, j - first)) = Piece::Map(from);
-            } else {
-              std::copy_n(from, count, &out(i, j - first));
-            }
-          }
+  const auto copy_layer = [&](Layer layer) {
+    for (Index i = layer.top; i < layer.top + layer.height; ++i) {
+      const Index diagonal = std::clamp(i - layers_[0].height, first, last);
+      out.row(i).head(diagonal - first).setZero();
+      for (Index j = diagonal, count; j < last; j += count) {
+        count = std::min(panel_start(j) + panel::kWidth, last) - j;
+        const double* const from =
+            values_.data() + offset(layer, j) + (i - layer.top) * panel::kWidth;
+        if (count == panel::kWidth) {
+          Piece::Map(&out(i, j - first)) = Piece::Map(from);
+        } else {
+          std::copy_n(from, count, &out(i, j - first));
         }
-      },
-      interrupt);
+      }
+    }
+  };
+  for_each_layer(out.size(), copy_layer, interrupt);
 }
 
 Matrix FeaturePanels::last_columns_times(ConstMatrixRef weights, Interrupt interrupt) const {
   using panel::kBlockColumns;
   const Index first = size_ - weights.rows(), start = panel_start(first);
   const Index blocks = ceil_div(size_ - start, kBlockColumns);
-  const Index parts = std::min(ceil_div(blocks, 8), kMaxPartialSums);
+  const Index parts = std::min(ceil_div(blocks, kMinBlocksPerSum), kMaxPartialSums);
   std::vector<Matrix> totals(parts + 1, Matrix::Zero(rows_, weights.cols()));
   const auto add_part = [&](Index part) {
     ScratchMatrix buffer(rows_, kBlockColumns);

@@ -17,7 +17,9 @@ constexpr Index kSumTiles = 3;
 constexpr Index kTilesAhead = 8;
 
 [[gnu::always_inline]] inline void prefetch_tile(const double* tile) {
-  for (Index i = 0; i < kTileSide * kTileSide; i += 8) __builtin_prefetch(tile + i);
+  for (Index i = 0; i < kTileSide * kTileSide; i += simd::kLineValues) {
+    __builtin_prefetch(tile + i);
+  }
 }
 
 // sums[r] += Σ_c tile(r, c)·x[c], or tile(c, r), where each x[c] is kSumTiles registers of vectors.

@@ -9,8 +9,6 @@ namespace {
 
 constexpr Index kUnknowns = simd::kLanes<double>;  // solved together
 
-constexpr Index kLineValues = 8;
-
 // Fetches a cache line of each of the next rows, which are too short for the hardware to learn.
 [[gnu::always_inline]] inline void prefetch_rows(const double* rows, Index stride) {
 #pragma GCC unroll 8
@@ -41,10 +39,10 @@ void CholeskyFactor::solve_lower(double* v) const {
       simd::store(v + j, rest);
     };
     Index j = i + kUnknowns;
-    for (; j + kLineValues <= m; j += kLineValues) {
+    for (; j + simd::kLineValues <= m; j += simd::kLineValues) {
       prefetch_rows(u + kUnknowns * stride + j, stride);
 #pragma GCC unroll 4
-      for (Index part = 0; part < kLineValues; part += kUnknowns) eliminate(j + part);
+      for (Index part = 0; part < simd::kLineValues; part += kUnknowns) eliminate(j + part);
     }
     for (; j < m; j += kUnknowns) eliminate(j);
     simd::store(v + i, simd::gather(x));
@@ -60,7 +58,7 @@ void CholeskyFactor::solve_each_transposed(std::array<double*, Count> vectors) c
     simd::Packet<double> sums[Count][kUnknowns];
     simd::clear(sums);
     for (Index j = m - kUnknowns; j > i; j -= kUnknowns) {
-      if (j % kLineValues == 0 && i > 0) prefetch_rows(u - kUnknowns * stride + j, stride);
+      if (j % simd::kLineValues == 0 && i > 0) prefetch_rows(u - kUnknowns * stride + j, stride);
 #pragma GCC unroll 8
       for (Index r = 0; r < kUnknowns; ++r) {
 #pragma GCC unroll 2
@@ -78,8 +76,9 @@ void CholeskyFactor::solve_each_transposed(std::array<double*, Count> vectors) c
       for (Index r = kUnknowns - 1; r >= 0; --r) {
         x[r] = rest[r];
 #pragma GCC unroll 8
-        for (Index k = kUnknowns - 1; k > r; --k)
+        for (Index k = kUnknowns - 1; k > r; --k) {
           x[r] -= u[r * stride + i + k] * inverse[i + r] * x[k];
+        }
       }
       simd::store(vectors[c] + i, simd::gather(x));
     }

@@ -30,6 +30,8 @@ using Packet = typename PacketOf<T>::Type;
 template <class T>
 constexpr Index kLanes = KLRL_VECTOR_BYTES / sizeof(T);
 
+constexpr Index kLineValues = 64 / sizeof(double);  // in a cache line
+
 template <class T>
 inline Packet<T> load(const T* from) {
   Packet<T> packet;
