@@ -48,8 +48,8 @@ class Random {
 // number, so no generator has to be saved.
 struct EpisodeSeed {
   EpisodeSeed(std::uint64_t seed, Index episode)
-      : reset(derive_seed(seed, 2 * episode) >> 31),
-        exploration(derive_seed(seed, 2 * episode + 1)) {}
+      : reset(derive_seed(seed, std::uint64_t{2} * episode) >> 31),
+        exploration(derive_seed(seed, std::uint64_t{2} * episode + 1)) {}
 
   std::uint64_t reset;  // 32 bits, which is all that some environments accept
   std::uint64_t exploration;
