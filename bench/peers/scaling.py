@@ -89,7 +89,7 @@ def second_core() -> list[str]:
     lines = ["| Work | One thread | Two threads | Gain |", "|---|--:|--:|--:|"]
     for work, prepare in THREADED.items():
         call = prepare()
-        one, two = race({str(n): partial(on_threads, n, call) for n in (1, 2)}, 1).values()
+        one, two = race({str(n): partial(on_threads, n, call) for n in (1, 2)}, 6).values()
         lines.append(f"| {work} | {duration(one)} | {duration(two)} | {one / two:.2f} |")
     return lines
 
