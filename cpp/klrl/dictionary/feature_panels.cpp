@@ -159,21 +159,21 @@ void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index lef
   }
 }
 
-void FeaturePanels::copy_columns(Index first, MatrixRef out, Interrupt interrupt) const {
+void FeaturePanels::copy_pivots(MatrixRef out, Interrupt interrupt) const {
   using Piece = Eigen::Matrix<double, 1, panel::kWidth>;
-  const Index last = first + out.cols();
+  const Index last = out.cols();
   const auto copy_layer = [&](Layer layer) {
     for (Index i = layer.top; i < layer.top + layer.height; ++i) {
-      const Index diagonal = std::clamp(i - layers_[0].height, first, last);
-      out.row(i).head(diagonal - first).setZero();
+      const Index diagonal = std::clamp<Index>(i - layers_[0].height, 0, last);
+      out.row(i).head(diagonal).setZero();
       for (Index j = diagonal, count; j < last; j += count) {
         count = std::min(panel_start(j) + panel::kWidth, last) - j;
         const double* const from =
             values_.data() + offset(layer, j) + (i - layer.top) * panel::kWidth;
         if (count == panel::kWidth) {
-          Piece::Map(&out(i, j - first)) = Piece::Map(from);
+          Piece::Map(&out(i, j)) = Piece::Map(from);
         } else {
-          std::copy_n(from, count, &out(i, j - first));
+          std::copy_n(from, count, &out(i, j));
         }
       }
     }
@@ -181,26 +181,61 @@ void FeaturePanels::copy_columns(Index first, MatrixRef out, Interrupt interrupt
   for_each_layer(out.size(), copy_layer, interrupt);
 }
 
+// total (m × kWidth) += columns [left, right) times `weights`, which is a panel with a row for
+// each.
+template <int Packets>
+void FeaturePanels::add_columns_times(Index left, Index right, const double* weights,
+                                      double* total) const {
+  using namespace panel;
+  for (const Layer layer : layers_) {
+    for (Index top = 0; top < layer.height; top += kRows) {
+      const Index height = std::min(kRows, layer.height - top);
+      Sums<Packets> sums;
+      simd::clear(sums);
+      for (Index j = left, count; j < right; j += count) {
+        count = std::min(panel_start(j) + kWidth, right) - j;
+        const double* const strip = values_.data() + offset(layer, j) + top * kWidth;
+        const double* rows[kRows];
+        for (Index r = 0; r < kRows; ++r) rows[r] = strip + std::min(r, height - 1) * kWidth;
+        multiply<Packets, true>(rows, 1, weights + (j - left) * kWidth, count, sums, kWidth,
+                                {strip + kBlockColumns * layer.height, kRows});
+      }
+#pragma GCC unroll 8
+      for (Index r = 0; r < kRows; ++r) {
+        for (int p = 0; p < Packets && r < height; ++p) {
+          double* const to = total + (layer.top + top + r) * kWidth + p * kLanes;
+          simd::store(to, simd::load(to) + sums[r][p]);
+        }
+      }
+    }
+  }
+}
+
 Matrix FeaturePanels::last_columns_times(ConstMatrixRef weights, Interrupt interrupt) const {
-  using panel::kBlockColumns;
-  const Index first = size_ - weights.rows(), start = panel_start(first);
+  using namespace panel;
+  const Index first = size_ - weights.rows(), start = panel_start(first), outputs = weights.cols();
   const Index blocks = ceil_div(size_ - start, kBlockColumns);
   const Index parts = std::min(ceil_div(blocks, kMinBlocksPerSum), kMaxPartialSums);
-  std::vector<Matrix> totals(parts + 1, Matrix::Zero(rows_, weights.cols()));
-  const auto add_part = [&](Index part) {
-    ScratchMatrix buffer(rows_, kBlockColumns);
-    for (Index block = blocks * part / parts; block < blocks * (part + 1) / parts; ++block) {
-      const Index left = std::max(start + block * kBlockColumns, first);
-      const Index count = std::min(start + (block + 1) * kBlockColumns, size_) - left;
-      copy_columns(left, buffer.leftCols(count), interrupt);
-      add_product(totals[part + 1], 1, buffer.leftCols(count),
-                  weights.middleRows(left - first, count));
-      if (interrupt == Interrupt::kPoll) check_interrupt();
-    }
-  };
-  parallel_for(parts, panel::kWorkPerTerm * rows_ * weights.size(), add_part, interrupt);
-  for (Index part = 1; part <= parts; ++part) totals[0] += totals[part];
-  return totals[0];
+  Matrix out = Matrix::Zero(rows_, outputs);
+  for (Index output = 0; output < outputs; output += kWidth) {
+    const Index width = std::min(kWidth, outputs - output);
+    std::vector<Matrix> totals(parts, Matrix::Zero(rows_, kWidth));
+    const auto add_part = [&](Index part) {
+      for (Index block = blocks * part / parts; block < blocks * (part + 1) / parts; ++block) {
+        const Index left = std::max(start + block * kBlockColumns, first);
+        const Index right = std::min(start + (block + 1) * kBlockColumns, size_);
+        double* const packed = workspace(kBlockColumns * kWidth);
+        pack<kWidth>(strided(weights).block(left - first, output, right - left, width), packed);
+        with_packets(width, [&]<int Packets>() {
+          add_columns_times<Packets>(left, right, packed, totals[part].data());
+        });
+        if (interrupt == Interrupt::kPoll) check_interrupt();
+      }
+    };
+    parallel_for(parts, kWorkPerTerm * rows_ * weights.rows() * width, add_part, interrupt);
+    for (const Matrix& total : totals) out.middleCols(output, width) += total.leftCols(width);
+  }
+  return out;
 }
 
 }  // namespace klrl

@@ -29,8 +29,8 @@ class FeaturePanels {
   void add_layer(Index first, const Matrix& corner, const KernelValues& kernel_values,
                  double value_work, Vector& residuals, Interrupt interrupt);
 
-  // out (m × b) = the b columns from `first` on. A pivot's column has zeros under its own row.
-  void copy_columns(Index first, MatrixRef out, Interrupt interrupt) const;
+  // out (m × b) = the first b columns, which are pivots. Each has zeros under its own row.
+  void copy_pivots(MatrixRef out, Interrupt interrupt) const;
 
   // (m × p) = the last columns times `weights`, which has a row for each of them.
   Matrix last_columns_times(ConstMatrixRef weights, Interrupt interrupt) const;
@@ -48,6 +48,8 @@ class FeaturePanels {
   void for_each_layer(double values, Body body, Interrupt interrupt = Interrupt::kDefer) const;
   void solve_block(const panel::PackedTriangle& triangle, Index left, Index columns,
                    double* values);
+  template <int Packets>
+  void add_columns_times(Index left, Index right, const double* weights, double* total) const;
 
   Index size_, rows_ = 0;
   std::vector<Layer> layers_;

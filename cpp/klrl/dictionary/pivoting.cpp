@@ -132,7 +132,7 @@ Indices admit_pivots(Dictionary& dictionary, ConstMatrixRef batch, double thresh
   while (pivoting.choose_more(threshold, max_size, interrupt)) continue;
   const Index count = pivoting.chosen();
   ScratchMatrix columns(pivoting.features().rows(), count);
-  pivoting.features().copy_columns(0, columns, interrupt);
+  pivoting.features().copy_pivots(columns, interrupt);
   dictionary.extend(pivoting.points().topRows(count), columns);
   return {pivoting.rows().begin(), pivoting.rows().begin() + count};
 }

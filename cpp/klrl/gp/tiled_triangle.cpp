@@ -59,6 +59,30 @@ void downdate_tiles(double* tiles, double scale, const double* left, const doubl
   for (Index i = 0; i < Tiles * kTileSide; ++i) simd::store(tiles + i * kTileSide, sums[i]);
 }
 
+// Applies rotation j − first to columns (j, j + 1) of a row of tiles, for j in [first, last), where
+// `last` ends a tile. Each tile is transposed, so that a column is a register.
+void rotate_columns(double* panel, Index first, Index last, const Rotation* rotations) {
+  constexpr Index kTileArea = kTileSide * kTileSide;
+  const Index start = first - first % kTileSide;
+  double* tile = panel + start * kTileSide;
+  simd::Square columns, following;
+  simd::load_columns(tile, kTileSide, following);
+  for (Index j = start; j < last; j += kTileSide, tile += kTileArea) {
+#pragma GCC unroll 8
+    for (Index c = 0; c < kTileSide; ++c) {
+      columns[c] = following[c];
+      if (c > 0 && j + c > first) rotations[j + c - 1 - first].apply(columns[c - 1], columns[c]);
+    }
+    if (j + kTileSide < last) {
+      simd::load_columns(tile + kTileArea, kTileSide, following);
+      rotations[j + kTileSide - 1 - first].apply(columns[kTileSide - 1], following[0]);
+    }
+    simd::transpose(columns);
+#pragma GCC unroll 8
+    for (Index r = 0; r < kTileSide; ++r) simd::store(tile + r * kTileSide, columns[r]);
+  }
+}
+
 }  // namespace
 
 void TiledTriangle::grow(Index count) {
@@ -164,23 +188,8 @@ void TiledTriangle::rotate_and_shrink(Index first, const Rotation* rotations, do
   const Index last = size_ - 1;
   for (Index i = first; i < last; ++i) {
     const Index next = i + 1, panel_end = std::min(round_up(next + 1, kTile), size_);
-    if (next % kTile == 0) {
-      // A panel takes the column rotations so far only when it is reached, all its rows together.
-      double carried[kTile];
-      double* column = &t(next, first);
-      for (Index r = 0; r < kTile; ++r) carried[r] = column[r * kTile];
-      for (Index j = first; j < i; ++j) {
-        const auto [c, s] = rotations[j - first];
-        double* const following = column + ((j + 1) % kTile ? 1 : kArea - kTile + 1);
-#pragma GCC unroll 8
-        for (Index r = 0; r < kTile; ++r) {
-          column[r * kTile] = c * carried[r] + s * following[r * kTile];
-          carried[r] = c * following[r * kTile] - s * carried[r];
-        }
-        column = following;
-      }
-      for (Index r = 0; r < kTile; ++r) column[r * kTile] = carried[r];
-    }
+    // A panel takes the column rotations so far only when it is reached, all its rows together.
+    if (next % kTile == 0) rotate_columns(&t(next, 0), first, i, rotations);
     const Rotation rotation = rotations[i - first];
     double *above = &t(i, 0), *below = &t(next, 0);
     for (Index j = 0; j < i / kTile; ++j, above += kArea, below += kArea) {

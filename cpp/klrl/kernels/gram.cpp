@@ -14,7 +14,8 @@ namespace {
 // How many packed points make a block of about kBlockBytes.
 template <class T>
 Index block_columns(Index dimension) {
-  return round_up(ceil_div(kBlockBytes, dimension * Index{sizeof(T)}), kPanelWidth<T>);
+  const Index columns = ceil_div(kBlockBytes, dimension * Index{sizeof(T)});
+  return round_up(columns, columns < kTileColumns ? kPanelWidth<T> : kTileColumns);
 }
 
 // out (rows × [first, last)) for at most kTileRows rows; `out` points at column 0.
@@ -25,13 +26,14 @@ void evaluate_strip(const Kernel& kernel, const T* x, Index x_stride, Index rows
   const Index whole = last - (last - first) % kWidth;
   for (Index j = first; j < whole; j += kTileColumns) {
     const Index columns = std::min(kTileColumns, whole - j);
-    evaluate_tile<T>(kernel, {x, x_stride, rows, y.panel(j), columns, y.dimension()}, out + j,
-                     out_stride);
+    const Index next = j + columns < whole ? columns : rows * out_stride + first - j;
+    evaluate_tile<T>(
+        kernel, {x, x_stride, rows, y.panel(j), columns, y.dimension(), out + j, out_stride, next});
   }
   if (whole == last) return;
   T edge[kTileRows][kWidth];
-  evaluate_tile<T>(kernel, {x, x_stride, rows, y.panel(whole), kWidth, y.dimension()}, edge[0],
-                   kWidth);
+  evaluate_tile<T>(kernel,
+                   {x, x_stride, rows, y.panel(whole), kWidth, y.dimension(), edge[0], kWidth});
   for (Index r = 0; r < rows; ++r) std::copy_n(edge[r], last - whole, out + r * out_stride + whole);
 }
 
@@ -66,7 +68,7 @@ void gram_row(const Kernel& kernel, const double* x, const PackedPoints<double>&
   const Index m = y.size(), end = y.padded_size();
   for (Index j = 0; j < end; j += kTileColumns) {
     const Index columns = std::min(kTileColumns, end - j);
-    evaluate_tile<double>(kernel, {x, 0, 1, y.panel(j), columns, y.dimension()}, out + j, 0);
+    evaluate_tile<double>(kernel, {x, 0, 1, y.panel(j), columns, y.dimension(), out + j, 0});
   }
   for (Index j = m - m % simd::kLanes<double>; j < end; j += simd::kLanes<double>) {
     const auto is_point = simd::lane_numbers<double>() < static_cast<double>(m - j);
@@ -131,9 +133,8 @@ MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const Pack
       const Index columns = std::min(width, m - j), padded = round_up(columns, kPanelWidth<T>);
       for (Index i = top; i < bottom; i += kTileRows) {
         const Index rows = std::min(kTileRows, bottom - i);
-        evaluate_tile<T>(kernel,
-                         {x.row(i).data(), x.outerStride(), rows, y.panel(j), padded, x.cols()},
-                         values[0], kTileColumns);
+        evaluate_tile<T>(kernel, {x.row(i).data(), x.outerStride(), rows, y.panel(j), padded,
+                                  x.cols(), values[0], kTileColumns});
         for (Index r = 0; r < kTileRows; ++r)
           std::fill(values[r] + (r < rows ? columns : 0), values[r] + padded, T{0});
         for (Index p = 0; p < outputs; p += kOutputsAtOnce) {

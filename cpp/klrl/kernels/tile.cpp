@@ -15,6 +15,12 @@ struct alignas(KLRL_VECTOR_BYTES) TileBuffer {
   T rows[kTileRows][kTileColumns];
 };
 
+// Both halves of a tile's work fetch some of the next tile's output, so that memory is never idle.
+template <class T>
+[[gnu::always_inline]] inline void prefetch_output(const T* out) {
+  __builtin_prefetch(out, 1, 2);
+}
+
 constexpr auto kAddProduct = [](auto sum, auto x, auto y) { return sum + x * y; };
 
 // sums[r][j] = Σₖ term(x[r][k], y[j][k]) for `Rows` rows from `first_row`, and `Panels` panels at a
@@ -49,7 +55,9 @@ Index accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row,
         for (int p = 0; p < kPackets; ++p) sum[r][p] = term(sum[r][p], coordinate, y(column, p));
       }
     }
+#pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
+      if (Norms && Rows > 1) prefetch_output(tile.out + tile.next + r * tile.out_stride + j);
 #pragma GCC unroll 8
       for (int p = 0; p < kPackets; ++p) {
         if (Norms) sum[r][p] -= x[r * stride + read] + y(read, p);
@@ -60,7 +68,6 @@ Index accumulate_rows(const Tile<T>& tile, const Indices& dims, Index first_row,
   return j;
 }
 
-// A lone row takes as many panels as a full tile has rows, for as many independent chains.
 template <bool Norms = false, class T, class TermFor>
 void accumulate(const Tile<T>& tile, const Indices& dims, TermFor term_for, TileBuffer<T>& sums) {
   if (tile.rows == kTileRows) {
@@ -68,7 +75,8 @@ void accumulate(const Tile<T>& tile, const Indices& dims, TermFor term_for, Tile
     return;
   }
   for (Index r = 0; r < tile.rows; ++r) {
-    const Index reached = accumulate_rows<1, kTileRows, Norms>(tile, dims, r, 0, term_for, sums);
+    const Index reached =
+        accumulate_rows<1, kLoneRowPanels, Norms>(tile, dims, r, 0, term_for, sums);
     accumulate_rows<1, 1, Norms>(tile, dims, r, reached, term_for, sums);
   }
 }
@@ -81,13 +89,15 @@ template <int N, class T, class Profile>
   for (int i = 0; i < N; ++i) simd::store(out + i * simd::kLanes<T>, values[i]);
 }
 
-// out = profile(early(sums)), `Panels` at a time. `profile` rewrites an array of packets. `early`
-// maps one packet and runs a step ahead, so that a square root overlaps the exponential before it.
+// The output is profile(early(sums)), `Panels` at a time. `profile` rewrites an array of packets.
+// `early` maps one packet and runs a step ahead, so that a square root overlaps the exponential
+// before it.
 template <int Panels = 2, class T, class Profile, class Early = std::identity>
-void map_tile(const Tile<T>& tile, TileBuffer<T>& sums, Profile profile, T* out, Index out_stride,
-              Early early = {}) {
+void map_tile(const Tile<T>& tile, TileBuffer<T>& sums, Profile profile, Early early = {}) {
   constexpr Index kWidth = kPanelWidth<T>, kStep = Panels * kWidth;
-  const Index rows = tile.rows, columns = tile.columns;
+  const Index rows = tile.rows, columns = tile.columns, out_stride = tile.out_stride,
+              next = tile.next;
+  T* out = tile.out;
   for (Index r = 0; r < rows; ++r, out += out_stride) {
     T* const row = sums.rows[r];
     const auto start = [&](Index first) {
@@ -102,7 +112,7 @@ void map_tile(const Tile<T>& tile, TileBuffer<T>& sums, Profile profile, T* out,
     for (; j + kStep <= columns; j += kStep) {
       start(j + kStep);
       for (Index line = 0; line < kStep; line += 64 / sizeof(T)) {
-        __builtin_prefetch(out + kTileColumns + j + line, 1);  // for the next tile
+        prefetch_output(out + next + j + line);
       }
       map_packets<Panels * kPanelPackets>(row + j, profile, out + j);
     }
@@ -139,7 +149,7 @@ T squared_distances(const Kernel::Node& node, const Tile<T>& tile, TileBuffer<T>
 }
 
 template <class T>
-void rbf_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+void rbf_tile(const Kernel::Node& node, const Tile<T>& tile) {
   TileBuffer<T> sums;
   const T rate = squared_distances(node, tile, sums) * T(-0.5 * std::numbers::log2e);
   const T variance = node.variance;
@@ -148,13 +158,12 @@ void rbf_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_s
     exp2_nonpositive<T>(values);
     for (auto& value : values) value *= variance;
   };
-  map_tile(tile, sums, profile, out, out_stride);
+  map_tile(tile, sums, profile);
 }
 
 // variance·(1 + a·s + b·s²)·exp(−s), with s² = 2ν·r².
 template <class T>
-void matern_tile(const Kernel::Node& node, int twice_nu, const Tile<T>& tile, T* out,
-                 Index out_stride) {
+void matern_tile(const Kernel::Node& node, int twice_nu, const Tile<T>& tile) {
   TileBuffer<T> sums;
   const T rate = squared_distances(node, tile, sums) * twice_nu;
   const T variance = node.variance;
@@ -169,13 +178,13 @@ void matern_tile(const Kernel::Node& node, int twice_nu, const Tile<T>& tile, T*
     exp2_nonpositive<T>(decay);
     for (int i = 0; i < N; ++i) s[i] = decay[i] * ((quadratic * s[i] + linear) * s[i] + variance);
   };
-  map_tile(tile, sums, profile, out, out_stride, distance);
+  map_tile(tile, sums, profile, distance);
 }
 
 // The sums are −|u − v|²/2, and never so low that a value underflows. Rounding can leave one just
 // above zero, so the sign is set and not trusted.
 template <class T>
-void expanded_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+void expanded_tile(const Kernel::Node& node, const Tile<T>& tile) {
   using Bits = typename ScaledExp2<T>::Bits;
   TileBuffer<T> sums;
   accumulate<true>(tile, node.dims, [](Index) { return kAddProduct; }, sums);
@@ -186,7 +195,7 @@ void expanded_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index 
       for (auto& value : values) value = (Packet<T>)((Bits)value | sign);
       exp2(values);
     };
-    return map_tile<3>(tile, sums, profile, out, out_stride);  // it has registers to spare
+    return map_tile<3>(tile, sums, profile);  // it has registers to spare
   }
   constexpr T kLinear = std::numbers::ln2;
   const T quadratic = node.kind == Kernel::Kind::kMatern52 ? kLinear * kLinear / 3 : 0;
@@ -199,11 +208,11 @@ void expanded_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index 
     exp2(z);
     for (int i = 0; i < N; ++i) z[i] *= factor[i];
   };
-  map_tile(tile, sums, profile, out, out_stride, exponent);
+  map_tile(tile, sums, profile, exponent);
 }
 
 template <class T>
-void polynomial_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+void polynomial_tile(const Kernel::Node& node, const Tile<T>& tile) {
   TileBuffer<T> sums;
   accumulate(tile, node.dims, [](Index) { return kAddProduct; }, sums);
   const T variance = node.variance, offset = node.offset;
@@ -216,11 +225,11 @@ void polynomial_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Inde
       }
     }
   };
-  map_tile(tile, sums, profile, out, out_stride);
+  map_tile(tile, sums, profile);
 }
 
 template <class T>
-void delta_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+void delta_tile(const Kernel::Node& node, const Tile<T>& tile) {
   TileBuffer<T> differs;
   const auto term = [](Packet<T> flag, Packet<T> x, Packet<T> y) {
     return x == y ? flag : simd::broadcast(T{1});
@@ -229,16 +238,21 @@ void delta_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out
   const auto profile = [variance = T(node.variance)]<int N>(Packet<T>(&values)[N]) {
     for (auto& value : values) value = (T{1} - value) * variance;
   };
-  map_tile(tile, differs, profile, out, out_stride);
+  map_tile(tile, differs, profile);
 }
 
 template <class T>
-void composite_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index out_stride) {
+void composite_tile(const Kernel::Node& node, const Tile<T>& tile) {
   TileBuffer<T> second;
-  evaluate_tile(node.operands[0], tile, out, out_stride);
-  evaluate_tile(node.operands[1], tile, second.rows[0], kTileColumns);
+  evaluate_tile(node.operands[0], tile);
+  Tile<T> aside = tile;
+  aside.out = second.rows[0];
+  aside.out_stride = kTileColumns;
+  aside.next = 0;
+  evaluate_tile(node.operands[1], aside);
   const bool add = node.kind == Kernel::Kind::kSum;
-  for (Index r = 0; r < tile.rows; ++r, out += out_stride) {
+  for (Index r = 0; r < tile.rows; ++r) {
+    T* const out = tile.out + r * tile.out_stride;
     for (Index j = 0; j < tile.columns; j += simd::kLanes<T>) {
       const Packet<T> a = simd::load(out + j), b = simd::load(second.rows[r] + j);
       simd::store(out + j, add ? a + b : a * b);
@@ -249,25 +263,25 @@ void composite_tile(const Kernel::Node& node, const Tile<T>& tile, T* out, Index
 }  // namespace
 
 template <class T>
-void evaluate_tile(const Kernel& kernel, const Tile<T>& tile, T* out, Index out_stride) {
+void evaluate_tile(const Kernel& kernel, const Tile<T>& tile) {
   const Kernel::Node& node = kernel.node();
-  if (node.expanded) return expanded_tile(node, tile, out, out_stride);
+  if (node.expanded) return expanded_tile(node, tile);
   switch (node.kind) {
     case Kernel::Kind::kRbf:
-      return rbf_tile(node, tile, out, out_stride);
+      return rbf_tile(node, tile);
     case Kernel::Kind::kMatern12:
-      return matern_tile(node, 1, tile, out, out_stride);
+      return matern_tile(node, 1, tile);
     case Kernel::Kind::kMatern32:
-      return matern_tile(node, 3, tile, out, out_stride);
+      return matern_tile(node, 3, tile);
     case Kernel::Kind::kMatern52:
-      return matern_tile(node, 5, tile, out, out_stride);
+      return matern_tile(node, 5, tile);
     case Kernel::Kind::kPolynomial:
-      return polynomial_tile(node, tile, out, out_stride);
+      return polynomial_tile(node, tile);
     case Kernel::Kind::kDelta:
-      return delta_tile(node, tile, out, out_stride);
+      return delta_tile(node, tile);
     case Kernel::Kind::kSum:
     case Kernel::Kind::kProduct:
-      return composite_tile(node, tile, out, out_stride);
+      return composite_tile(node, tile);
   }
 }
 
@@ -288,7 +302,7 @@ void write_half_norms(MatrixRefOf<T> points) {
 
 template void write_half_norms<float>(MatrixRefOf<float>);
 template void write_half_norms<double>(MatrixRefOf<double>);
-template void evaluate_tile(const Kernel&, const Tile<float>&, float*, Index);
-template void evaluate_tile(const Kernel&, const Tile<double>&, double*, Index);
+template void evaluate_tile(const Kernel&, const Tile<float>&);
+template void evaluate_tile(const Kernel&, const Tile<double>&);
 
 }  // namespace klrl

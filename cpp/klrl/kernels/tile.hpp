@@ -14,11 +14,14 @@ struct Tile {
   const T* panels;  // of PackedPoints
   Index columns;    // a multiple of kPanelWidth, at most kTileColumns
   Index dimension;
+  T* out;  // rows × columns
+  Index out_stride;
+  Index next = 0;  // how far past `out` the next tile's output starts
 };
 
-// out (rows × columns) = k(x, panels). A value does not depend on its place in the tile.
+// out = k(x, panels). A value does not depend on its place in the tile.
 template <class T>
-void evaluate_tile(const Kernel& kernel, const Tile<T>& tile, T* out, Index out_stride);
+void evaluate_tile(const Kernel& kernel, const Tile<T>& tile);
 
 // Fills the last column with half the squared norm of the others, rounded as a tile rounds its
 // products. An expanded kernel then finds identical points at a distance of exactly zero.

@@ -6,16 +6,18 @@
 namespace klrl {
 
 // Registers: 4 rows × 2 packets of sums are 8 independent chains, which fill two FMA units of
-// latency 4 and leave room for the operands in 16 registers.
-constexpr Index kTileRows = 4;
+// latency 4 and leave room for the operands in 16 registers. With 32, twice the rows halve the
+// reads of y. A lone row gets its 8 chains from several panels.
+constexpr Index kTileRows = simd::kWide ? 8 : 4;
+constexpr Index kLoneRowPanels = 4;
 constexpr Index kPanelPackets = 2;
 template <class T>
 constexpr Index kPanelWidth = kPanelPackets * simd::kLanes<T>;
 
-// Registers again: a product with weights keeps 4 rows × 3 outputs of sums.
+// Registers again: a product with weights keeps 3 outputs of sums for each row.
 constexpr Index kOutputsAtOnce = 3;
 
-// L1: the sums of a tile wait in a buffer of at most 8 kB for the exponential.
+// L1: the sums of a tile wait in a buffer of at most 16 kB for the exponential.
 constexpr Index kTileColumns = 256;
 
 // L2: a task sweeps its rows over a block of packed points of about this size.

@@ -10,7 +10,9 @@ namespace {
 constexpr Index kUnknowns = simd::kLanes<double>;  // solved together
 
 // Fetches a cache line of each of the next rows, which are too short for the hardware to learn.
+// Where every load is a whole line, that would double the loads, and costs more than it saves.
 [[gnu::always_inline]] inline void prefetch_rows(const double* rows, Index stride) {
+  if (simd::kWide) return;
 #pragma GCC unroll 8
   for (Index r = 0; r < kUnknowns; ++r) __builtin_prefetch(rows + r * stride, 0, 2);
 }
@@ -19,6 +21,7 @@ constexpr Index kUnknowns = simd::kLanes<double>;  // solved together
 
 // Both solves go a register of unknowns at a time, and find zeros past size(). Scaling by the
 // pivots comes first, so that each unknown waits for only one multiply-add after the one before.
+// They are stored whole, and so can be loaded again at once, which separate lanes cannot.
 
 void CholeskyFactor::solve_lower(double* v) const {
   const Index m = whole_packets(size_), stride = upper_.cols();
@@ -26,11 +29,13 @@ void CholeskyFactor::solve_lower(double* v) const {
   for (Index i = 0; i < m; i += kUnknowns) {
     const double* const u = upper_.data() + i * stride;
     double x[kUnknowns];
+    simd::Packet<double> solved{};
 #pragma GCC unroll 8
     for (Index r = 0; r < kUnknowns; ++r) {
       x[r] = v[i + r] * inverse[i + r];
 #pragma GCC unroll 8
       for (Index k = 0; k < r; ++k) x[r] -= u[k * stride + i + r] * inverse[i + r] * x[k];
+      solved[r] = x[r];
     }
     const auto eliminate = [&](Index j) {
       auto rest = simd::load(v + j);
@@ -45,7 +50,7 @@ void CholeskyFactor::solve_lower(double* v) const {
       for (Index part = 0; part < simd::kLineValues; part += kUnknowns) eliminate(j + part);
     }
     for (; j < m; j += kUnknowns) eliminate(j);
-    simd::store(v + i, simd::gather(x));
+    simd::store(v + i, solved);
   }
 }
 
@@ -72,6 +77,7 @@ void CholeskyFactor::solve_each_transposed(std::array<double*, Count> vectors) c
       const auto rest =
           (simd::load(vectors[c] + i) - simd::sum_each(sums[c])) * simd::load(inverse + i);
       double x[kUnknowns];
+      simd::Packet<double> solved{};
 #pragma GCC unroll 8
       for (Index r = kUnknowns - 1; r >= 0; --r) {
         x[r] = rest[r];
@@ -79,8 +85,9 @@ void CholeskyFactor::solve_each_transposed(std::array<double*, Count> vectors) c
         for (Index k = kUnknowns - 1; k > r; --k) {
           x[r] -= u[r * stride + i + k] * inverse[i + r] * x[k];
         }
+        solved[r] = x[r];
       }
-      simd::store(vectors[c] + i, simd::gather(x));
+      simd::store(vectors[c] + i, solved);
     }
   }
 }
@@ -120,22 +127,37 @@ void CholeskyFactor::extend(ConstMatrixRef columns) {
 const std::vector<Rotation>& CholeskyFactor::remove(Index index) {
   const Index last = --size_;
   inverse_pivots_[last] = 0;
-  // Dropping a column of Lᵀ leaves one entry under the diagonal in each later row.
-  for (Index i = 0; i <= last; ++i) {
+  const Index end = whole_packets(last + 1);
+  for (Index i = 0; i <= index; ++i) {
     double* const row = &upper_(i, 0);
-    const Index from = std::max(i, index + 1);
-    std::copy(row + from, row + last + 1, row + from - 1);
+    std::copy(row + index + 1, row + last + 1, row + index);
     row[last] = 0;
   }
+  // Dropping a column of Lᵀ leaves one entry under the diagonal in each later row. Such a row moves
+  // left as it is rotated. The diagonal is also kept aside, so that it waits for no whole packet.
   rotations_.clear();
+  const simd::Packet<double> lane = simd::lane_numbers<double>();
+  double diagonal = upper_(index, index);
   for (Index i = index; i < last; ++i) {
-    double *const above = &upper_(i, i), *const below = &upper_(i + 1, i);
-    const double pivot = std::sqrt(*above * *above + *below * *below);
+    double *const above = &upper_(i, 0), *const below = &upper_(i + 1, 0);
+    const double under = below[i + 1], pivot = std::sqrt(diagonal * diagonal + under * under);
     inverse_pivots_[i] = 1 / pivot;
-    rotations_.push_back({*above * inverse_pivots_[i], *below * inverse_pivots_[i]});
-    rotations_.back().apply(above + 1, below + 1, whole_packets(last - i - 1));
-    *above = pivot;
-    *below = 0;
+    const Rotation rotation{diagonal * inverse_pivots_[i], under * inverse_pivots_[i]};
+    rotations_.push_back(rotation);
+    diagonal = rotation.c * below[i + 2] - rotation.s * above[i + 1];
+    const auto rotate_packet = [&](Index j, auto finish) {
+      auto first = simd::load(above + j), second = simd::load(below + j + 1);
+      rotation.apply(first, second);
+      finish(first, second);
+      simd::store(above + j, first);
+      simd::store(below + j, second);
+    };
+    Index j = i - i % kUnknowns;
+    rotate_packet(j, [&, own = lane == static_cast<double>(i - j)](auto& first, auto& second) {
+      first = own ? simd::broadcast(pivot) : first;
+      second = own ? simd::Packet<double>{} : second;
+    });
+    while ((j += kUnknowns) < end) rotate_packet(j, [](auto&, auto&) {});
   }
   return rotations_;
 }

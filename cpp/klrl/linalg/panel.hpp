@@ -10,7 +10,7 @@
 namespace klrl::panel {
 
 // Registers: 4 × 3 sums, 3 operands and a broadcast fill 16. AVX-512 has 32, so twice the rows.
-constexpr Index kRows = KLRL_VECTOR_BYTES == 64 ? 8 : 4;
+constexpr Index kRows = simd::kWide ? 8 : 4;
 constexpr int kPackets = 3;
 constexpr Index kLanes = simd::kLanes<double>;
 constexpr Index kWidth = kPackets * kLanes;
@@ -65,7 +65,19 @@ void pack(Strided<T> from, double* __restrict to) {
       std::memcpy(to + i * Width, from.at(i, 0), Width * sizeof(double));
     }
   } else {
-    for (Index i = 0; i < from.rows; ++i) {
+    Index i = 0;
+    for (; std::abs(from.row_step) == 1 && i + kLanes <= from.rows; i += kLanes) {
+      const Index lowest = from.row_step > 0 ? i : i + kLanes - 1;  // in memory
+      for (Index j = 0; j < Width; j += kLanes) {
+        simd::Square rows;
+        simd::load_columns(from.at(lowest, j), from.col_step, rows);
+#pragma GCC unroll 8
+        for (Index r = 0; r < kLanes; ++r) {
+          simd::store(to + (lowest + r * from.row_step) * Width + j, rows[r]);
+        }
+      }
+    }
+    for (; i < from.rows; ++i) {
       for (Index j = 0; j < Width; ++j) to[i * Width + j] = *from.at(i, j);
     }
   }

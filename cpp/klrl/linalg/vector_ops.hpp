@@ -30,16 +30,19 @@ template <std::size_t Rows, class T>
   simd::clear(odd);
   Index i = 0;
   for (; i + 2 * kLanes <= n; i += 2 * kLanes) {
+#pragma GCC unroll 4
     for (std::size_t r = 0; r < Rows; ++r) {
       even[r] += simd::load(rows[r] + i) * simd::load(x + i);
       odd[r] += simd::load(rows[r] + i + kLanes) * simd::load(x + i + kLanes);
     }
   }
   if (i + kLanes <= n) {
+#pragma GCC unroll 4
     for (std::size_t r = 0; r < Rows; ++r) even[r] += simd::load(rows[r] + i) * simd::load(x + i);
     i += kLanes;
   }
   std::array<T, Rows> sums;
+#pragma GCC unroll 4
   for (std::size_t r = 0; r < Rows; ++r) sums[r] = simd::sum<T>(even[r] + odd[r]);
   for (; i < n; ++i) {
     for (std::size_t r = 0; r < Rows; ++r) sums[r] += rows[r][i] * x[i];
@@ -127,8 +130,9 @@ inline bool all_finite(const T* x, Index n) {
 struct Rotation {
   double c, s;
 
-  void apply(double& a, double& b) const {
-    const double rotated = c * a + s * b;
+  template <class Value>  // doubles or packets
+  void apply(Value& a, Value& b) const {
+    const Value rotated = c * a + s * b;
     b = c * b - s * a;
     a = rotated;
   }

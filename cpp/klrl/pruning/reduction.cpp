@@ -76,7 +76,7 @@ Reduction::Reduction(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRef
   projected_ = rest_features_ =
       pivoting_.features().last_columns_times(weights_.bottomRows(rest), interrupt);
   upper_.reshape(rank(), rank());
-  pivoting_.features().copy_columns(0, upper_, interrupt);
+  pivoting_.features().copy_pivots(upper_, interrupt);
   pivoting_.discard_features();
   if (rest > 0) solve_upper(upper(), projected_);
   projected_ += weights_.topRows(rank());

@@ -15,17 +15,20 @@
 namespace klrl {
 namespace {
 
-// A working set holds the support and the columns whose correlation is near the penalty. In a wide
-// design it is at most kWorkingSetGrowth times the support's size, or kMinWorkingSet. A tall
-// design's support can be all of it, so small sets would only add passes over X.
+// A working set holds the support and the columns whose correlation is near the penalty. It is at
+// most kWorkingSetGrowth times the support's size, or kMinWorkingSet.
 constexpr Index kMinWorkingSet = 100, kWorkingSetGrowth = 2;
-constexpr double kNearPenaltyWide = 0.9, kNearPenaltyTall = 0.75;
+constexpr double kNearPenalty = 0.9;
 
 // A working set's gap is cut to this share, or further as fewer columns want in.
 constexpr double kInnerGapShare = 0.3;
 
-// Sweeping over one column takes as long as this many entries of the Gram matrix.
-constexpr double kGramEntriesPerSweep = 6;
+// Once so few want in, as a share of the support, the set's Gram matrix will serve to the end.
+constexpr double kSettledShare = 0.25;
+
+// Sweeping over one column takes as long as this many entries of the Gram matrix. Wider registers
+// speed up only the latter, since a sweep waits for memory.
+constexpr double kGramEntriesPerSweep = 1.5 * simd::kLanes<double>;
 
 constexpr Index kColumnsPerTask = 128;
 
@@ -53,7 +56,7 @@ double lasso_target(double yty, const LassoOptions& options) {
 
 // y += scale·x, and then y·z, in one pass over y.
 double axpy_then_dot(double scale, const double* x, double* y, const double* z, Index n) {
-  constexpr Index kLanes = simd::kLanes<double>, kChains = 4;
+  constexpr Index kLanes = simd::kLanes<double>, kChains = 4, kValuesAhead = 256;
   simd::Packet<double> sums[kChains];
   simd::clear(sums);
   Index i = 0;
@@ -61,6 +64,7 @@ double axpy_then_dot(double scale, const double* x, double* y, const double* z, 
     for (auto& sum : sums) {
       const auto updated = simd::load(y + i) + scale * simd::load(x + i);
       simd::store(y + i, updated);
+      if (simd::kWide) __builtin_prefetch(z + i + kValuesAhead, 0, 2);
       sum += updated * simd::load(z + i);
       i += kLanes;
     }
@@ -119,8 +123,7 @@ class DesignSolver {
 
   Index working_set_size(Index used, double penalty) const {
     if (x_.features() <= kMinWorkingSet) return x_.features();
-    if (x_.features() <= x_.samples()) return used + count_correlated(kNearPenaltyTall * penalty);
-    return std::min(used + count_correlated(kNearPenaltyWide * penalty),
+    return std::min(used + count_correlated(kNearPenalty * penalty),
                     std::max(kMinWorkingSet, kWorkingSetGrowth * used));
   }
 
@@ -135,7 +138,9 @@ class DesignSolver {
         std::max(target / 2, std::min(kInnerGapShare, unsettled * unsettled) * part.gap(penalty));
     const bool last_round = goal == target / 2;
     Index iterations = 0;
-    const bool reached = descend(part, penalty, goal, last_round, max_iterations, iterations);
+    const double horizon = unsettled < kSettledShare ? target / 2 : goal;
+    const bool reached =
+        descend(part, penalty, goal, horizon, last_round, max_iterations, iterations);
     if (!reached) {
       part = restricted(std::move(part.coef));
       iterations += solve_gram_lasso(set_.gram(), penalty, goal, max_iterations - iterations,
@@ -147,9 +152,10 @@ class DesignSolver {
   }
 
   // Coordinate descent on the columns themselves. False once the rest of their Gram matrix looks
-  // cheaper than going on. The sweeps of earlier rounds count too, so a long path does buy it.
-  bool descend(LassoIterate& part, double penalty, double goal, bool verify, Index max_sweeps,
-               Index& sweeps) {
+  // cheaper than going on to a gap of `horizon`. The sweeps of earlier rounds count too, so a long
+  // path does buy it.
+  bool descend(LassoIterate& part, double penalty, double goal, double horizon, bool verify,
+               Index max_sweeps, Index& sweeps) {
     const double cost = kGramEntriesPerSweep * set_.size(), price = set_.missing_gram_entries();
     double gap = part.gap(penalty), needed = 2;  // a hopeful count of the sweeps left
     for (; gap > goal && sweeps < max_sweeps; ++sweeps) {
@@ -158,7 +164,8 @@ class DesignSolver {
         return false;
       }
       const double before = std::exchange(gap, sweep(part, penalty));
-      if (sweeps >= 3 && gap < before) needed = std::log(gap / goal) / std::log(before / gap) / 2;
+      if (sweeps >= 3 && gap < before)
+        needed = std::log(gap / horizon) / std::log(before / gap) / 2;
       if (verify && gap <= goal) gap = (part = restricted(std::move(part.coef))).gap(penalty);
       spent_ += cost;
     }
