@@ -51,6 +51,23 @@ def test_removal_hands_over_the_rotations_to_the_new_basis(index, rng):
     assert_allclose(rotated[:, :-1], expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("m", [1, 2, 8, 9, 16, 17, 33])  # around the edges of registers
+def test_removals_in_any_order_keep_the_features_right(m, rng):
+    points, X = rng.normal(size=(m, 3)), rng.normal(size=(4, 3))
+    for first in range(m):
+        dictionary, left, index = dictionary_of(points), points, first
+        while len(left) > 1:
+            dictionary.remove(index)
+            left = np.delete(left, index, axis=0)
+            index = rng.integers(len(left))
+            if len(left) % 8 <= 1:
+                assert_allclose(
+                    dictionary.features(X), oracles.features(KERNEL, left, X), atol=1e-9
+                )
+        dictionary.remove(0)
+        assert dictionary.features(X).shape == (4, 0)
+
+
 def test_change_of_basis_is_the_projection(rng):
     old, new = rng.normal(size=(20, 2)), rng.normal(size=(12, 2))
     weights = rng.normal(size=(20, 1))

@@ -81,6 +81,16 @@ def test_exponential_is_accurate_down_to_underflow():
     assert values[-1] == 0
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_exponential_is_accurate_over_a_whole_octave(dtype):
+    x = (np.arange(1300) / 1024).astype(dtype)  # so that x² is exact
+    values = klrl.RBF(1.0)(x[:1], x)[0]
+    expected = np.exp(-(x.astype(np.longdouble) ** 2) / 2)
+    assert values.dtype == dtype
+    assert np.abs(values / expected - 1).max() <= 2 * np.finfo(dtype).eps
+    assert np.all(np.diff(values) < 0)
+
+
 @pytest.mark.parametrize("kind", [klrl.RBF, klrl.Matern])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_extreme_scales_give_zeros_and_ones(kind, dtype):

@@ -101,16 +101,20 @@ inline void add_combination(double alpha, const double* x, ConstMatrixRef a, dou
       [&](Index r) { return a.data() + r * a.outerStride(); }, y, a.cols());
 }
 
-// y (m) = Ax, for A (m × n) and x (n).
-inline void dot_each_row(ConstMatrixRef a, const double* x, double* y) {
-  const auto row = [&](Index r) { return a.data() + r * a.outerStride(); };
+// y[r] = row(r) · x over r < count, for rows of length n.
+template <class Row>
+inline void dot_each(Index count, Row row, const double* x, Index n, double* y) {
   Index r = 0;
-  for (; r + 4 <= a.rows(); r += 4) {
-    const auto sums =
-        dot_rows<4, double>({row(r), row(r + 1), row(r + 2), row(r + 3)}, x, a.cols());
+  for (; r + 4 <= count; r += 4) {
+    const auto sums = dot_rows<4, double>({row(r), row(r + 1), row(r + 2), row(r + 3)}, x, n);
     std::copy(sums.begin(), sums.end(), y + r);
   }
-  for (; r < a.rows(); ++r) y[r] = dot(row(r), x, a.cols());
+  for (; r < count; ++r) y[r] = dot(row(r), x, n);
+}
+
+// y (m) = Ax, for A (m × n) and x (n).
+inline void dot_each_row(ConstMatrixRef a, const double* x, double* y) {
+  dot_each(a.rows(), [&](Index r) { return a.data() + r * a.outerStride(); }, x, a.cols(), y);
 }
 
 template <class T>

@@ -143,7 +143,7 @@ class DesignSolver {
         descend(part, penalty, goal, horizon, last_round, max_iterations, iterations);
     if (!reached) {
       part = restricted(std::move(part.coef));
-      iterations += solve_gram_lasso(set_.gram(), penalty, goal, max_iterations - iterations,
+      iterations += solve_gram_lasso(set_.gram(), penalty, horizon, max_iterations - iterations,
                                      options_.interrupt, part);
     }
     whole_.coef(set_.members()) = part.coef;
@@ -157,15 +157,16 @@ class DesignSolver {
   bool descend(LassoIterate& part, double penalty, double goal, double horizon, bool verify,
                Index max_sweeps, Index& sweeps) {
     const double cost = kGramEntriesPerSweep * set_.size(), price = set_.missing_gram_entries();
-    double gap = part.gap(penalty), needed = 2;  // a hopeful count of the sweeps left
+    double gap = part.gap(penalty);
     for (; gap > goal && sweeps < max_sweeps; ++sweeps) {
+      // A hopeful count of the sweeps left.
+      const double needed = std::fmax(std::log(gap / horizon) / rate_ / 2, sweeps < 4 ? 2 : 0);
       if (spent_ / 2 + needed * cost >= price) {
         spent_ = 0;
         return false;
       }
       const double before = std::exchange(gap, sweep(part, penalty));
-      if (sweeps >= 3 && gap < before)
-        needed = std::log(gap / horizon) / std::log(before / gap) / 2;
+      if (sweeps >= 3 && gap < before) rate_ = std::log(before / gap);
       if (verify && gap <= goal) gap = (part = restricted(std::move(part.coef))).gap(penalty);
       spent_ += cost;
     }
@@ -204,8 +205,9 @@ class DesignSolver {
   // The working set's own correlations round alike whichever way X is laid out.
   LassoIterate restricted(Vector coef) const {
     Vector correlations(set_.size());
-    for (Index j = 0; j < set_.size(); ++j)
-      correlations[j] = dot(set_.column(j), residual_.data(), residual_.size());
+    dot_each(
+        set_.size(), [&](Index j) { return set_.column(j); }, residual_.data(), residual_.size(),
+        correlations.data());
     return {std::move(coef), std::move(correlations), squared_residual()};
   }
 
@@ -243,7 +245,8 @@ class DesignSolver {
   WorkingSet set_;  // always holds the support
   LassoIterate whole_;
   Vector residual_;
-  double spent_ = 0;  // on sweeps since the Gram matrix was last completed
+  double rate_ = INFINITY;  // how far a sweep last lowered the gap's logarithm
+  double spent_ = 0;        // on sweeps since the Gram matrix was last completed
 };
 
 }  // namespace
