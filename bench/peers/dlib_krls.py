@@ -1,6 +1,7 @@
 """dlib's `krls` (Debian: libdlib-dev), compiled for this CPU and looping in C++."""
 
 import copy
+import os
 import subprocess
 import weakref
 from ctypes import CDLL, c_double, c_long, c_void_p
@@ -17,13 +18,14 @@ BUILD = SOURCE.parents[2] / "build" / "peers"
 
 @cache
 def library(dimension: int) -> CDLL:
-    built = BUILD / f"dlib_krls_{dimension}.so"
+    arch = os.environ.get("DLIB_ARCH", "native")
+    built = BUILD / f"dlib_krls_{dimension}_{arch}.so"
     if not built.exists() or built.stat().st_mtime < SOURCE.stat().st_mtime:
         BUILD.mkdir(parents=True, exist_ok=True)
         # The system's BLAS may be the slow reference one, so dlib gets SciPy's OpenBLAS.
         openblas = next((Path(scipy.__file__).parents[1] / "scipy.libs").glob("*openblas*"))
         routines = ["daxpy", "ddot", "dgemm", "dgemv", "dger", "dscal"]
-        command = ["c++", "-O3", "-march=native", "-DNDEBUG", "-shared", "-fPIC", SOURCE]
+        command = ["c++", "-O3", f"-march={arch}", "-DNDEBUG", "-shared", "-fPIC", SOURCE]
         command += [f"-DDIMENSION={dimension}", *(f"-Dcblas_{r}=scipy_cblas_{r}" for r in routines)]
         command += [openblas, f"-Wl,-rpath,{openblas.parent}", "-ldlib", "-o", built]
         subprocess.run(command, check=True)

@@ -27,8 +27,8 @@ def normal(*shape: int) -> Any:
     return np.random.default_rng(shape).normal(size=shape)
 
 
-def gram(n: int, m: int) -> Call:
-    return partial(KERNEL, normal(n, 8), normal(m, 8), out=np.ones((n, m)))
+def gram(n: int, m: int, d: int = 8) -> Call:
+    return partial(klrl.RBF(d**0.5), normal(n, d), normal(m, d), out=np.ones((n, m)))
 
 
 def matvec(n: int, m: int) -> Call:
@@ -57,7 +57,8 @@ def gp_stream(n: int, size: int) -> Call:
 
 
 THREADED = {
-    "Gram, 4000 × 4000": partial(gram, 4000, 4000),
+    "Gram, 4000 × 4000, d = 8": partial(gram, 4000, 4000),
+    "The same at d = 64": partial(gram, 4000, 4000, 64),
     "`matvec`, 20,000 × 2000": partial(matvec, 20_000, 2000),
     "KOMP, 20,000 trajectory states": partial(komp_trajectories, 20_000),
     "KOMP, 3000 points of full rank": partial(komp_full_rank, 3000),
