@@ -14,10 +14,12 @@ void bind_dictionary(py::module_& module) {
       .def("features", [](const Dictionary& d, ConstMatrixRef x) { return d.features(x); })
       .def("coefficients", &Dictionary::coefficients, "weights"_a)
       .def("change_of_basis", &Dictionary::change_of_basis, "old"_a)
-      .def("admit_in_order",
-           [](Dictionary& d, ConstMatrixRef x, double threshold, Index max_size) {
-             return d.admit_in_order(x, threshold, max_size);
-           })
+      .def(
+          "admit_in_order",
+          [](Dictionary& d, ConstMatrixRef x, double threshold, Index max_size) {
+            return d.admit_in_order(x, threshold, max_size);
+          },
+          "x"_a, "threshold"_a, "max_size"_a)
       .def(
           "admit_pivots",
           [](Dictionary& d, ConstMatrixRef x, double threshold, Index max_size) {

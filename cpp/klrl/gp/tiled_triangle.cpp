@@ -8,7 +8,7 @@ namespace klrl {
 namespace {
 
 using TileRow = simd::Packet<double>;
-constexpr Index kTileSide = TiledTriangle::kTile;
+constexpr Index kTileSide = TiledTriangle::kTile, kTileArea = TiledTriangle::kArea;
 
 // Matrix products keep this many tiles of sums in registers: 12 of AVX2's 16, 24 of AVX-512's 32.
 constexpr Index kSumTiles = 3;
@@ -17,7 +17,7 @@ constexpr Index kSumTiles = 3;
 constexpr Index kTilesAhead = 8;
 
 [[gnu::always_inline]] inline void prefetch_tile(const double* tile) {
-  for (Index i = 0; i < kTileSide * kTileSide; i += simd::kLineValues) {
+  for (Index i = 0; i < kTileArea; i += simd::kLineValues) {
     __builtin_prefetch(tile + i);
   }
 }
@@ -41,7 +41,6 @@ template <bool Transposed>
 template <Index Tiles>
 void downdate_tiles(double* tiles, double scale, const double* left, const double* right,
                     Index stride, Index count) {
-  constexpr Index kTileArea = kTileSide * kTileSide;
   for (Index t = 0; t < Tiles; ++t) prefetch_tile(tiles + (kTilesAhead + t) * kTileArea);
   TileRow sums[Tiles * kTileSide];
 #pragma GCC unroll 32
@@ -62,7 +61,6 @@ void downdate_tiles(double* tiles, double scale, const double* left, const doubl
 // Applies rotation j − first to columns (j, j + 1) of a row of tiles, for j in [first, last), where
 // `last` ends a tile. Each tile is transposed, so that a column is a register.
 void rotate_columns(double* panel, Index first, Index last, const Rotation* rotations) {
-  constexpr Index kTileArea = kTileSide * kTileSide;
   const Index start = first - first % kTileSide;
   double* tile = panel + start * kTileSide;
   simd::Square columns, following;
@@ -193,7 +191,10 @@ void TiledTriangle::rotate_and_shrink(Index first, const Rotation* rotations, do
     const Rotation rotation = rotations[i - first];
     double *above = &t(i, 0), *below = &t(next, 0);
     for (Index j = 0; j < i / kTile; ++j, above += kArea, below += kArea) {
-      rotation.apply(above, below, kTile);
+      TileRow upper = simd::load(above), lower = simd::load(below);
+      rotation.apply(upper, lower);
+      simd::store(above, upper);
+      simd::store(below, lower);
     }
     for (Index j = 0; j < i % kTile; ++j) rotation.apply(above[j], below[j]);
     double upper = t(next, i), lower = upper;

@@ -9,7 +9,7 @@ namespace klrl {
 
 class TiledTriangle {
  public:
-  static constexpr Index kTile = simd::kLanes<double>;
+  static constexpr Index kTile = simd::kLanes<double>, kArea = kTile * kTile;
 
   Index size() const { return size_; }
   double operator()(Index row, Index column) const { return values_[offset(row, column)]; }
@@ -32,8 +32,6 @@ class TiledTriangle {
   void rotate_and_shrink(Index first, const Rotation* rotations, double* diagonal);
 
  private:
-  static constexpr Index kArea = kTile * kTile;
-
   // Where a panel, a row of tiles, starts.
   static constexpr Index panel_offset(Index panel) { return panel * (panel + 1) / 2 * kArea; }
   static constexpr Index offset(Index row, Index column) {

@@ -140,18 +140,6 @@ struct Rotation {
     b = c * b - s * a;
     a = rotated;
   }
-
-  void apply(double* a, double* b, Index n) const {
-    constexpr Index kLanes = simd::kLanes<double>;
-    const double cosine = c, sine = s;
-    Index i = 0;
-    for (; i + kLanes <= n; i += kLanes) {
-      const auto first = simd::load(a + i), second = simd::load(b + i);
-      simd::store(a + i, cosine * first + sine * second);
-      simd::store(b + i, cosine * second - sine * first);
-    }
-    for (; i < n; ++i) apply(a[i], b[i]);
-  }
 };
 
 }  // namespace klrl
