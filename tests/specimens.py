@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import klrl
-from klrl._state import FORMAT_VERSION
+from klrl._migrations import FORMAT_VERSION
 from klrl.agents.base import Agent
 
 FOLDER = Path(__file__).with_name("formats")

@@ -14,14 +14,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 from helpers import assert_same_state, copies_of, run_python
-from klrl._state import FORMAT_VERSION, decode, encode
+from klrl._state import decode, encode
 from specimens import ENVS, FOLDER, MAKERS, behaviour, train
 
 make = functools.cache(lambda name: MAKERS[name]())
 each_kind = pytest.mark.parametrize("name", MAKERS)
+each_version = pytest.mark.parametrize("version", sorted(int(v.name) for v in FOLDER.iterdir()))
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@each_version
 @each_kind
 def test_files_of_every_release_open_on_any_instruction_set(name, version):
     folder = FOLDER / str(version)
@@ -33,8 +34,17 @@ def test_files_of_every_release_open_on_any_instruction_set(name, version):
 
 @pytest.mark.portable
 @each_kind
-def test_a_file_opens_in_a_fresh_interpreter(name):
-    path = FOLDER / str(FORMAT_VERSION) / f"{name}.klrl"
+def test_pickles_of_the_first_release_open_and_train_on(name):
+    model = pickle.loads((FOLDER / "1" / f"{name}.pickle").read_bytes())
+    assert_same_state(model, klrl.load(FOLDER / "1" / f"{name}.klrl"))
+    assert np.isfinite(behaviour(train(model))).all()
+
+
+@pytest.mark.portable
+@each_version
+@each_kind
+def test_a_file_opens_in_a_fresh_interpreter(name, version):
+    path = FOLDER / str(version) / f"{name}.klrl"
     code = f"import klrl; print(type(klrl.load({str(path)!r})).__name__)"
     assert run_python(code) == type(make(name)).__name__
 

@@ -10,6 +10,7 @@ import pytest
 import klrl
 from helpers import assert_same_state
 from klrl import storage
+from klrl._migrations import FORMAT_VERSION
 
 pytestmark = pytest.mark.portable
 
@@ -61,7 +62,7 @@ def test_the_file_is_plain_json_and_arrays(saved):
     with np.load(saved[1], allow_pickle=False) as archive:
         document = json.loads(archive["klrl.json"])
         assert all(archive[name].dtype.kind in "if" for name in archive if name != "klrl.json")
-    assert (document["format"], document["version"]) == ("klrl", 1)
+    assert (document["format"], document["version"]) == ("klrl", FORMAT_VERSION)
 
 
 def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):

@@ -4,45 +4,54 @@ from __future__ import annotations
 
 import math
 import threading
+from collections import ChainMap
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from klrl import _core
+from klrl._migrations import FORMAT_VERSION, migrate
 
 if TYPE_CHECKING:
     from os import PathLike
 
-FORMAT_VERSION = 1
-
 _CLASSES: dict[str, type[Stateful]] = {}
 
 
+def entries(*public: str, **attributes: str) -> dict[str, str]:
+    """Saved entries by name, each with its attribute. A public attribute lends its own name."""
+    return {name: name for name in public} | attributes
+
+
 class Stateful:
-    """An object whose state is the attributes that its classes list in `_saved`.
+    """An object whose state is the `entries` that its classes list in `_saved`.
 
     They may hold plain values, arrays, lists, tuples, dicts, NumPy generators, objects of the
     core and other `Stateful` objects. An object that is reached twice is restored as two.
+
+    A class declares its name in files as `saved_as=`. One that does not is saved as its parent.
     """
 
-    _saved: ClassVar[tuple[str, ...]] = ()
+    _saved: ClassVar[dict[str, str]] = {}
+    _saved_as: ClassVar[str]
 
-    def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("klrl."):
-            _CLASSES[cls.__name__] = cls
+    def __init_subclass__(cls, saved_as: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if saved_as is not None:
+            cls._saved_as, _CLASSES[saved_as] = saved_as, cls
 
     @classmethod
-    def _saved_attributes(cls) -> list[str]:
-        return [name for base in reversed(cls.__mro__) for name in vars(base).get("_saved", ())]
+    def _entries(cls) -> dict[str, str]:
+        return dict(ChainMap(*(vars(base).get("_saved", {}) for base in cls.__mro__)))
 
     def _state(self) -> dict[str, Any]:
-        return {name.lstrip("_"): getattr(self, name) for name in self._saved_attributes()}
+        return {name: getattr(self, attribute) for name, attribute in self._entries().items()}
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Stands in for `__init__`. Extend it to rebuild what is not saved."""
-        for name in self._saved_attributes():
-            object.__setattr__(self, name, state[name.lstrip("_")])
+        for name, attribute in self._entries().items():
+            object.__setattr__(self, attribute, state[name])
 
     def _snapshot(self) -> dict[str, Any]:
         return {name: encode(value) for name, value in self._state().items()}
@@ -53,7 +62,8 @@ class Stateful:
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         if pickled["version"] > FORMAT_VERSION:
             raise ValueError(f"this {type(self).__name__} was pickled by a newer klrl; upgrade")
-        self._restore(decode(pickled["state"]))
+        tree = {"$object": self._saved_as, "state": pickled["state"]}
+        self._restore(decode(migrate(tree, pickled["version"])["state"]))
 
 
 class Model(Stateful):
@@ -97,8 +107,7 @@ def encode(value: Any) -> Any:
         case np.random.Generator():
             return {"$generator": value.bit_generator.state}
         case Stateful():
-            known = next(cls for cls in type(value).__mro__ if _CLASSES.get(cls.__name__) is cls)
-            return {"$object": known.__name__, "state": value._snapshot()}
+            return {"$object": value._saved_as, "state": value._snapshot()}
     if type(value).__module__ == _core.__name__ and hasattr(value, "from_state"):
         return {"$core": type(value).__name__, "state": encode(value.state())}
     raise TypeError(f"a {type(value).__name__} cannot be part of a saved state")

@@ -8,14 +8,14 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array, as_array, as_columns, as_count, as_points, as_real
-from klrl._state import Model
+from klrl._state import Model, entries
 from klrl.kernels import Kernel, as_kernel
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class OnlineGP(Model):
+class OnlineGP(Model, saved_as="OnlineGP"):
     """y = f(x) + N(0, noise) with f ~ GP(0, kernel), learned a sample at a time.
 
     A point joins the dictionary if the others leave more than `novelty`·k(x, x) of it
@@ -26,7 +26,7 @@ class OnlineGP(Model):
     The first update fixes the number of input columns and of outputs.
     """
 
-    _saved = ("_kernel", "_options", "_flat", "_native")
+    _saved = entries(kernel="_kernel", options="_options", flat="_flat", native="_native")
 
     def __init__(
         self,

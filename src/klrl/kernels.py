@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Dims: TypeAlias = "int | Iterable[int] | None"
 
 
-class Kernel(Stateful):
+class Kernel(Stateful, saved_as="Kernel"):
     """A positive semidefinite function k(x, y) of points, which are rows."""
 
     _kind: ClassVar[str]
@@ -129,7 +129,7 @@ class Kernel(Stateful):
         vars(self).update(vars(kernel_from_state(state)))
 
 
-class RBF(Kernel):
+class RBF(Kernel, saved_as="RBF"):
     """variance·exp(−r²/2), r = |(x − y)/length_scale|, with one length scale or one a column."""
 
     _kind = "rbf"
@@ -142,7 +142,7 @@ class RBF(Kernel):
         super().__init__(**_stationary_arguments(length_scale, variance, dims))
 
 
-class Matern(Kernel):
+class Matern(Kernel, saved_as="Matern"):
     """variance·p(s)·exp(−s), s = √(2ν)·|(x − y)/length_scale|.
 
     p(s) is 1, 1 + s and 1 + s + s²/3 for ν = 0.5, 1.5 and 2.5.
@@ -166,7 +166,7 @@ class Matern(Kernel):
         )
 
 
-class Polynomial(Kernel):
+class Polynomial(Kernel, saved_as="Polynomial"):
     """variance·(x·y + offset)^degree."""
 
     _kind = "polynomial"
@@ -184,7 +184,7 @@ class Polynomial(Kernel):
         )
 
 
-class Linear(Kernel):
+class Linear(Kernel, saved_as="Linear"):
     """variance·x·y."""
 
     _kind = "linear"
@@ -194,7 +194,7 @@ class Linear(Kernel):
         super().__init__(**_basic_arguments(variance, dims))
 
 
-class Delta(Kernel):
+class Delta(Kernel, saved_as="Delta"):
     """variance where x equals y exactly, and 0 elsewhere."""
 
     _kind = "delta"
@@ -204,7 +204,7 @@ class Delta(Kernel):
         super().__init__(**_basic_arguments(variance, dims))
 
 
-class Constant(Kernel):
+class Constant(Kernel, saved_as="Constant"):
     """variance everywhere. Adding a number to a kernel adds one of these."""
 
     _kind = "constant"
@@ -237,7 +237,7 @@ class _Pair(Kernel):
         return type(self)(self.k1._changed(changes["k1"]), self.k2._changed(changes["k2"]))
 
 
-class Sum(_Pair):
+class Sum(_Pair, saved_as="Sum"):
     """k1 + k2."""
 
     _kind = "sum"
@@ -249,7 +249,7 @@ class Sum(_Pair):
         return f"({self.k1!r} + {self.k2!r})"
 
 
-class Product(_Pair):
+class Product(_Pair, saved_as="Product"):
     """k1 · k2."""
 
     _kind = "product"

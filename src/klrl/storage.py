@@ -16,7 +16,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._state import FORMAT_VERSION, Model, decode, encode
+from klrl._migrations import FORMAT_VERSION, migrate
+from klrl._state import Model, decode, encode
 
 _DOCUMENT = "klrl.json"
 
@@ -132,7 +133,7 @@ def _read_content(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> Any
     def fetch_array(entry: dict[str, Any]) -> Any:
         return _read_array(archive, unread.pop(entry["$array"])) if "$array" in entry else entry
 
-    return json.loads(text, object_hook=fetch_array)["content"]
+    return migrate(json.loads(text, object_hook=fetch_array)["content"], header["version"])
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:

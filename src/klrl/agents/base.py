@@ -1,23 +1,23 @@
-"""What every agent shares: acting, the step budget, callbacks and the history."""
+"""What every agent shares: the step budget, callbacks and the history."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
 
 import cloudpickle
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array, Seed, as_count, as_seed
 from klrl._interrupts import uninterrupted
 from klrl._progress import progress
-from klrl._state import Model, Stateful
+from klrl._state import Stateful, entries
+from klrl.agents.acting import Policy
 from klrl.envs.adapter import Env, Interface, as_env
 
 Callback: TypeAlias = Callable[[Any], bool | None]
-Mask: TypeAlias = NDArray[np.bool_]
 
 _STEPS_BETWEEN_REDRAWS = 1000
 
@@ -31,63 +31,10 @@ class EpisodeLog(Protocol):
     returns: list[float]
 
 
-class Policy(Model, ABC):
-    """Anything that acts, with Stable-Baselines3's `predict`."""
-
-    _saved: ClassVar[tuple[str, ...]] = ("_interface", "_predict_rng")
-
-    def __init__(self, interface: Interface, seed: int) -> None:
-        self._interface = interface
-        self._predict_rng = np.random.default_rng(seed)  # its own, so acting never alters learning
-
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        *,
-        action_masks: ArrayLike | None = None,
-    ) -> tuple[Any, None]:
-        """The action for one observation, or the actions for a batch, and None.
-
-        `deterministic=True` leaves out exploration. `action_masks` marks the legal discrete
-        actions. `state` and `episode_start` are ignored, as these policies have no memory.
-        """
-        rows, is_batch = self._interface.observations.rows(observation)
-        masks = None if action_masks is None else self._as_masks(action_masks, len(rows))
-        with self._lock:
-            actions = self._act(rows, masks, None if deterministic else self._predict_rng)
-        decoded = self._interface.actions.decode(actions)
-        return (decoded if is_batch else decoded[0]), None
-
-    @abstractmethod
-    def _act(
-        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
-    ) -> NDArray[Any]:
-        """Action numbers (n) or unclipped vectors (n × size); exploring if `rng` is given."""
-
-    @abstractmethod
-    def _actor(self) -> _core.Actor:
-        """The deterministic policy in the core. It is used only while the lock is held."""
-
-    def _as_masks(self, action_masks: ArrayLike, rows: int) -> Mask:
-        masks, count = np.asarray(action_masks, dtype=bool), self._interface.actions.count
-        if not count:
-            raise ValueError("action_masks is only for discrete actions")
-        if masks.shape not in ((count,), (rows, count)):
-            raise ValueError(
-                f"action_masks must have shape ({count},) or ({rows}, {count}), got {masks.shape}"
-            )
-        if not masks.any(axis=-1).all():
-            raise ValueError("action_masks must leave at least one action legal")
-        return np.ascontiguousarray(np.broadcast_to(masks, (rows, count)))
-
-
-class History(Stateful):
+class History(Stateful, saved_as="History"):
     """Every finished episode of an agent, exploration and validation included."""
 
-    _saved = ("_timesteps", "_returns")
+    _saved = entries(timesteps="_timesteps", returns="_returns")
 
     def __init__(self) -> None:
         self._timesteps: list[int] = []
@@ -119,7 +66,7 @@ class History(Stateful):
 class Agent(Policy):
     """A policy that learns from an environment."""
 
-    _saved: ClassVar[tuple[str, ...]] = ("seed", "num_timesteps", "num_episodes", "history")
+    _saved = entries("seed", "num_timesteps", "num_episodes", "history")
     _action_kind: ClassVar[Literal["continuous", "discrete"]]
     env: Env | None = None
     _learning = False
@@ -191,6 +138,8 @@ class Agent(Policy):
         """Count the steps and episodes that `environment` has run since it was last asked."""
         with uninterrupted():
             self._count(environment.take_log())
+            if self.env is not None:
+                self._interface = self._interface.trained_on(self.env)
 
     def _count(self, log: EpisodeLog) -> None:
         self.history._extend([self.num_timesteps + end for end in log.ends], log.returns)
@@ -209,17 +158,6 @@ class Agent(Policy):
         super().__setstate__(pickled)
         if "env" in pickled:
             self.env = cloudpickle.loads(pickled["env"])
-
-
-def best_legal(
-    values: Array, legal: Mask | None, epsilon: float, rng: np.random.Generator | None
-) -> NDArray[np.intp]:
-    """Each row's best legal action, or with chance `epsilon` and an `rng`, a random legal one."""
-    if rng is not None:
-        explores = rng.random((len(values), 1)) < epsilon
-        values = np.where(explores, rng.random(values.shape), values)
-    chosen: NDArray[np.intp] = np.where(True if legal is None else legal, values, -np.inf).argmax(1)
-    return chosen
 
 
 def as_callbacks(callback: Callback | Sequence[Callback] | None) -> list[Callback]:

@@ -3,15 +3,15 @@
 import math
 
 from klrl import _core
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 
 _BENEFIT_OF_DOUBT = 2.0  # standard errors that a newer policy may trail by
 
 
-class Contender(Stateful):
+class Contender(Stateful, saved_as="Contender"):
     """A model, and the mean and spread of its policy's returns."""
 
-    _saved = ("model", "count", "mean", "_spread")
+    _saved = entries("model", "count", "mean", spread="_spread")
 
     def __init__(self, model: _core.QModel) -> None:
         self.model = model
@@ -29,7 +29,7 @@ class Contender(Stateful):
         self.count, self.mean, self._spread = count, self.mean + surprise / count, spread
 
 
-class Contest(Stateful):
+class Contest(Stateful, saved_as="Contest"):
     """The latest fit challenges a champion.
 
     More data usually means a better policy, so the challenger leads once it has been checked,
@@ -37,7 +37,7 @@ class Contest(Stateful):
     never varied yields only to an equal. One that holds on is checked again, which exposes luck.
     """
 
-    _saved = ("challenger", "_champion", "_defences")
+    _saved = entries("challenger", champion="_champion", defences="_defences")
 
     def __init__(self, model: _core.QModel) -> None:
         self.challenger = Contender(model)

@@ -10,10 +10,9 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array, Seed, as_count, as_seed
 from klrl._parallel import parallel_map, worker_count
-from klrl.agents.base import Policy
+from klrl._seeds import Stream, derive_seed
+from klrl.agents.acting import Policy
 from klrl.envs.adapter import DEFAULT_TIME_LIMIT, Env, as_env
-
-_EVALUATION_STREAM = 2**63  # no training episode has this number, even under the same seed
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +45,7 @@ def evaluate(
     each take a copy of the agent and the environment, and do not change the result.
     """
     count = as_count(episodes, "episodes")
-    seed = _core.derive_seed(as_seed(rng), _EVALUATION_STREAM)
+    seed = derive_seed(as_seed(rng), Stream.EVALUATION)
     checked = as_env(env)
     if not hasattr(agent, "predict"):
         raise TypeError(f"agent must have a predict method, got {agent!r}")

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array, Seed, as_count, as_real
 from klrl._interrupts import uninterrupted
-from klrl.agents.base import Agent, Mask, best_legal
+from klrl._state import entries
+from klrl.agents.acting import Mask, best_legal
+from klrl.agents.base import Agent
 from klrl.agents.contest import Contest
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern, as_kernel
@@ -31,7 +33,7 @@ _STEPS_PER_TRANSITION = 0.03
 _EXPLORATION_STREAM, _FIT_STREAM = MAX_COUNT, MAX_COUNT + 1  # the others are episodes
 
 
-class GPFittedQ(Agent):
+class GPFittedQ(Agent, saved_as="GPFittedQ"):
     """Stores its transitions, and refits a sparse GP to their Bellman targets as they grow.
 
     An optimistic fit explores. A cautious one is the policy, and 30% of the steps check it, so
@@ -45,16 +47,16 @@ class GPFittedQ(Agent):
     """
 
     _action_kind = "discrete"
-    _saved = (
+    _saved = entries(
         "kernel",
         "gamma",
         "epsilon",
         "max_size",
-        "_learns_relevance",
-        "_replay",
-        "_contest",
-        "_next_fit",
-        "_checked_steps",
+        learns_relevance="_learns_relevance",
+        replay="_replay",
+        contest="_contest",
+        next_fit="_next_fit",
+        checked_steps="_checked_steps",
     )
 
     def __init__(

@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array, Seed, as_choice, as_count, as_real
 from klrl._interrupts import uninterrupted
-from klrl.agents.base import Agent, Mask, best_legal
+from klrl._state import entries
+from klrl.agents.acting import Mask, best_legal
+from klrl.agents.base import Agent
 from klrl.agents.state_action import (
     as_kernel_of_width,
     default_state_kernel,
@@ -24,7 +26,7 @@ _CHECK_GROWTH = 1.2  # the default kernel is checked whenever the steps have gro
 _RANGE_GROWTH = 1.5  # and replaced if an observed value's range has grown this much
 
 
-class GPSARSA(Agent):
+class GPSARSA(Agent, saved_as="GPSARSA"):
     """Engel's Monte-Carlo GPTD, whose posterior is that of GP regression on discounted returns.
 
     Q's prior covariance is `kernel` on observations times `action_kernel` on the rows of
@@ -40,15 +42,15 @@ class GPSARSA(Agent):
     """
 
     _action_kind = "discrete"
-    _saved = (
+    _saved = entries(
         "kernel",
         "action_kernel",
-        "_action_features",
-        "_settings",
-        "_learner",
-        "_ranges",
-        "_next_check",
-        "_built_in_rules",
+        action_features="_action_features",
+        settings="_settings",
+        learner="_learner",
+        ranges="_ranges",
+        next_check="_next_check",
+        built_in_rules="_built_in_rules",
     )
 
     def __init__(

@@ -1,13 +1,13 @@
 """Natural actor-critic in a reproducing kernel Hilbert space."""
 
-from typing import ClassVar
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from klrl import _core
 from klrl._checks import Array, Seed, as_array, as_count, as_real
-from klrl.agents.base import Agent, Mask
+from klrl._state import entries
+from klrl.agents.acting import Mask
+from klrl.agents.base import Agent
 from klrl.agents.policy import KernelPolicy, with_noise
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern, as_kernel
@@ -15,7 +15,7 @@ from klrl.kernels import Kernel, Matern, as_kernel
 MAX_SIZE_LIMIT = 1000
 
 
-class KernelPG(Agent):
+class KernelPG(Agent, saved_as="KernelPG"):
     """Kernel policy gradient for `Box` actions: a = centre + Σᵢ k(xᵢ, x)·αᵢ + σε.
 
     Every scale comes from the data, so the defaults need no tuning to a problem's units.
@@ -29,7 +29,7 @@ class KernelPG(Agent):
     max_size: the most points that the policy grows to.
     """
 
-    _saved: ClassVar[tuple[str, ...]] = ("_learner",)
+    _saved = entries(learner="_learner")
     _action_kind = "continuous"
     _narrows_kernel = True  # False keeps a kernel found from the data wide enough for other tasks
 

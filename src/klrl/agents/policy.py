@@ -4,18 +4,19 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.agents.base import Mask, Policy
+from klrl._state import entries
+from klrl.agents.acting import Mask, Policy
 from klrl.envs.adapter import Interface
 from klrl.kernels import Kernel, kernel_from_state
 
 
-class KernelPolicy(Policy):
+class KernelPolicy(Policy, saved_as="KernelPolicy"):
     """a(x) = centre + Σᵢ kernel(pointsᵢ, x)·coefficientsᵢ, clipped to the action space.
 
     Unless `deterministic`, `predict` adds Gaussian noise of standard deviation `noise`.
     """
 
-    _saved = ("_native", "noise")
+    _saved = entries("noise", native="_native")
 
     def __init__(
         self, native: _core.KernelPolicy, interface: Interface, noise: Array, seed: int

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import klrl
-from klrl.agents.base import Policy
+from klrl.agents.acting import Policy
 from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, make_env, parse_values, split_pairs
 from klrl.cli.options import JobsOption, JsonOption, OverwriteOption, SeedOption
 from klrl.cli.output import show

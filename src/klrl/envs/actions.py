@@ -15,7 +15,7 @@ MAX_DISCRETE_ACTIONS = 4096
 MAX_ACTION_SIZE = 100
 
 
-class Actions(Stateful):
+class Actions(Stateful, saved_as="Actions"):
     """`count` discrete actions, or if that is 0, continuous ones between `low` and `high`."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:

@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium import wrappers
 
 from klrl import _core
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.envs.actions import Actions
 from klrl.envs.native import NativeEnv
 from klrl.envs.observations import Observations
@@ -34,14 +34,18 @@ def as_env(env: object) -> Env:
     return env
 
 
-class Interface(Stateful):
+class Interface(Stateful, saved_as="Interface"):
     """The spaces that a policy was made for."""
 
-    _saved = ("observations", "actions")
+    _saved = entries("observations", "actions")
 
     def __init__(self, env: Env) -> None:
         self.observations = Observations(env.observation_space)
         self.actions = Actions(env.action_space)
+
+    def trained_on(self, env: Env) -> "Interface":
+        """The interface of a policy that has just learned from `env`."""
+        return self
 
     def require_match(self, env: Env) -> None:
         self.require_same(Interface(env), "env")

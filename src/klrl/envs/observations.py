@@ -14,7 +14,7 @@ from klrl.envs.space_state import build_space, describe_space
 MAX_OBSERVATION_SIZE = 1000
 
 
-class Observations(Stateful):
+class Observations(Stateful, saved_as="Observations"):
     def __init__(self, space: spaces.Space[Any]) -> None:
         self._fields = describe_space(space)
         self.space = space

@@ -8,7 +8,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Seed, as_count, as_seed
 from klrl._interrupts import uninterrupted
-from klrl._state import Model
+from klrl._state import Model, entries
 from klrl.agents.base import Callback, History, as_callbacks, asked_to_stop
 from klrl.agents.kernel_pg import KernelPG
 from klrl.agents.policy import KernelPolicy
@@ -25,7 +25,7 @@ from klrl.lifelong.task_agent import TaskAgent
 _TASK_STREAM, _LIBRARY_STREAM, _SELECTION_STREAM = range(3)
 
 
-class LifelongPG(Model):
+class LifelongPG(Model, saved_as="LifelongPG"):
     """Learns tasks with `Box` actions one after another, each policy being Ls + a residual.
 
     n_atoms: K, the number of functions in the library L.
@@ -41,7 +41,14 @@ class LifelongPG(Model):
         and then later tasks can ruin earlier ones.
     """
 
-    _saved = ("seed", "_rule", "_given_kernel", "_earlier", "_latest", "_other_timesteps")
+    _saved = entries(
+        "seed",
+        rule="_rule",
+        given_kernel="_given_kernel",
+        earlier="_earlier",
+        latest="_latest",
+        other_timesteps="_other_timesteps",
+    )
     _learning = False
     _folded: tuple[int, Memory] | None = None  # `_earlier` with the latest task, at that many steps
 

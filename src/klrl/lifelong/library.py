@@ -4,7 +4,7 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import as_choice, as_count, as_real
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.lifelong.task import Task
 
 MAX_ATOMS = 1000
@@ -18,10 +18,10 @@ _REFIT_ITERATIONS = 15
 _SGD_STEP = 1.0  # of the 2 at which SGD turns unstable
 
 
-class LibraryRule(Stateful):
+class LibraryRule(Stateful, saved_as="LibraryRule"):
     """How a library starts, learns and is pruned. `LifelongPG` documents the settings."""
 
-    _saved = (
+    _saved = entries(
         "n_atoms",
         "update",
         "init",

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from klrl import _core
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.envs.adapter import Interface
 from klrl.kernels import Kernel, kernel_from_state
 from klrl.lifelong.identification import identify
@@ -16,8 +16,8 @@ from klrl.lifelong.starts import Start, mixed_start
 from klrl.lifelong.task import Task
 
 
-class Memory(Stateful):
-    _saved = ("rule", "interface", "library", "tasks", "seed")
+class Memory(Stateful, saved_as="Memory"):
+    _saved = entries("rule", "interface", "library", "tasks", "seed")
 
     def __init__(
         self,

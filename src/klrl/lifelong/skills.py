@@ -6,7 +6,7 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl._state import Model, Stateful
+from klrl._state import Model, Stateful, entries
 from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Interface
 from klrl.kernels import kernel_from_state
@@ -18,10 +18,10 @@ TaskName: TypeAlias = str | int
 RESIDUAL_RIDGE = 4e-4
 
 
-class Skill(Stateful):
+class Skill(Stateful, saved_as="Skill"):
     """A task's `code`, and its residual's `points` and `coefficients` (points × actions)."""
 
-    _saved = ("code", "points", "coefficients", "noise")
+    _saved = entries("code", "points", "coefficients", "noise")
 
     def __init__(self, library: _core.SkillLibrary, task: Task, tolerance: float | None) -> None:
         self.noise = task.noise
@@ -39,10 +39,12 @@ class Skill(Stateful):
         return self.code.nbytes + self.points.nbytes + self.coefficients.nbytes
 
 
-class SkillSet(Model):
+class SkillSet(Model, saved_as="SkillSet"):
     """Policies centre + Σₖ codeₖ·atomₖ + residual, where atomₖ = kernel(·, pool)·atoms[:, :, k]."""
 
-    _saved = ("kernel", "pool", "atoms", "centre", "skills", "_interface", "_seed")
+    _saved = entries(
+        "kernel", "pool", "atoms", "centre", "skills", interface="_interface", seed="_seed"
+    )
 
     def __init__(
         self,

@@ -3,16 +3,16 @@
 import numpy as np
 
 from klrl import _core
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.lifelong.identification import Neighbour
 from klrl.lifelong.skills import SkillSet, TaskName
 from klrl.lifelong.task import Task
 
 
-class Start(Stateful):
+class Start(Stateful, saved_as="Start"):
     """A policy to try, and the return expected of it."""
 
-    _saved = ("policy", "expected")
+    _saved = entries("policy", "expected")
 
     def __init__(self, policy: _core.KernelPolicy, expected: float) -> None:
         self.policy, self.expected = policy, expected

@@ -3,20 +3,20 @@
 import numpy as np
 
 from klrl import _core
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.agents.kernel_pg import KernelPG
 
 _MAX_STATES = 400
 
 
-class Task(Stateful):
+class Task(Stateful, saved_as="Task"):
     """`summary` holds the single-task policy and the states of its Hessian. `model` recognises
     similar tasks, and `score` is the return that the policy was last earning.
 
     The states of an `earlier` visit still count while the agent has seen only a few itself.
     """
 
-    _saved = ("summary", "noise", "model", "score", "num_timesteps", "num_episodes")
+    _saved = entries("summary", "noise", "model", "score", "num_timesteps", "num_episodes")
 
     def __init__(
         self, agent: KernelPG, model: _core.DynamicsModel | None, earlier: "Task | None" = None

@@ -17,6 +17,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._interrupts import uninterrupted
+from klrl._state import entries
 from klrl.agents.kernel_pg import KernelPG
 from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Env, Interface
@@ -44,19 +45,19 @@ _TRIAL_EPISODES = 3
 _DUEL_EPISODES = 10
 
 
-class TaskAgent(KernelPG):
+class TaskAgent(KernelPG, saved_as="TaskAgent"):
     """A `KernelPG` that samples its transitions, and can start from an adviser's suggestion."""
 
-    _saved = (
+    _saved = entries(
         "transitions",
         "stage",
-        "_stage_began",
-        "_probes",
-        "_trials",
-        "_start",
-        "_rival",
-        "_own_returns",
-        "_rival_returns",
+        stage_began="_stage_began",
+        probes="_probes",
+        trials="_trials",
+        start="_start",
+        rival="_rival",
+        own_returns="_own_returns",
+        rival_returns="_rival_returns",
     )
     _narrows_kernel = False  # the first task's kernel must also serve tasks that go elsewhere
     adviser: Adviser  # lent by the learner for each call of `learn`

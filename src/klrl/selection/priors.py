@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from klrl._checks import Array, as_array, as_count
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.kernels import RBF, Constant, Kernel, Linear, Matern, Polynomial, Product, Sum, as_kernel
 
 
@@ -44,7 +44,7 @@ class LogUniform:
         return {name: value if value.ndim else float(value) for name, value in named.items()}
 
 
-class KernelFamily(Stateful):
+class KernelFamily(Stateful, saved_as="KernelFamily"):
     """The kernels k(x/s, y/s), for factors s that are log-uniform in `factors`.
 
     Each part of a sum or product has its own. The basic family has one factor for a part. With
@@ -52,7 +52,7 @@ class KernelFamily(Stateful):
     multiplies a length scale; `Delta`, which has none, gets its variance divided by s².
     """
 
-    _saved = ("kernel", "expanded", "factors")
+    _saved = entries("kernel", "expanded", "factors")
 
     def __init__(
         self,

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from klrl import _core
 from klrl._checks import Array, Seed, as_count
 from klrl._parallel import as_jobs
-from klrl.agents.base import Agent, Callback, Mask
+from klrl._state import entries
+from klrl.agents.acting import Mask
+from klrl.agents.base import Agent, Callback
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
@@ -32,7 +34,7 @@ _SLIDES: dict[str, Any] = {
 }
 
 
-class RKRL(Agent):
+class RKRL(Agent, saved_as="RKRL"):
     """A population of `agent`s whose kernels are scored, resampled and perturbed. It acts as its
     champion, which is picked on separate episodes; `num_timesteps` counts those too.
 
@@ -54,7 +56,7 @@ class RKRL(Agent):
     """
 
     _action_kind = "discrete"
-    _saved = ("_population",)
+    _saved = entries(population="_population")
     n_jobs: int | None = None
     _last_timestep = 0
 

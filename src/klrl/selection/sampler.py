@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from klrl import _core
 from klrl._checks import Array, Seed, as_array, as_count, as_real, as_seed
 from klrl._parallel import parallel_map
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.kernels import Kernel
 from klrl.selection.priors import Prior, as_prior
 
@@ -19,10 +19,10 @@ _RANK_PRESSURE = 4.0  # the best particle outweighs the worst by e⁴, whatever 
 _FURTHEST_DRIFT = 1e6  # beyond the first generation's range, which keeps every kernel finite
 
 
-class Generation(Stateful):
+class Generation(Stateful, saved_as="Generation"):
     """`parameters` (particles × parameters), with each particle's score and weight."""
 
-    _saved = ("parameters", "scores", "weights")
+    _saved = entries("parameters", "scores", "weights")
 
     def __init__(self, parameters: Array, scores: Array, weights: Array) -> None:
         self.parameters, self.scores, self.weights = parameters, scores, weights
@@ -39,14 +39,16 @@ class Generation(Stateful):
         return centre
 
 
-class Sampler(Stateful):
+class Sampler(Stateful, saved_as="Sampler"):
     """The state of a run: score the rows of `parameters`, then `advance`.
 
     Weights are exp(score/temperature), or exp(4·rank/(N − 1)) if `temperature` is None.
     `perturbation` is the standard deviation of the noise on each parameter's logarithm.
     """
 
-    _saved = ("parameters", "generations", "temperature", "perturbation", "_seed", "_limits")
+    _saved = entries(
+        "parameters", "generations", "temperature", "perturbation", seed="_seed", limits="_limits"
+    )
 
     def __init__(
         self,

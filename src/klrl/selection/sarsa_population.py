@@ -8,7 +8,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array, as_choice, as_count
 from klrl._interrupts import uninterrupted
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.agents.base import Agent
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.envs.adapter import Env
@@ -24,10 +24,12 @@ OPTION_RANGES = {"noise": (0.5, 50.0), "gamma": (10.0, 200.0)}
 _VALIDATION_STREAM, _SAMPLER_STREAM = MAX_COUNT, MAX_COUNT + 1  # the others are generations
 
 
-class SarsaPrior(Stateful):
+class SarsaPrior(Stateful, saved_as="SarsaPrior"):
     """Factors of the state kernel, then of the action kernel, then the selected `options`."""
 
-    _saved = ("template", "_states", "_actions", "_options", "_bounds")
+    _saved = entries(
+        "template", states="_states", actions="_actions", options="_options", bounds="_bounds"
+    )
 
     def __init__(
         self, template: GPSARSA, expanded: bool, factors: tuple[float, float], options: list[str]
@@ -69,19 +71,19 @@ class SarsaPrior(Stateful):
         )
 
 
-class SarsaPopulation(Population):
+class SarsaPopulation(Population, saved_as="SarsaPopulation"):
     agent_class = GPSARSA
-    _saved = (
+    _saved = entries(
         "sampler",
-        "_prior",
-        "_seed",
-        "_inherit",
-        "_episodes",
-        "_score",
-        "_validation",
-        "_trials",
-        "_parents",
-        "_scouting",
+        prior="_prior",
+        seed="_seed",
+        inherit="_inherit",
+        episodes="_episodes",
+        score="_score",
+        validation="_validation",
+        trials="_trials",
+        parents="_parents",
+        scouting="_scouting",
     )
 
     def __init__(

@@ -8,6 +8,7 @@ from klrl import _core
 from klrl._checks import MAX_COUNT, as_count
 from klrl._interrupts import uninterrupted
 from klrl._parallel import parallel_map
+from klrl._state import entries
 from klrl.agents.fitted_q import GPFittedQ
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel
@@ -21,7 +22,7 @@ _FITS_FROM_SCRATCH = 5
 _TRIAL_STREAM, _SAMPLER_STREAM = MAX_COUNT + 2, MAX_COUNT + 3  # after the agent's own
 
 
-class SharedReplayPopulation(Population):
+class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
     """One `GPFittedQ` learns as usual, with the kernel at the population's weighted centre.
 
     In each generation every particle fits that agent's replay with its own kernel, and is scored
@@ -29,16 +30,16 @@ class SharedReplayPopulation(Population):
     """
 
     agent_class = GPFittedQ
-    _saved = (
+    _saved = entries(
         "sampler",
-        "_agent",
-        "_family",
-        "_inherit",
-        "_episodes",
-        "_models",
-        "_rounds",
-        "_returns",
-        "_trial_steps",
+        agent="_agent",
+        family="_family",
+        inherit="_inherit",
+        episodes="_episodes",
+        models="_models",
+        rounds="_rounds",
+        returns="_returns",
+        trial_steps="_trial_steps",
     )
 
     def __init__(

@@ -9,7 +9,7 @@ from klrl import _core
 from klrl._checks import MAX_COUNT
 from klrl._interrupts import uninterrupted
 from klrl._parallel import parallel_map, worker_count
-from klrl._state import Stateful
+from klrl._state import Stateful, entries
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.selection.population import Context, Log
 
@@ -25,10 +25,10 @@ def trial_steps(spent: int, count: int) -> int:
     return max(SHORTEST_TRIAL, int(_GENERATION_SHARE * spent / count))
 
 
-class Trial(Stateful):
+class Trial(Stateful, saved_as="Trial"):
     """`agent` learns from episodes of `seed`, until it has had `steps` steps or `episodes`."""
 
-    _saved = ("agent", "seed", "steps_left", "episodes_left", "started", "returns")
+    _saved = entries("agent", "seed", "steps_left", "episodes_left", "started", "returns")
 
     def __init__(self, agent: GPSARSA, seed: int, *, steps: int, episodes: int) -> None:
         self.agent, self.seed = agent, seed

@@ -8,7 +8,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._interrupts import uninterrupted
-from klrl._state import Stateful, decode, encode
+from klrl._state import Stateful, decode, encode, entries
 from klrl.agents.base import Agent
 from klrl.selection.population import Context, Log
 
@@ -19,10 +19,10 @@ _FEWEST_EPISODES = 4
 _DROP_AT = -1.5  # standard errors behind the champion
 
 
-class Entrant(Stateful):
+class Entrant(Stateful, saved_as="Entrant"):
     """An agent's greedy returns on the first validation episodes, and the steps they took."""
 
-    _saved = ("agent", "returns", "steps")
+    _saved = entries("agent", "returns", "steps")
 
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
@@ -43,10 +43,16 @@ class Entrant(Stateful):
                 context.count(log)
 
 
-class Validation(Stateful):
+class Validation(Stateful, saved_as="Validation"):
     """Challengers race the champion on the same episodes, and leave once clearly behind."""
 
-    _saved = ("_seed", "_champion", "_challengers", "_steps", "_retired_steps")
+    _saved = entries(
+        seed="_seed",
+        champion="_champion",
+        challengers="_challengers",
+        steps="_steps",
+        retired_steps="_retired_steps",
+    )
 
     def __init__(self, seed: int) -> None:
         self._seed = seed

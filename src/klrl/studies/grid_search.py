@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array
-from klrl.agents.base import Agent, Mask
+from klrl.agents.acting import Mask
+from klrl.agents.base import Agent
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.agents.state_action import default_state_kernel
 from klrl.envs.adapter import Env

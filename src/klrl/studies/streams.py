@@ -10,7 +10,8 @@ import numpy as np
 
 from klrl import _core, storage
 from klrl._state import encode
-from klrl.agents.base import Callback, History, Policy
+from klrl.agents.acting import Policy
+from klrl.agents.base import Callback, History
 from klrl.agents.evaluation import evaluate
 from klrl.agents.kernel_pg import KernelPG
 from klrl.envs.adapter import Env

@@ -1,0 +1,20 @@
+"""Brings the tree of an older file or pickle up to the present format, a version at a time."""
+
+from typing import Any
+
+from klrl._migrations import v2_environments, v2_learners, v2_regression
+from klrl._migrations.tree import Rules, rewrite
+
+# For each version, the rules that make it from the one before.
+_RULES: dict[int, Rules] = {
+    2: v2_environments.RULES | v2_learners.RULES | v2_regression.RULES,
+}
+
+FORMAT_VERSION = max(_RULES)
+
+
+def migrate(tree: Any, version: int) -> Any:
+    """`tree` as this release would have written it."""
+    for later in range(version + 1, FORMAT_VERSION + 1):
+        tree = rewrite(tree, _RULES[later])
+    return tree

@@ -1,0 +1,36 @@
+"""Every stream of random numbers that is drawn from a user's seed, named in one place."""
+
+from enum import IntEnum, unique
+
+from klrl import _core
+
+
+@unique
+class Stream(IntEnum):
+    """Small numbers are left to what is counted: episodes, generations, tasks and runs."""
+
+    TUNING = 2**32
+    VALIDATION = 2**62
+    SAMPLER = 2**62 + 1
+    EXPLORATION = 2**62 + 2
+    FIT = 2**62 + 3
+    TRIAL = 2**62 + 4
+    TASK = 2**62 + 5
+    LIBRARY = 2**62 + 6
+    SELECTION = 2**62 + 7
+    EVALUATION = 2**63
+
+
+@unique
+class TaskStream(IntEnum):
+    """Of the seed that names a task in a study."""
+
+    PARAMETERS = 0
+    EVALUATION = 1
+    REFERENCE = 2
+    SCRATCH = 3
+
+
+def derive_seed(seed: int, *path: int) -> int:
+    """An independent seed for each path of streams and counts."""
+    return _core.derive_seed(seed, *path)

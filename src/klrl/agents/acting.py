@@ -1,0 +1,78 @@
+"""What every policy shares: `predict`, with its observations and action masks."""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._state import Model, entries
+from klrl.envs.adapter import Interface
+
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+class Policy(Model, ABC):
+    """Anything that acts, with Stable-Baselines3's `predict`."""
+
+    _saved = entries(interface="_interface", predict_rng="_predict_rng")
+
+    def __init__(self, interface: Interface, seed: int) -> None:
+        self._interface = interface
+        self._predict_rng = np.random.default_rng(seed)  # its own, so acting never alters learning
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        *,
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[Any, None]:
+        """The action for one observation, or the actions for a batch, and None.
+
+        `deterministic=True` leaves out exploration. `action_masks` marks the legal discrete
+        actions. `state` and `episode_start` are ignored, as these policies have no memory.
+        """
+        rows, is_batch = self._interface.observations.rows(observation)
+        masks = None if action_masks is None else self._as_masks(action_masks, len(rows))
+        with self._lock:
+            actions = self._act(rows, masks, None if deterministic else self._predict_rng)
+        decoded = self._interface.actions.decode(actions)
+        return (decoded if is_batch else decoded[0]), None
+
+    @abstractmethod
+    def _act(
+        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
+    ) -> NDArray[Any]:
+        """Action numbers (n) or unclipped vectors (n × size); exploring if `rng` is given."""
+
+    @abstractmethod
+    def _actor(self) -> _core.Actor:
+        """The deterministic policy in the core. It is used only while the lock is held."""
+
+    def _as_masks(self, action_masks: ArrayLike, rows: int) -> Mask:
+        masks, count = np.asarray(action_masks, dtype=bool), self._interface.actions.count
+        if not count:
+            raise ValueError("action_masks is only for discrete actions")
+        if masks.shape not in ((count,), (rows, count)):
+            raise ValueError(
+                f"action_masks must have shape ({count},) or ({rows}, {count}), got {masks.shape}"
+            )
+        if not masks.any(axis=-1).all():
+            raise ValueError("action_masks must leave at least one action legal")
+        return np.ascontiguousarray(np.broadcast_to(masks, (rows, count)))
+
+
+def best_legal(
+    values: Array, legal: Mask | None, epsilon: float, rng: np.random.Generator | None
+) -> NDArray[np.intp]:
+    """Each row's best legal action, or with chance `epsilon` and an `rng`, a random legal one."""
+    if rng is not None:
+        explores = rng.random((len(values), 1)) < epsilon
+        values = np.where(explores, rng.random(values.shape), values)
+    chosen: NDArray[np.intp] = np.where(True if legal is None else legal, values, -np.inf).argmax(1)
+    return chosen
