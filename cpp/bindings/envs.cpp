@@ -84,7 +84,8 @@ void bind_envs(py::module_& module) {
                [](double mass, double length, double g, double torque_sign, double angle_offset) {
                  return Pendulum({mass, length, g, torque_sign, angle_offset});
                }),
-           "mass"_a, "length"_a, "g"_a, "torque_sign"_a, "angle_offset"_a);
+           "mass"_a, "length"_a, "g"_a, "torque_sign"_a, "angle_offset"_a)
+      .def("place", &Pendulum::place, "angle"_a, "speed"_a);
   bind_class<CartPoleSwingUp, Environment>(module, "CartPoleSwingUp")
       .def(py::init([](double cart_mass, double pole_mass, double length, double g) {
              return CartPoleSwingUp({cart_mass, pole_mass, length, g});

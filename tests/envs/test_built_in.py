@@ -63,6 +63,27 @@ def test_pendulum_equals_gymnasiums_step_for_step(seed):
     assert ours.action_space == theirs.action_space
 
 
+@pytest.mark.parametrize("options", [None, {}, {"x_init": 0.1}, {"x_init": 0, "y_init": "3"}])
+def test_pendulum_resets_as_gymnasiums_with_options_and_without_a_seed(options):
+    ours, theirs = make("Pendulum"), gymnasium.make("Pendulum-v1")
+    for seed in (7, None, None):
+        starts = [env.reset(seed=seed, options=options)[0] for env in (ours, theirs)]
+        assert_allclose(*starts, atol=1e-7)
+        assert_allclose(*(env.step(np.float32([1]))[0] for env in (ours, theirs)), atol=1e-6)
+
+
+@pytest.mark.portable
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+@pytest.mark.parametrize("name", [*NAMES, "MountainCar", "Sailboat", "CaptureGo"])
+def test_render_mode_may_be_none(name):
+    env = make(name, render_mode=None)
+    env.reset()
+    with pytest.warns(UserWarning, match="no render modes"):
+        assert env.render() is None
+    with pytest.raises(TypeError, match="render_mode must be None"):
+        make(name, render_mode="rgb_array")
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_each_parameter_changes_the_trajectory(name):
     reference = trajectory(make(name))

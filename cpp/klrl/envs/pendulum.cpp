@@ -10,11 +10,16 @@ namespace klrl {
 Pendulum::Pendulum(const Parameters& parameters)
     : CopyableEnvironment(continuous_spaces(3, 1, 2.0)), parameters_(parameters) {}
 
+void Pendulum::place(double angle, double speed) {
+  angle_ = angle;
+  speed_ = speed;
+  observe();
+}
+
 void Pendulum::start(std::uint64_t seed) {
   Random random(seed);
-  angle_ = random.uniform(-std::numbers::pi, std::numbers::pi);
-  speed_ = random.uniform(-1, 1);
-  observe();
+  const double angle = random.uniform(-std::numbers::pi, std::numbers::pi);
+  place(angle, random.uniform(-1, 1));
 }
 
 Outcome Pendulum::advance(const double* action) {

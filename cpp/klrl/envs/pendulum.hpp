@@ -15,6 +15,9 @@ class Pendulum : public CopyableEnvironment<Pendulum> {
 
   explicit Pendulum(const Parameters& parameters);
 
+  // Moves the pendulum to a start that the caller has drawn.
+  void place(double angle, double speed);
+
  private:
   void start(std::uint64_t seed) override;
   Outcome advance(const double* action) override;

@@ -19,10 +19,15 @@ class CaptureGoEnv(NativeEnv):
     The "tactical" one first captures if it can, and else escapes atari if it can.
     """
 
-    def __init__(self, *, opponent: str = "random") -> None:
+    def __init__(
+        self,
+        *,
+        opponent: str = "random",
+        render_mode: None = None,
+    ) -> None:
         params = {"opponent": as_choice(opponent, "opponent", ("random", "tactical"))}
         board = Box(-1, 1, (25,), np.float32)
-        super().__init__(_core.CaptureGo(opponent == "tactical"), board, params)
+        super().__init__(_core.CaptureGo(opponent == "tactical"), board, params, render_mode)
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Which actions are legal now."""

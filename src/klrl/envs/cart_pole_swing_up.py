@@ -18,6 +18,7 @@ class CartPoleSwingUpEnv(NativeEnv):
         pole_mass: float = 0.1,
         length: float = 1.0,
         g: float = 9.8,
+        render_mode: None = None,
     ) -> None:
         params = {
             "cart_mass": as_real(cart_mass, "cart_mass", positive=True),
@@ -27,5 +28,5 @@ class CartPoleSwingUpEnv(NativeEnv):
         }
         high = np.array([3.0, 10.0, 1.0, 1.0, 15.0])
         super().__init__(
-            _core.CartPoleSwingUp(**params), Box(-high, high, dtype=np.float64), params
+            _core.CartPoleSwingUp(**params), Box(-high, high, dtype=np.float64), params, render_mode
         )

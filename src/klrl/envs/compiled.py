@@ -49,6 +49,7 @@ class CompiledEnv(NativeEnv):
         parameters: ArrayLike = (),
         legal_actions: Any = None,
         afterstates: Any = None,
+        render_mode: None = None,
     ) -> None:
         observation_size = as_count(observation_size, "observation_size")
         state_size = as_count(state_size, "state_size", minimum=0)
@@ -76,6 +77,7 @@ class CompiledEnv(NativeEnv):
                 "random_size": random_size,
                 "parameters": values,
             },
+            render_mode,
         )
 
     @property

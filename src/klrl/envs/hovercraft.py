@@ -15,6 +15,7 @@ class HovercraftEnv(NativeEnv):
         drag: float = 0.5,
         swirl: float = 1.0,
         thrust_angle: float = 0.0,
+        render_mode: None = None,
     ) -> None:
         params = {
             "mass": as_real(mass, "mass", positive=True),
@@ -22,4 +23,4 @@ class HovercraftEnv(NativeEnv):
             "swirl": as_real(swirl, "swirl"),
             "thrust_angle": as_real(thrust_angle, "thrust_angle"),
         }
-        super().__init__(_core.Hovercraft(**params), unbounded_box(4), params)
+        super().__init__(_core.Hovercraft(**params), unbounded_box(4), params, render_mode)

@@ -20,7 +20,12 @@ class SailboatEnv(NativeEnv):
     """
 
     def __init__(
-        self, *, no_go_angle: float = math.pi / 6, gust: float = 0.01, thrust_cost: float = 0.05
+        self,
+        *,
+        no_go_angle: float = math.pi / 6,
+        gust: float = 0.01,
+        thrust_cost: float = 0.05,
+        render_mode: None = None,
     ) -> None:
         params = {
             "no_go_angle": as_real(no_go_angle, "no_go_angle", minimum=0, maximum=math.pi),
@@ -29,7 +34,9 @@ class SailboatEnv(NativeEnv):
         }
         fastest_turn = (0.11 + 9 * params["gust"]) / 0.2  # the core's normal draws stay within ±9
         low, high = np.array([[-math.pi, -fastest_turn, -0.11], [math.pi, fastest_turn, 2]])
-        super().__init__(_core.Sailboat(**params), Box(low, high, dtype=np.float64), params)
+        super().__init__(
+            _core.Sailboat(**params), Box(low, high, dtype=np.float64), params, render_mode
+        )
 
     @property
     def action_features(self) -> Array:

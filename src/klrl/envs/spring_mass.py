@@ -22,6 +22,7 @@ class SpringMassEnv(NativeEnv):
         target: float = 3.0,
         dt: float = 0.5,
         max_force: float = 100.0,
+        render_mode: None = None,
     ) -> None:
         params = {
             "mass": as_real(mass, "mass", positive=True),
@@ -32,4 +33,4 @@ class SpringMassEnv(NativeEnv):
             "dt": as_real(dt, "dt", positive=True),
             "max_force": as_real(max_force, "max_force", positive=True),
         }
-        super().__init__(_core.SpringMass(**params), unbounded_box(2), params)
+        super().__init__(_core.SpringMass(**params), unbounded_box(2), params, render_mode)
