@@ -1,6 +1,7 @@
 #include <pthread.h>
 
 #include "bindings.hpp"
+#include "klrl/support/control_group.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/random.hpp"
 #include "klrl/support/thread_pool.hpp"
@@ -32,6 +33,11 @@ void bind_support(py::module_& module) {
   module.attr("max_threads") = kMaxThreads;
   module.def("num_threads", &num_threads);
   module.def("set_num_threads", &set_num_threads, "count"_a);
+  module.def("usable_cpus", &usable_cpus, "root"_a = "");
+  module.def("control_group_limits", [](const std::string& root) {
+    const GroupLimits limits = control_group_limits(root);
+    return py::make_tuple(limits.memory, limits.cpus);
+  });
   module.def("require_memory", &require_memory, "bytes"_a, "what"_a);
   module.def("derive_seed", [](std::uint64_t seed, const py::args& streams) {
     for (const py::handle stream : streams) seed = derive_seed(seed, stream.cast<std::uint64_t>());

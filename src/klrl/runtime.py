@@ -9,7 +9,8 @@ __version__ = "0.1.0"
 def set_num_threads(n: int) -> None:
     """Limit the core to `n` threads. Results do not depend on it.
 
-    The default is `OMP_NUM_THREADS`, or else the number of CPUs this process may use.
+    The default is `OMP_NUM_THREADS`, or else the number of CPUs this process may use, within its
+    control group's quota.
     """
     _core.set_num_threads(as_count(n, "n", maximum=_core.max_threads))
 

@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <iomanip>
 #include <sstream>
+
+#include "klrl/support/control_group.hpp"
 
 namespace klrl {
 namespace {
@@ -18,13 +19,7 @@ double memory_limit() {
   if (rlimit address_space; getrlimit(RLIMIT_AS, &address_space) == 0) {
     limit = std::min(limit, static_cast<double>(address_space.rlim_cur));
   }
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (double group_limit; std::ifstream(path) >> group_limit) {
-      limit = std::min(limit, group_limit);
-    }
-  }
-  return limit;
+  return std::min(limit, control_group_limits().memory);
 }
 
 }  // namespace

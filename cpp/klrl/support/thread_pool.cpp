@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <condition_variable>
 #include <cstdlib>
 #include <exception>
@@ -12,12 +13,13 @@
 #include <system_error>
 #include <thread>
 
+#include "klrl/support/control_group.hpp"
 #include "klrl/support/require.hpp"
 
 namespace klrl {
 namespace {
 
-int usable_cpus() {
+int allowed_cpus() {
 #ifdef __linux__
   cpu_set_t cpus;
   if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
@@ -149,6 +151,11 @@ Pool* shared_pool = [] {
 }();
 
 }  // namespace
+
+int usable_cpus(const std::string& root) {
+  const double cpus = std::min<double>(allowed_cpus(), std::ceil(control_group_limits(root).cpus));
+  return std::max(static_cast<int>(cpus), 1);
+}
 
 int num_threads() { return thread_count; }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 
 #include "klrl/support/interrupt.hpp"
 #include "klrl/support/types.hpp"
@@ -10,7 +11,10 @@ namespace klrl {
 
 constexpr int kMaxThreads = 1024;
 
-// Defaults to OMP_NUM_THREADS, or else to the CPUs this process may use.
+// The CPUs that this process may run on, or its control group's quota, rounded up, if that is less.
+int usable_cpus(const std::string& root = "");
+
+// Defaults to OMP_NUM_THREADS, or else to usable_cpus().
 int num_threads();
 void set_num_threads(int count);
 
