@@ -56,6 +56,39 @@ def test_a_forked_child_finishes_a_threaded_call():
     assert run_python(code, OMP_NUM_THREADS="2") == "0"
 
 
+@pytest.mark.portable
+def test_a_fork_while_another_thread_learns_raises_in_the_child():
+    code = """
+        import os, signal, threading, klrl
+        busy, idle = (klrl.KernelPG("klrl.envs:klrl/Pendulum-v0") for _ in range(2))
+        learning, forked = threading.Event(), threading.Event()
+
+        def pause(agent):
+            learning.set()
+            forked.wait()
+
+        def act_in_child(agent):
+            if os.fork() == 0:
+                signal.alarm(30)
+                try:
+                    print(agent.predict([1, 0, 0])[0].shape, flush=True)
+                except RuntimeError as error:
+                    print(error, flush=True)
+                os._exit(0)
+            os.wait()
+
+        thread = threading.Thread(target=busy.learn, args=(200, pause))
+        thread.start()
+        learning.wait()
+        act_in_child(busy), act_in_child(idle), idle.learn(200, act_in_child)
+        forked.set()
+        thread.join()
+        print(busy.num_timesteps)
+    """
+    refusal, *others = run_python(code).splitlines()
+    assert "another thread" in refusal and others == ["(1,)", "(1,)", "200"]
+
+
 @pytest.mark.parametrize("n", [0, 1.5, 10**6])
 def test_a_bad_thread_count_is_refused(n):
     with pytest.raises(ValueError, match=r"^n must"):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
+import weakref
 from collections import ChainMap
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from os import PathLike
 
 _CLASSES: dict[str, type[Stateful]] = {}
+_LIVE_MODELS: weakref.WeakValueDictionary[int, Model] = weakref.WeakValueDictionary()
 
 
 def entries(*public: str, **attributes: str) -> dict[str, str]:
@@ -69,11 +72,12 @@ class Stateful:
 class Model(Stateful):
     """A `Stateful` that users save. Its public methods hold `_lock`."""
 
-    _lock: threading.RLock
+    _lock: threading.RLock | _OrphanedLock
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls)
         model._lock = threading.RLock()
+        _LIVE_MODELS[id(model)] = model
         return model
 
     def _snapshot(self) -> dict[str, Any]:
@@ -83,6 +87,32 @@ class Model(Stateful):
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file for `klrl.load`. A failure leaves any earlier file at `path` intact."""
         import_module("klrl.storage").write(path, self)
+
+
+class _OrphanedLock:
+    """Replaces a lock that another thread held at a fork. Its model may be half updated."""
+
+    def __enter__(self) -> None:
+        raise RuntimeError(
+            "another thread was using this model when the process forked; fork a copy of it, or "
+            "start processes with 'spawn'"
+        )
+
+    def __exit__(self, *details: object) -> None:
+        pass
+
+
+def _replace_orphaned_locks() -> None:
+    for model in list(_LIVE_MODELS.values()):
+        if isinstance(model._lock, _OrphanedLock):
+            continue
+        if model._lock.acquire(blocking=False):
+            model._lock.release()
+        else:
+            model._lock = _OrphanedLock()
+
+
+os.register_at_fork(after_in_child=_replace_orphaned_locks)
 
 
 def encode(value: Any) -> Any:
