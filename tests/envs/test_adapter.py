@@ -1,3 +1,4 @@
+import inspect
 import pickle
 
 import gymnasium
@@ -125,6 +126,75 @@ def test_a_broken_contract_is_an_env_error_and_the_step_is_counted(attribute, va
     assert connected.take_log().steps == 1
 
 
+DISCRETE, GRID = spaces.Discrete(3), spaces.MultiDiscrete([2, 4])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (DISCRETE, spaces.Discrete(3, start=-1)),
+        (GRID, spaces.MultiDiscrete([4, 2])),
+        (GRID, spaces.MultiDiscrete([2, 4], start=[1, 0])),
+        (spaces.Tuple([DISCRETE, UNIT_BOX]), spaces.Tuple([UNIT_BOX, DISCRETE])),
+        (spaces.Dict(a=UNIT_BOX), spaces.Dict(b=UNIT_BOX)),
+        (spaces.Text(2, charset="ab"), spaces.Text(2, charset="ac")),
+    ],
+    ids=str,
+)
+def test_other_observations_of_the_same_size_are_refused(ours, theirs):
+    interface = pickle.loads(pickle.dumps(Interface(Scripted(ours))))
+    interface.require_match(Scripted(ours))
+    with pytest.raises(ValueError) as refusal:
+        interface.require_match(Scripted(theirs))
+    assert str(ours) in str(refusal.value) and str(theirs) in str(refusal.value)
+
+
+def test_bounds_and_the_order_of_keys_may_differ():
+    ours = Interface(Scripted(spaces.Dict([("a", UNIT_BOX), ("b", DISCRETE)])))
+    env = Scripted(spaces.Dict([("b", DISCRETE), ("a", spaces.Box(-5, 5, (1,), np.float64))]))
+    env.observation = {"b": 2, "a": [0.5]}
+    ours.require_match(env)
+    connected = ours.connect(env)
+    connected.reset(0)
+    assert connected.observation().tolist() == [0.5, 0, 0, 1]
+    with pytest.raises(ValueError, match="agent observes"):
+        ours.require_same(Interface(env), "agent")
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "named"),
+    [
+        (DISCRETE, -1, "got -1"),
+        (DISCRETE, 10, "got 10"),
+        (DISCRETE, 0.5, "got 0.5"),
+        (GRID, np.array([2, 0]), r"got \[2 0\]"),
+        (spaces.Dict(a=DISCRETE), {"a": -1}, "got -1"),
+        (spaces.Dict(a=DISCRETE), {"b": 1}, "'a' is missing"),
+        (spaces.Tuple([UNIT_BOX, DISCRETE]), ([0.0], 3), "got 3"),
+        (spaces.OneOf([DISCRETE, DISCRETE]), (-1, 0), "got -1"),
+    ],
+)
+def test_an_observation_outside_its_space_is_named(space, observation, named):
+    env = Scripted(space)
+    env.observation = observation
+    with pytest.raises(ValueError, match=named):
+        Interface(env).observations.rows(observation)
+    with pytest.raises(klrl.EnvError, match=named):
+        connect(env)
+
+
+@pytest.mark.parametrize("kind", ["Discrete", "MultiDiscrete"])
+def test_a_narrow_integer_type_is_saved(kind, tmp_path):
+    if kind == "Discrete" and "dtype" not in inspect.signature(spaces.Discrete).parameters:
+        pytest.skip("this Gymnasium's Discrete has no dtype")
+    space = getattr(spaces, kind)(3 if kind == "Discrete" else [3, 2], dtype=np.int32)
+    env = wrappers.TimeLimit(Scripted(space, space), 5)
+    klrl.GPFittedQ(env, rng=0).learn(10).save(tmp_path / "agent")
+    loaded = klrl.load(tmp_path / "agent", env=env).learn(10)
+    assert loaded._interface.observations.space == loaded._interface.actions.space == space
+    assert loaded.predict(space.sample().tolist())[0] in space
+
+
 def test_masks_come_from_info_or_a_method():
     env = Scripted(action_space=spaces.Discrete(3))
     env.info = {"action_mask": np.int8([0, 1, 1])}
@@ -134,10 +204,10 @@ def test_masks_come_from_info_or_a_method():
 
 
 def test_an_endless_episode_is_truncated():
-    connected = connect(Scripted())
-    while not connected.step_continuous(np.zeros(1))[2]:
+    connected, action = connect(SpringMassEnv()), np.zeros(1)
+    while not connected.step_continuous(action)[2]:
         pass
-    assert connected.take_log().ends == [DEFAULT_TIME_LIMIT]
+    assert connected.take_log().ends == [DEFAULT_TIME_LIMIT] == [connect(Scripted()).time_limit]
 
 
 def test_a_built_in_environment_is_native_only_under_makes_wrappers():

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
@@ -30,15 +30,16 @@ class Policy(Model, ABC):
         episode_start: Any = None,
         deterministic: bool = False,
         *,
-        action_masks: ArrayLike | None = None,
+        action_masks: Any = None,
     ) -> tuple[Any, None]:
         """The action for one observation, or the actions for a batch, and None.
 
         `deterministic=True` leaves out exploration. `action_masks` marks the legal discrete
-        actions. `state` and `episode_start` are ignored, as these policies have no memory.
+        actions, as does an observation's entry "action_mask". `state` and `episode_start` are
+        ignored, as these policies have no memory.
         """
         rows, is_batch = self._interface.observations.rows(observation)
-        masks = None if action_masks is None else self._as_masks(action_masks, len(rows))
+        masks = self._legal_actions(rows, action_masks)
         with self._lock:
             actions = self._act(rows, masks, None if deterministic else self._predict_rng)
         decoded = self._interface.actions.decode(actions)
@@ -54,17 +55,24 @@ class Policy(Model, ABC):
     def _actor(self) -> _core.Actor:
         """The deterministic policy in the core. It is used only while the lock is held."""
 
-    def _as_masks(self, action_masks: ArrayLike, rows: int) -> Mask:
-        masks, count = np.asarray(action_masks, dtype=bool), self._interface.actions.count
-        if not count:
-            raise ValueError("action_masks is only for discrete actions")
-        if masks.shape not in ((count,), (rows, count)):
-            raise ValueError(
-                f"action_masks must have shape ({count},) or ({rows}, {count}), got {masks.shape}"
-            )
-        if not masks.any(axis=-1).all():
+    def _legal_actions(self, rows: Array, action_masks: Any) -> Mask | None:
+        actions = self._interface.actions
+        if not actions.count:
+            if action_masks is not None:
+                raise ValueError("action_masks is only for discrete actions")
+            return None
+        legal, layout = None, actions.mask_layout
+        try:
+            if (observed := self._interface.observations.masks_in(rows)) is not None:
+                legal = layout.stack(map(layout.read_observed, observed))
+            if action_masks is not None:
+                given = layout.read_batch(action_masks, len(rows))
+                legal = given if legal is None else legal & given
+        except ValueError as error:
+            raise ValueError(f"action_masks do not fit: {error}") from None
+        if legal is not None and not legal.any(axis=1).all():
             raise ValueError("action_masks must leave at least one action legal")
-        return np.ascontiguousarray(np.broadcast_to(masks, (rows, count)))
+        return legal
 
 
 def best_legal(

@@ -1,23 +1,32 @@
 """Scores a policy on seeded episodes."""
 
-import copy
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array, Seed, as_count, as_seed
+from klrl._checks import MAX_COUNT, Array, Seed, as_count, as_seed
 from klrl._parallel import parallel_map, worker_count
 from klrl._seeds import Stream, derive_seed
 from klrl.agents.acting import Policy
-from klrl.envs.adapter import DEFAULT_TIME_LIMIT, Env, as_env
+from klrl.agents.foreign import ForeignPolicy
+from klrl.envs.adapter import DEFAULT_TIME_LIMIT, Env, FlatEnv, Interface, as_env
+from klrl.envs.copies import Parcel
+from klrl.envs.layers import time_limit_of
+from klrl.envs.statistics import frozen
+
+
+class CutEpisodesWarning(UserWarning):
+    """Episodes of an environment with no time limit did not end, and were scored in part."""
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     returns: Array
+    cut: int = 0  # episodes that `evaluate` stopped before the environment ended them
 
     @property
     def mean(self) -> float:
@@ -32,52 +41,81 @@ class Evaluation:
     def __repr__(self) -> str:
         return (
             f"Evaluation(mean={self.mean:.6g}, stderr={self.stderr:.3g}, "
-            f"episodes={len(self.returns)})"
+            f"episodes={len(self.returns)}{f', cut={self.cut}' if self.cut else ''})"
         )
 
 
 def evaluate(
-    agent: Any, env: Env | str, episodes: int = 100, *, rng: Seed = None, n_jobs: int | None = 1
+    agent: Any,
+    env: Env | str,
+    episodes: int = 100,
+    *,
+    max_episode_steps: int | None = None,
+    rng: Seed = None,
+    n_jobs: int | None = 1,
 ) -> Evaluation:
     """Run `agent` without exploration or learning. The same `rng` gives the same starts.
 
-    `agent` is one of klrl's, or anything with Stable-Baselines3's `predict`. `n_jobs` workers
-    each take a copy of the agent and the environment, and do not change the result.
+    `agent` is one of klrl's, anything with Stable-Baselines3's `predict`, or a function from an
+    observation to an action. `n_jobs` workers each take a copy of the agent and the environment,
+    and do not change the result.
+
+    Episodes are cut after `max_episode_steps`. By default only those of an environment with no
+    `TimeLimit` are, after 200,000 steps and with a warning.
     """
     count = as_count(episodes, "episodes")
     seed = derive_seed(as_seed(rng), Stream.EVALUATION)
     checked = as_env(env)
-    if not hasattr(agent, "predict"):
-        raise TypeError(f"agent must have a predict method, got {agent!r}")
+    if max_episode_steps is not None:
+        limit = as_count(max_episode_steps, "max_episode_steps")
+    else:
+        limit = MAX_COUNT if time_limit_of(checked) else DEFAULT_TIME_LIMIT
     if (workers := min(worker_count(n_jobs), count)) == 1:
-        return Evaluation(_returns(agent, checked, seed, range(count)))
-    shares = [range(count * i // workers, count * (i + 1) // workers) for i in range(workers)]
-    jobs = [(agent, checked, seed, share) for share in shares]
-    return Evaluation(np.concatenate(list(parallel_map(_returns_on_copy, jobs, n_jobs))))
-
-
-def _returns(agent: Any, env: Env, seed: int, episodes: range) -> Array:
-    if not isinstance(agent, Policy):
-        return np.array(
-            [_foreign_return(agent, env, _core.episode_seed(seed, n)) for n in episodes]
+        result = _score(agent, checked, seed, range(count), limit)
+    else:
+        parcels = Parcel(agent, "agent"), Parcel(checked, "env")
+        shares = [range(count * i // workers, count * (i + 1) // workers) for i in range(workers)]
+        jobs = [(*parcels, seed, share, limit) for share in shares]
+        parts = list(parallel_map(_score_copies, jobs, n_jobs))
+        returns = np.concatenate([part.returns for part in parts])
+        result = Evaluation(returns, sum(part.cut for part in parts))
+    if result.cut and max_episode_steps is None:
+        message = (
+            f"{result.cut} of {count} episodes had not ended after {limit:,} steps, and were cut "
+            "there; max_episode_steps sets another limit"
         )
-    agent._interface.require_match(env)
-    environment = agent._interface.connect(env)
-    with agent._lock:
-        return _core.run_episodes(agent._actor(), environment, seed, episodes.start, len(episodes))
+        warnings.warn(message, CutEpisodesWarning, stacklevel=2)
+    return result
 
 
-def _returns_on_copy(agent: Any, env: Env, seed: int, episodes: range) -> Array:
-    return _returns(agent, copy.deepcopy(env), seed, episodes)  # workers may be threads
+def _score(agent: Any, env: Env, seed: int, episodes: range, limit: int) -> Evaluation:
+    if isinstance(agent, Policy):
+        return _score_in_core(agent, env, seed, episodes, limit)
+    policy = ForeignPolicy(agent)
+    with frozen(env, {}):
+        played = [policy.play(env, _core.episode_seed(seed, n), limit) for n in episodes]
+    returns, ended = zip(*played, strict=True)
+    return Evaluation(np.array(returns), ended.count(False))
 
 
-def _foreign_return(agent: Any, env: Env, seed: int) -> float:
-    observation, _ = env.reset(seed=seed)
-    total = 0.0
-    for _step in range((env.spec and env.spec.max_episode_steps) or DEFAULT_TIME_LIMIT):
-        action, _ = agent.predict(observation, deterministic=True)
-        observation, reward, terminated, truncated, _ = env.step(action)
-        total += float(reward)
-        if terminated or truncated:
-            break
-    return total
+def _score_in_core(policy: Policy, env: Env, seed: int, episodes: range, limit: int) -> Evaluation:
+    with policy._lock:
+        interface = policy._interface
+        interface.require_fit(Interface(env), "env")
+        flat, own_limit = FlatEnv(env, interface), time_limit_of(env) or MAX_COUNT
+        environment = flat.connect()
+        is_native = environment.runs_in_parallel
+        environment.time_limit = min(limit, own_limit) if is_native else limit
+        with frozen(env, interface.statistics or {}):
+            actor = policy._actor()
+            returns = _core.run_episodes(actor, environment, seed, episodes.start, len(episodes))
+    if not is_native:
+        return Evaluation(returns, len(episodes) - flat.episodes_ended)
+    lengths = np.diff([0, *environment.take_log().ends])
+    return Evaluation(returns, int((lengths == limit).sum()) if limit < own_limit else 0)
+
+
+def _score_copies(
+    agent: Parcel[Any], env: Parcel[Env], seed: int, episodes: range, limit: int
+) -> Evaluation:
+    return _score(agent.open(), env.open(), seed, episodes, limit)

@@ -1,6 +1,6 @@
 """Actions as the core sees them: a vector within bounds, or a number from 0."""
 
-import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from klrl._checks import Array
 from klrl._state import Stateful
+from klrl.envs.masks import FINITE_SPACES, MaskLayout
 from klrl.envs.space_state import build_space, describe_space
 
 MAX_DISCRETE_ACTIONS = 4096
@@ -34,6 +35,10 @@ class Actions(Stateful, saved_as="Actions"):
             self._table = _enumerate(space)
         self.count = len(self._table)
 
+    @cached_property
+    def mask_layout(self) -> MaskLayout:
+        return MaskLayout(self.space)
+
     def decode(self, actions: NDArray[Any]) -> NDArray[Any]:
         """A batch of action numbers or vectors, clipped and in the space's shape and type."""
         if self.count:
@@ -57,19 +62,13 @@ class Actions(Stateful, saved_as="Actions"):
 
 def _enumerate(space: spaces.Space[Any]) -> NDArray[Any]:
     """Every action of a finite space, the last component changing fastest."""
-    match space:
-        case spaces.Discrete():
-            sizes, starts = np.array([space.n]), np.array([space.start])
-        case spaces.MultiDiscrete():
-            sizes, starts = space.nvec.reshape(-1), space.start.reshape(-1)
-        case spaces.MultiBinary():
-            sizes, starts = np.full(math.prod(space.shape), 2), np.array([0])
-        case _:
-            raise ValueError(
-                "env's actions must be a floating-point Box (for KernelPG), or Discrete, "
-                f"MultiDiscrete or MultiBinary (for GPFittedQ and GPSARSA), got {space}"
-            )
-    if (count := math.prod(sizes.tolist())) > MAX_DISCRETE_ACTIONS:
-        raise ValueError(f"env has {count} actions, and the limit is {MAX_DISCRETE_ACTIONS}")
-    table: NDArray[Any] = np.array(list(np.ndindex(*sizes))) + starts
-    return table.astype(space.dtype).reshape(count, *space.shape or ())
+    if not isinstance(space, FINITE_SPACES):
+        raise ValueError(
+            "env's actions must be a floating-point Box (for KernelPG), or Discrete, "
+            f"MultiDiscrete or MultiBinary (for GPFittedQ and GPSARSA), got {space}"
+        )
+    layout = MaskLayout(space)
+    if layout.count > MAX_DISCRETE_ACTIONS:
+        raise ValueError(f"env has {layout.count} actions, and the limit is {MAX_DISCRETE_ACTIONS}")
+    table: NDArray[Any] = layout.choices + layout.starts
+    return table.astype(space.dtype).reshape(layout.count, *space.shape or ())

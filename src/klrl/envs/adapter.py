@@ -1,7 +1,6 @@
 """Connects any Gymnasium environment to the core's environment interface."""
 
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 from gymnasium import wrappers
@@ -9,13 +8,22 @@ from gymnasium import wrappers
 from klrl import _core
 from klrl._state import Stateful, entries
 from klrl.envs.actions import Actions
+from klrl.envs.layers import Env as Env
+from klrl.envs.layers import layers_of, time_limit_of
+from klrl.envs.masked import MaskedEnv
 from klrl.envs.native import NativeEnv
 from klrl.envs.observations import Observations
+from klrl.envs.space_state import same_actions, same_observations
+from klrl.envs.statistics import (
+    Statistics,
+    require_same_normalisers,
+    restore_unused,
+    statistics_of,
+)
 
-Env: TypeAlias = gymnasium.Env[Any, Any]
-
-# Without a limit, an environment that never ends an episode would never return.
-DEFAULT_TIME_LIMIT = 10_000
+# Ends an episode that has no TimeLimit. A year of five-minute steps is well within it, and a policy
+# that is stuck in a simple Python environment reaches it in seconds.
+DEFAULT_TIME_LIMIT = 200_000
 
 _WRAPPERS_OF_MAKE = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 
@@ -35,97 +43,104 @@ def as_env(env: object) -> Env:
 
 
 class Interface(Stateful, saved_as="Interface"):
-    """The spaces that a policy was made for."""
+    """The spaces that a policy was made for, and its wrappers' statistics. It never changes."""
 
-    _saved = entries("observations", "actions")
+    _saved = entries("observations", "actions", "statistics")
 
     def __init__(self, env: Env) -> None:
         self.observations = Observations(env.observation_space)
         self.actions = Actions(env.action_space)
+        self.statistics: Statistics | None = statistics_of(env)  # format 1 did not record them
 
     def trained_on(self, env: Env) -> "Interface":
         """The interface of a policy that has just learned from `env`."""
-        return self
+        if not (statistics := statistics_of(env)) and self.statistics == {}:
+            return self
+        trained = object.__new__(Interface)
+        vars(trained).update(vars(self), statistics=statistics)
+        return trained
 
     def require_match(self, env: Env) -> None:
-        self.require_same(Interface(env), "env")
+        """Accepts `env` for the policy, and restores its wrappers that have seen no data."""
+        self.require_fit(Interface(env), "env")
+        restore_unused(env, self.statistics or {})
 
-    def require_same(self, other: "Interface", name: str) -> None:
-        """Observation bounds may differ, since no learner reads them."""
-        ours, theirs = self.observations, other.observations
-        if (ours.size, ours.space.shape) != (theirs.size, theirs.space.shape):
-            raise ValueError(f"{name} observes {theirs.space}, but the model expects {ours.space}")
-        if other.actions.space != self.actions.space:
+    def require_fit(self, other: "Interface", name: str, *, any_order: bool = True) -> None:
+        """That the policy can act where `other` does."""
+        ours, theirs = self.observations.space, other.observations.space
+        if not same_observations(ours, theirs, any_order=any_order):
+            raise ValueError(f"{name} observes {theirs}, but the model expects {ours}")
+        if not same_actions(other.actions.space, self.actions.space):
             raise ValueError(
                 f"{name} has actions {other.actions.space}, but the model has {self.actions.space}"
             )
+        if self.statistics is not None and other.statistics is not None:
+            require_same_normalisers(self.statistics, other.statistics, name)
+
+    def require_same(self, other: "Interface", name: str) -> None:
+        """That both also put an observation's values in the same order."""
+        self.require_fit(other, name, any_order=False)
 
     def connect(self, env: Env) -> _core.Environment:
         """`env` for the core: a native copy where that behaves the same, else through Python."""
-        layers = list(_layers(env))
-        if _behaves_natively(layers):
-            assert isinstance(layers[-1], NativeEnv)
-            connected = layers[-1].native.clone()
-        else:
-            flat = FlatEnv(env, self)
-            spaces = _core.Spaces(
-                self.observations.size,
-                self.actions.count,
-                self.actions.low,
-                self.actions.high,
-                flat.has_afterstates,
-            )
-            connected = _core.PythonEnvironment(flat, spaces)
-        limits = [
-            layer._max_episode_steps for layer in layers if isinstance(layer, wrappers.TimeLimit)
-        ]
-        if not limits:
-            connected.time_limit = DEFAULT_TIME_LIMIT
-        elif connected.runs_in_parallel:
-            connected.time_limit = min(limits)
-        return connected
+        return FlatEnv(env, self).connect()
 
 
 class FlatEnv:
     """A Gymnasium environment in the terms that the core's `PythonEnvironment` calls.
 
-    Legal actions come from `info["action_mask"]` or a method `action_masks()`. Afterstates come
-    from a method `afterstates(observation)`, which returns one for each action and their mask.
+    Afterstates come from a method `afterstates(observation)`, which returns one for each action
+    and their mask.
     """
 
     def __init__(self, env: Env, interface: Interface) -> None:
         self._env = env
         self._observations = interface.observations
         self._actions = interface.actions
-        discrete = interface.actions.count > 0
-        # A wrapper that recodes actions or observations makes these stale for the layers outside.
-        self._reads_info_mask = discrete and env.action_space == env.unwrapped.action_space
-        self._mask_source = (
-            _source_of("action_masks", env, gymnasium.ActionWrapper) if discrete else None
-        )
+        self._masked = MaskedEnv(env) if interface.actions.count else None
+        # A wrapper that recodes actions or observations makes them stale for the layers outside.
         self._afterstate_source = _source_of(
             "afterstates", env, (gymnasium.ActionWrapper, gymnasium.ObservationWrapper)
         )
-        self.has_afterstates = discrete and self._afterstate_source is not None
+        self.has_afterstates = self._masked is not None and self._afterstate_source is not None
+        self.episodes_ended = 0  # by the environment itself
+
+    def connect(self) -> _core.Environment:
+        layers = list(layers_of(self._env))
+        if _behaves_natively(layers):
+            assert isinstance(layers[-1], NativeEnv)
+            connected = layers[-1].native.clone()
+        else:
+            size, actions = self._observations.size, self._actions
+            spaces = _core.Spaces(
+                size, actions.count, actions.low, actions.high, self.has_afterstates
+            )
+            connected = _core.PythonEnvironment(self, spaces)
+        if (limit := time_limit_of(self._env)) is None:
+            connected.time_limit = DEFAULT_TIME_LIMIT
+        elif connected.runs_in_parallel:
+            connected.time_limit = limit
+        return connected
 
     def reset(self, seed: int) -> tuple[Any, Any]:
-        result = self._env.reset(seed=seed)
+        result = (self._masked or self._env).reset(seed=seed)
         if not isinstance(result, tuple) or len(result) != 2:
             raise _core.EnvError("the environment's reset must return (observation, info)")
-        return self._observations.flatten(result[0]), self._mask(result[1])
+        return self._flatten(result[0]), self._mask()
 
     def step(self, action: Any) -> tuple[Any, Any, float, bool, bool]:
-        result: tuple[Any, ...] = self._env.step(self._actions.decode_one(action))
+        result = (self._masked or self._env).step(self._actions.decode_one(action))
         if len(result) != 5:
             raise _core.EnvError(
                 "the environment's step must return "
                 "(observation, reward, terminated, truncated, info)"
             )
-        observation, reward, terminated, truncated, info = result
+        observation, reward, terminated, truncated, _ = result
+        self.episodes_ended += bool(terminated or truncated)
         return (
-            self._observations.flatten(observation),
-            self._mask(info),
-            float(reward.item() if hasattr(reward, "item") else reward),
+            self._flatten(observation),
+            self._mask(),
+            as_reward(reward),
             bool(terminated),
             bool(truncated),
         )
@@ -133,25 +148,27 @@ class FlatEnv:
     def afterstates(self, observation: Any) -> Any:
         shaped = gymnasium.spaces.unflatten(self._observations.space, observation)
         states, legal = self._afterstate_source.afterstates(shaped)
-        return [self._observations.flatten(state) for state in states], legal
+        # The state of an illegal action is never read, and may be anything of the right form.
+        return [self._observations.flatten(state, checked=False) for state in states], legal
 
-    def _mask(self, info: dict[str, Any]) -> Any:
-        if self._mask_source is not None:
-            return self._mask_source.action_masks()
-        return info.get("action_mask") if self._reads_info_mask and info else None
+    def _flatten(self, observation: Any) -> Any:
+        try:
+            return self._observations.flatten(observation)
+        except ValueError as error:
+            raise _core.EnvError(f"the environment's {error}") from None
+
+    def _mask(self) -> Any:
+        mask = self._masked and self._masked.mask()
+        return mask and self._actions.mask_layout.joint(mask)
 
 
-def _layers(env: Env) -> Iterator[Env]:
-    """The wrappers from the outside in, then the environment itself."""
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
-    yield env
+def as_reward(reward: Any) -> float:
+    return float(reward.item() if hasattr(reward, "item") else reward)
 
 
 def _source_of(method: str, env: Env, hidden_by: type | tuple[type, ...]) -> Any:
     """The outermost layer that has `method`, unless a wrapper of kind `hidden_by` covers it."""
-    for layer in _layers(env):
+    for layer in layers_of(env):
         if callable(getattr(layer, method, None)):
             return layer
         if isinstance(layer, hidden_by):

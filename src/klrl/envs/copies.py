@@ -3,6 +3,7 @@
 import inspect
 import io
 import pickle
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,8 @@ from klrl.envs.callbacks import Callback
 from klrl.envs.layers import Env
 
 Value = TypeVar("Value")
+
+_EZPICKLE_STATE: Any = EzPickle.__getstate__
 
 
 def dump_env(env: Env) -> bytes:
@@ -28,7 +31,7 @@ def load_env(pickled: bytes) -> Env:
 
 def copy_env(env: Env) -> Env:
     """What `load_env(dump_env(env))` gives, for use in this process."""
-    return _copy(env, "env")
+    return _copier(env, "env")()
 
 
 class Parcel(Generic[Value]):
@@ -36,28 +39,26 @@ class Parcel(Generic[Value]):
 
     def __init__(self, value: Value, name: str) -> None:
         self._name, self._pickled = name, _dump(value, name, _EnvPickler)
-        self._original: Value | None = value
+        self._copy_here: Callable[[], Value] | None = _copier(value, name)
 
     def open(self) -> Value:
-        if self._original is not None:
-            return _copy(self._original, self._name)
-        value: Value = _load(self._pickled, self._name)
+        value: Value = self._copy_here() if self._copy_here else _load(self._pickled, self._name)
         return value
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_original": None}
+        return vars(self) | {"_copy_here": None}
 
 
 class _EnvPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sees past `EzPickle`, which keeps only the arguments that a base class was made with."""
 
     def reducer_override(self, value: Any) -> Any:
-        is_env = isinstance(value, gymnasium.Env)
-        if not is_env or type(value).__getstate__ is not EzPickle.__getstate__:
+        cls: Any = type(value)
+        if not issubclass(cls, gymnasium.Env) or cls.__getstate__ is not _EZPICKLE_STATE:
             return super().reducer_override(value)
         state = {name: item for name, item in vars(value).items() if _can_pickle(item, value)}
         finish = _set_attributes if len(state) == len(vars(value)) else _make_again
-        return object.__new__, (type(value),), state, None, None, finish
+        return object.__new__, (cls,), state, None, None, finish
 
 
 class _LocalPickler(_EnvPickler):
@@ -92,15 +93,16 @@ def _load(pickled: bytes, name: str) -> Any:
         raise ValueError(f"{name} cannot be unpickled in this process ({error!r})") from error
 
 
-def _copy(value: Value, name: str) -> Value:
+def _copier(value: Value, name: str) -> Callable[[], Value]:
+    """Makes copies of `value` as it is now."""
     shared: list[Any] = []
+    pickled = _dump(value, name, _LocalPickler, shared)
 
     class LocalUnpickler(pickle.Unpickler):
         def persistent_load(self, index: int) -> Any:
             return shared[index]
 
-    copied: Value = LocalUnpickler(io.BytesIO(_dump(value, name, _LocalPickler, shared))).load()
-    return copied
+    return lambda: LocalUnpickler(io.BytesIO(pickled)).load()
 
 
 def _can_pickle(attribute: object, owner: Env) -> bool:

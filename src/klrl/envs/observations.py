@@ -9,6 +9,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from klrl._checks import Array, as_array
 from klrl._state import Stateful
+from klrl.envs.masks import mask_key
 from klrl.envs.space_state import build_space, describe_space
 
 MAX_OBSERVATION_SIZE = 1000
@@ -30,11 +31,22 @@ class Observations(Stateful, saved_as="Observations"):
                 f"{MAX_OBSERVATION_SIZE}"
             )
 
-    def flatten(self, observation: Any) -> Any:
+    def flatten(self, observation: Any, *, checked: bool = True) -> Any:
         """One observation's values, in any numeric type and shape."""
         if isinstance(self.space, spaces.Box):
             return observation
-        return spaces.flatten(self.space, observation)
+        try:
+            one = _checked(self.space, observation) if checked else observation
+            return spaces.flatten(self.space, one)
+        except (TypeError, ValueError, LookupError) as error:
+            raise self._misfit(error) from None
+
+    def masks_in(self, rows: Array) -> list[Any] | None:
+        """Each row's mask of legal actions, if observations have an entry for one."""
+        if (key := mask_key(self.space)) is None:
+            return None
+        whole: list[Any] = [spaces.unflatten(self.space, row) for row in rows]
+        return [observation[key] for observation in whole]
 
     def rows(self, observation: Any) -> tuple[Array, bool]:
         """One observation or a batch as a matrix, and whether it was a batch."""
@@ -48,22 +60,46 @@ class Observations(Stateful, saved_as="Observations"):
             return values.reshape(-1, self.size), values.shape != self.space.shape
         try:
             batch = _split_batch(self.space, observation)
-            flat = [self._checked(one) for one in ([observation] if batch is None else batch)]
-            values = np.reshape(flat, (len(flat), self.size))
         except (TypeError, ValueError, LookupError) as error:
-            raise ValueError(f"observation does not fit {self.space}: {error}") from None
-        return as_array(values, "observation"), batch is not None
+            raise self._misfit(error) from None
+        flat = [self.flatten(one) for one in ([observation] if batch is None else batch)]
+        return as_array(np.reshape(flat, (len(flat), self.size)), "observation"), batch is not None
 
-    def _checked(self, observation: Any) -> Any:
-        if isinstance(self.space, spaces.Discrete) and observation not in self.space:
-            raise ValueError(f"got {observation}")
-        return self.flatten(observation)
+    def _misfit(self, error: Exception) -> ValueError:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        return ValueError(f"observation does not fit {self.space}: {cause}")
 
     def _state(self) -> dict[str, Any]:
         return self._fields
 
     def _restore(self, state: dict[str, Any]) -> None:
         Observations.__init__(self, build_space(state))
+
+
+def _checked(space: spaces.Space[Any], value: Any) -> Any:
+    """`value` for Gymnasium's `flatten`, which takes a number out of range for another one."""
+    match space:
+        case spaces.Discrete():
+            number, start = np.asarray(value).item(), int(space.start)
+            if not start <= number < start + int(space.n) or number != int(number):
+                raise ValueError(f"got {number}")
+            return int(number)
+        case spaces.MultiDiscrete():
+            values = np.reshape(value, space.shape)
+            offsets = values - space.start.astype(np.float64)
+            if not ((offsets >= 0) & (offsets < space.nvec)).all() or (offsets % 1).any():
+                raise ValueError(f"got {values}")
+            return values.astype(space.dtype)
+        case spaces.Box() | spaces.MultiBinary():
+            return np.reshape(value, space.shape)
+        case spaces.Dict():
+            return {key: _checked(part, value[key]) for key, part in space.items()}
+        case spaces.Tuple():
+            return tuple(_checked(*pair) for pair in zip(space.spaces, value, strict=True))
+        case spaces.OneOf():
+            index = _checked(spaces.Discrete(len(space)), value[0])
+            return index, _checked(space[index], value[1])
+    return value
 
 
 def _leaves(space: spaces.Space[Any]) -> Iterator[spaces.Space[Any]]:

@@ -1,4 +1,4 @@
-"""Gymnasium spaces as arrays and plain values, so that a loaded agent needs no environment."""
+"""Gymnasium spaces as arrays and plain values, to save them and to compare them."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
             fields = {"kind": "Box", "low": space.low, "high": space.high}
         case spaces.Discrete():
             fields = {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+            fields["dtype"] = np.dtype(space.dtype).name
         case spaces.MultiDiscrete():
             fields = {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
         case spaces.MultiBinary():
@@ -40,7 +41,9 @@ def build_space(fields: dict[str, Any]) -> spaces.Space[Any]:
             low = np.asarray(fields["low"])
             return spaces.Box(low, fields["high"], low.shape, low.dtype.type)
         case "Discrete":
-            return spaces.Discrete(fields["n"], start=fields["start"])
+            # Gymnasium took no dtype at first, so the default is not passed.
+            dtype = {} if fields["dtype"] == "int64" else {"dtype": fields["dtype"]}
+            return spaces.Discrete(fields["n"], start=fields["start"], **dtype)
         case "MultiDiscrete":
             nvec = fields["nvec"]
             return spaces.MultiDiscrete(nvec, nvec.dtype.type, start=fields["start"])
@@ -56,3 +59,40 @@ def build_space(fields: dict[str, Any]) -> spaces.Space[Any]:
         case "Dict":
             return spaces.Dict([(key, build_space(part)) for key, part in fields["parts"]])
     raise ValueError(f"{fields['kind']!r} is not a kind of space")
+
+
+def same_actions(first: spaces.Space[Any], second: spaces.Space[Any]) -> bool:
+    """A Discrete's type may differ, since its actions are passed as Python's integers."""
+    if isinstance(first, spaces.Discrete | spaces.MultiBinary):
+        return _coding(first, False) == _coding(second, False)
+    return first == second
+
+
+def same_observations(
+    first: spaces.Space[Any], second: spaces.Space[Any], *, any_order: bool
+) -> bool:
+    """Bounds and numeric types may differ, since no learner reads them.
+
+    With `any_order`, so may the order of a Dict's keys and of a Text's characters.
+    """
+    return _coding(first, any_order) == _coding(second, any_order)
+
+
+def _coding(space: spaces.Space[Any], any_order: bool) -> tuple[Any, ...]:
+    """All that decides what a space's flattened values mean."""
+    arrange: Any = frozenset if any_order else tuple
+    match space:
+        case spaces.Discrete():
+            return "Discrete", int(space.n), int(space.start)
+        case spaces.MultiDiscrete():
+            return "MultiDiscrete", space.shape, *space.nvec.flat, *space.start.flat
+        case spaces.MultiBinary():
+            return "MultiBinary", space.shape
+        case spaces.Text():
+            return "Text", space.max_length, arrange(space.character_list)
+        case spaces.Tuple() | spaces.OneOf():
+            parts = (_coding(part, any_order) for part in space.spaces)
+            return "Tuple" if isinstance(space, spaces.Tuple) else "OneOf", *parts
+        case spaces.Dict():
+            return "Dict", arrange((key, _coding(part, any_order)) for key, part in space.items())
+    return "Box", space.shape
