@@ -65,6 +65,19 @@ def test_seeds_on_a_cluster_whose_worker_dies_inside_a_job(cluster, tmp_path):
     assert_same_state(distributed, serial)
 
 
+@pytest.mark.parametrize("agent", ["rkrl", "rkrl-fitted-q"])
+def test_train_sends_its_particles_even_to_a_cluster_of_one_thread(agent, tmp_path):
+    steps = "8000" if agent == "rkrl" else "3000"
+    command = ["train", "CartPole-v1", "--agent", agent, "--steps", steps, "--episodes", "1"]
+    command += ["--agent-arg", "n_particles=3", "--agent-arg", "max_size=20", "--out"]
+    options = {"threads_per_worker": 1, "processes": False, "dashboard_address": None}
+    with LocalCluster(n_workers=1, host="127.0.0.1", protocol="tcp://", **options) as small:
+        assert main([*command, str(tmp_path / "a"), "--scheduler", small.scheduler_address]) == 0
+        assert small.workers[0].state.executed_count > 0
+    assert main([*command, str(tmp_path / "b")]) == 0
+    assert_same_state(*(klrl.load(tmp_path / name / "model.klrl") for name in "ab"))
+
+
 def test_the_command_gives_the_same_results_serially_in_processes_and_on_dask(
     cluster, capsys, tmp_path
 ):

@@ -2,6 +2,7 @@ import io
 import json
 import os
 import pickle
+import stat
 import zipfile
 
 import numpy as np
@@ -78,6 +79,35 @@ def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
         model.save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_keeps_a_files_mode_and_a_link_to_it(saved, mode):
+    model, path = saved
+    path.chmod(mode)
+    link = path.with_name("link")
+    link.symlink_to(path)
+    model.update([[0.0, 0.0]], [1.0])
+    model.save(link)
+    assert link.is_symlink() and stat.S_IMODE(path.stat().st_mode) == mode
+    assert_same_state(klrl.load(path), model)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: path.touch(0o444), "read-only"),
+        (os.mkfifo, "regular"),
+        (os.mkdir, "directory"),
+    ],
+)
+def test_saving_refuses_what_it_would_destroy(saved, make, message):
+    path = saved[1].with_name("other")
+    make(path)
+    before = path.stat()
+    with pytest.raises(OSError, match=f"other is .*{message}"):
+        saved[0].save(path)
+    assert path.stat() == before and len(list(path.parent.iterdir())) == 2
 
 
 def test_a_truncated_file_is_named_so(saved):

@@ -5,17 +5,15 @@ from __future__ import annotations
 import json
 import math
 import os
-import secrets
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from klrl import _core
+from klrl._files import atomic_write
 from klrl._migrations import FORMAT_VERSION, migrate
 from klrl._state import Model, decode, encode
 
@@ -55,22 +53,6 @@ def load(path: str | os.PathLike[str], env: Any = None) -> Any:
             raise ValueError(f"env is only for agents, and {path} holds a {type(model).__name__}")
         model.set_env(env)
     return model
-
-
-@contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A binary file that replaces `path` only once it is whole and on disk."""
-    target = Path(path).resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write(path: str | os.PathLike[str], value: object) -> None:

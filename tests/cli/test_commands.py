@@ -5,21 +5,26 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import gymnasium
+import joblib
 import numpy as np
 import pytest
 
 import klrl
 from helpers import assert_same_state
+from klrl.cli import train
 from klrl.cli.app import main
-from klrl.cli.environments import parse_values
 from klrl.cli.plot import learning_curves
+from klrl.cli.values import parse_values
+from klrl.studies.folder_lock import owned
 
 pytestmark = pytest.mark.portable
 
 TRAIN = "train CartPole-v1 --episodes 2 --out run"
 USERS_MODULE = """
-import os, signal
+import atexit, ctypes, os, signal, threading
 import gymnasium
 from gymnasium.envs.classic_control import CartPoleEnv
 
@@ -36,7 +41,25 @@ class Pole(CartPoleEnv):
             os.kill(os.getpid(), int(os.environ["POLE_SIGNAL"]))
         return super().step(action)
 
-gymnasium.register("Pole-v0", Pole, max_episode_steps=50)
+class Noisy(Pole):
+    def __init__(self):
+        super().__init__()
+        print("from Python")
+        os.write(1, b"from the descriptor")
+        ctypes.CDLL(None).printf(b"from libc")
+        atexit.register(print, "leaving")
+
+class Locked(Pole):
+    def __init__(self):
+        super().__init__()
+        self.lock = threading.Lock()
+
+class Failing(Pole):
+    def step(self, action):
+        raise KeyError("no step")
+
+for kind in (Pole, Noisy, Locked, Failing):
+    gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=50)
 """
 
 
@@ -157,6 +180,7 @@ def test_a_run_goes_on_after_a_full_disk(run, monkeypatch):
         ("evaluate agent.klrl", "give ENV_ID"),
         ("evaluate agent.klrl Acrobot-v1", "the model expects"),
         ("evaluate agent.klrl CartPole-v1 --task a", "only for skill libraries"),
+        ("evaluate agent.klrl users_pole:Locked-v0 --jobs 2", "env cannot be pickled"),
         ("evaluate gp.klrl CartPole-v1", "does not act"),
         ("plot agent.klrl", "no training episodes"),
         ("info .", "does not exist"),
@@ -168,6 +192,13 @@ def test_a_mistake_is_one_line(run, command, message):
     printed = run(command, fails=True)
     assert message in printed and printed.count("\n") == 1
     assert not list(Path().rglob("run.json"))  # so the corrected command is not another run
+
+
+def test_an_error_in_a_workers_environment_is_one_line(run):
+    klrl.GPFittedQ("CartPole-v1").save("agent.klrl")
+    with joblib.parallel_config(backend="multiprocessing"):
+        printed = run("evaluate agent.klrl users_pole:Failing-v0 --jobs 2", fails=True)
+    assert "no step" in printed and "users_pole.py:" in printed and printed.count("\n") == 1
 
 
 def test_a_task_of_a_skill_library(run):
@@ -187,7 +218,54 @@ def test_info_on_the_installation(run):
 
 def test_values_are_literals_or_text():
     texts = {"a": "1e-3", "b": "false", "c": "8x8", "d": "[1, 2]", "e": "'3'", "f": ""}
-    assert list(parse_values(texts).values()) == [1e-3, False, "8x8", [1, 2], "3", ""]
+    assert list(parse_values(texts, {}).values()) == [1e-3, False, "8x8", [1, 2], "3", ""]
+
+
+def test_flags_and_counts_as_people_type_them(run):
+    run("train FrozenLake-v1 --env-arg is_slippery=no --steps 1e2 --episodes 1 --out run")
+    agent = klrl.GPFittedQ(gymnasium.make("FrozenLake-v1", is_slippery=False), rng=0).learn(100)
+    assert_same_state(klrl.load("run/model.klrl"), agent)
+    run("train CartPole-v1 --agent rkrl --agent-arg inherit=off --steps 50 --episodes 1 --out b")
+    agent = klrl.RKRL("CartPole-v1", inherit=False, rng=0).learn(50)
+    assert_same_state(klrl.load("b/model.klrl"), agent)
+
+
+def test_json_is_clean_whatever_the_environment_prints(run):
+    command = "train users_pole:Noisy-v0 --steps 30 --episodes 1 --json"
+    done = subprocess.run([sys.executable, "-m", "klrl", *command.split()], capture_output=True)
+    assert json.loads(done.stdout)["episodes"] == 1
+    assert all(word in done.stderr for word in (b"Python", b"descriptor", b"libc", b"leaving"))
+
+
+def test_a_failed_overwrite_leaves_the_finished_run(run):
+    command = "train Pendulum-v1 --steps 200 --episodes 1 --out run"
+    run(command)
+    before = contents("run")
+    run(f"{command} --overwrite --env-arg g=9,8", fails=True)
+    lifelong = "lifelong Pendulum-v1 --tasks 1 --steps 200 --episodes 1 --jobs 1 --out run"
+    run(f"{lifelong} --overwrite --vary g=None,None", fails=True)
+    assert contents("run") == before
+    run(f"{lifelong} --overwrite --vary g=9:10")
+    assert run("info run --json")["kind"] == "LifelongPG"
+
+
+def test_a_folder_in_use_is_refused(run):
+    with owned(Path("run")):
+        assert "in use" in run(f"{TRAIN} --overwrite", fails=True)
+    assert contents("run") == {}
+
+
+def test_checkpoints_wait_a_while_for_an_episodes_end(monkeypatch):
+    now, saved = [0.0], []
+    monkeypatch.setattr(train.time, "monotonic", lambda: now[0])
+    save_if_due = train._checkpointer(Path(), 5)
+    calls = [(1, 1000, []), (6, 2000, []), (12, 4000, [3500]), (13, 4500, [3500, 4500])]
+    for now[0], steps, ends in [*calls, (30, 5500, [4500]), (80, 6500, [4500])]:
+        history = type("History", (list,), {"timesteps": ends})(ends)
+        agent = SimpleNamespace(history=history, num_timesteps=steps)
+        agent.save = lambda _, steps=steps: saved.append(steps)
+        save_if_due(agent)
+    assert saved == [2000, 4500, 6500]
 
 
 def test_a_name_in_a_plot_stays_text(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from klrl.studies.report import to_json
-from klrl.studies.runs import Run, RunDirectory
+from klrl.studies.runs import Run
 from klrl.studies.statistics import Estimate, mean_estimate, median_estimate
 
 pytestmark = pytest.mark.portable
@@ -51,17 +51,3 @@ def test_a_stopped_run_goes_on_from_its_checkpoints(tmp_path):
         9,
     ]
     assert done == [0, 1, 2, 3]
-
-
-def test_a_directory_belongs_to_one_run(tmp_path):
-    def claim(seed, overwrite=False):
-        return RunDirectory(tmp_path, {"seed": seed}, outputs=["*.png"], overwrite=overwrite)
-
-    (tmp_path / "mine.png").touch()
-    with pytest.raises(FileExistsError, match=r"mine\.png"):
-        claim(0)
-    claim(0, overwrite=True).checkpoints.mkdir()
-    assert claim(0).checkpoints.exists()
-    with pytest.raises(FileExistsError, match="seed was 0, and is now 1"):
-        claim(1)
-    assert not claim(1, overwrite=True).checkpoints.exists()

@@ -1,26 +1,45 @@
 """The entry point. A user's mistake ends as one line and a non-zero exit."""
 
+import atexit
+import functools
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import gymnasium
 import typer
 
 from klrl import EnvError
+from klrl._parallel import WORKER_NOTE
 from klrl.cli.evaluate import evaluate
 from klrl.cli.info import info
 from klrl.cli.lifelong import lifelong
-from klrl.cli.output import printable
+from klrl.cli.output import Output, divert_stdout, notify, show, stdout_diverted
 from klrl.cli.plot import plot
 from klrl.cli.reproduce import reproduce
 from klrl.cli.train import train
 
 _MISTAKES = (ValueError, TypeError, OSError, MemoryError, EnvError, gymnasium.error.Error)
 
+
+def _showing(command: Callable[..., Output]) -> Callable[..., None]:
+    """With --json, whatever an environment prints goes to standard error."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        as_json = options.get("as_json", False)
+        with stdout_diverted() if as_json else nullcontext():
+            output = command(**options)
+        show(output, as_json=as_json)
+
+    return run
+
+
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for _command in (train, lifelong, evaluate, plot, info, reproduce):
-    app.command()(_command)
+    app.command()(_showing(_command))
 
 
 @app.callback()
@@ -29,7 +48,13 @@ def klrl() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    status = _run(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None and "--json" in sys.argv:
+        atexit.register(divert_stdout)  # C's buffers and other exit handlers may still print
+    return status
+
+
+def _run(arguments: Sequence[str]) -> int:
     try:
         return app(list(arguments) or ["--help"], prog_name="klrl", standalone_mode=False) or 0
     except typer.TyperException as error:
@@ -39,6 +64,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _fail(f"the environment raised {error!r} at {place}", status=1)
         if isinstance(error, _MISTAKES):
             return _fail(str(error) or type(error).__name__, status=1)
+        for note in getattr(error, "__notes__", ()):
+            if note.startswith(WORKER_NOTE):
+                return _fail(f"{error!r} was {note}", status=1)
         raise
 
 
@@ -52,5 +80,5 @@ def _place_in_env(error: Exception) -> str | None:
 
 
 def _fail(message: str, *, status: int) -> int:
-    print(f"klrl: {printable(' '.join(message.split()))}", file=sys.stderr)
+    notify(f"klrl: {' '.join(message.split())}")
     return status

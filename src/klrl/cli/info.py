@@ -7,7 +7,7 @@ import typer
 
 import klrl
 from klrl.cli.options import JsonOption
-from klrl.cli.output import show
+from klrl.cli.output import Output
 from klrl.cli.saved import MODEL_HELP, model_file, recorded_env
 from klrl.studies.report import Table
 
@@ -25,11 +25,11 @@ _ATTRIBUTES = {
 def info(
     model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
     as_json: JsonOption = False,
-) -> None:
+) -> Output:
     """Describe a saved model or, without one, this installation."""
     facts = klrl.build_info() if model is None else _describe(model)
     rows = [[name, str(value)] for name, value in facts.items()]
-    show([Table(str(model or "klrl"), ["Property", "Value"], rows)], facts, as_json=as_json)
+    return Output([Table(str(model or "klrl"), ["Property", "Value"], rows)], facts)
 
 
 def _describe(path: Path) -> dict[str, Any]:

@@ -8,15 +8,8 @@ import typer
 
 from klrl._checks import as_real
 from klrl._parallel import as_jobs
-from klrl.cli.environments import (
-    ENV_ID_HELP,
-    EnvArgOption,
-    directory_name,
-    make_env,
-    parse_value,
-    parse_values,
-    split_pairs,
-)
+from klrl.cli.cluster import workers_of
+from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, directory_name, env_kinds, make_env
 from klrl.cli.options import (
     JobsOption,
     JsonOption,
@@ -24,16 +17,21 @@ from klrl.cli.options import (
     OverwriteOption,
     SchedulerOption,
     SeedOption,
-    workers_of,
+    count_option,
+    path_option,
 )
-from klrl.cli.output import printable, show, shows_progress
+from klrl.cli.output import Output, shows_progress
 from klrl.cli.saved import LIBRARY_FILE
+from klrl.cli.values import Kinds, parse_value, parse_values, split_pairs
 from klrl.envs.families import TaskFamily
 from klrl.lifelong.learner import LifelongPG
 from klrl.storage import load
 from klrl.studies.report import REPORT_FILES
-from klrl.studies.runs import Run, RunDirectory
+from klrl.studies.run_directory import claim_directory
+from klrl.studies.runs import Run
 from klrl.studies.streams import Protocol
+
+_OUTPUTS = (LIBRARY_FILE, *REPORT_FILES)
 
 
 def lifelong(
@@ -42,23 +40,23 @@ def lifelong(
         list[str],
         typer.Option(metavar="NAME=LOW:HIGH|A,B", help="A range or choices; may be repeated."),
     ],
-    tasks: Annotated[int, typer.Option(min=1, max=100_000, help="Tasks to learn.")] = 20,
-    steps: Annotated[int, typer.Option(min=1, help="Environment steps a task.")] = 20_000,
+    tasks: Annotated[int, count_option("Tasks to learn.", maximum=100_000)] = 20,
+    steps: Annotated[int, count_option("Environment steps a task.")] = 20_000,
     env_arg: EnvArgOption = None,
     library: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A saved library to add the tasks to.")
+        Path | None, path_option("FILE", "A saved library to add the tasks to.")
     ] = None,
     baselines: Annotated[
         bool, typer.Option("--baselines", help="Also fine-tuning, stored policies and PG-ELLA.")
     ] = False,
-    episodes: Annotated[int, typer.Option(min=1, help="Episodes to score a policy on.")] = 10,
+    episodes: Annotated[int, count_option("Episodes to score a policy on.")] = 10,
     seed: SeedOption = 0,
     jobs: JobsOption = -1,
     scheduler: SchedulerOption = None,
     out: OutOption = None,
     as_json: JsonOption = False,
     overwrite: OverwriteOption = False,
-) -> None:
+) -> Output:
     """Learn a stream of tasks with one library, beside learning each from scratch.
 
     If it is stopped, the same command goes on from the last task that it finished.
@@ -68,8 +66,9 @@ def lifelong(
     varied, fixed = split_pairs(vary, "--vary"), split_pairs(env_arg, "--env-arg")
     if both := varied.keys() & fixed.keys():
         raise ValueError(f"{min(both)} is given by both --vary and --env-arg")
-    ranges = {name: _parse_range(name, text) for name, text in varied.items()}
-    family = TaskFamily(env_id, ranges, parse_values(fixed), make_env)
+    kinds = env_kinds(env_id)
+    ranges = {name: _parse_range(name, text, kinds) for name, text in varied.items()}
+    family = TaskFamily(env_id, ranges, parse_values(fixed, kinds), make_env)
     learner = LifelongPG(rng=seed) if library is None else _load_library(library)
     with family.make(family.draw(seed)) as env:
         learner._require_spaces_of(env)
@@ -87,26 +86,22 @@ def lifelong(
         "seed": seed,
     }
     as_jobs(jobs)
-    directory = RunDirectory(
-        out or Path("results", f"lifelong-{directory_name(env_id)}{suffix}"),
-        settings,
-        outputs=[LIBRARY_FILE, *REPORT_FILES],
-        overwrite=overwrite,
-    )
-    run = Run(seed, n_jobs=jobs, checkpoints=directory.checkpoints, progress_bar=shows_progress())
-    with directory.released_if_empty(), workers_of(scheduler):
+    path = out or Path("results", f"lifelong-{directory_name(env_id)}{suffix}")
+    with (
+        claim_directory(path, settings, outputs=_OUTPUTS, overwrite=overwrite) as directory,
+        workers_of(scheduler, jobs) as n_jobs,
+    ):
+        run = Run(seed, False, n_jobs, directory.checkpoints, shows_progress())
         protocol = Protocol(family, steps, episodes)
         learner, report = learn_stream(run, protocol, learner, tasks, baselines=baselines)
-    learner.save(directory.path / LIBRARY_FILE)
-    report.write(directory.path)
-    directory.discard_checkpoints()
-    show(report.tables, report.data, as_json=as_json)
-    typer.echo(printable(f"The library, results and figures are in {directory.path}"), err=True)
+        learner.save(directory.path / LIBRARY_FILE)
+        report.write(directory.path)
+    return Output(report.tables, report.data, f"The library, results and figures are in {path}")
 
 
-def _parse_range(name: str, text: str) -> tuple[float, float] | list[Any]:
+def _parse_range(name: str, text: str, kinds: Kinds) -> tuple[float, float] | list[Any]:
     separator = "," if "," in text or ":" not in text else ":"
-    values = [parse_value(part.strip()) for part in text.split(separator)]
+    values = [parse_value(name, part.strip(), kinds) for part in text.split(separator)]
     if separator == "," and len(values) > 1:
         return values
     if len(values) != 2:

@@ -1,7 +1,10 @@
 """Results on standard output, as tables or JSON. No text is read as markup."""
 
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
 
 import rich.table
 from rich import box
@@ -10,6 +13,16 @@ from rich.console import Console
 from klrl.studies.report import Table, to_json
 
 _WIDTH_WHEN_PIPED = 200
+_STDOUT, _STDERR = 1, 2
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a command has to say."""
+
+    tables: Sequence[Table]
+    data: object  # the same results, for --json
+    notice: str | None = None
 
 
 def shows_progress() -> bool:
@@ -21,10 +34,39 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def show(tables: Sequence[Table], data: object, *, as_json: bool) -> None:
+def notify(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def divert_stdout() -> None:
+    """Sends the process's standard output, a C library's and a child's too, to standard error."""
+    sys.stdout.flush()
+    os.dup2(_STDERR, _STDOUT)
+
+
+@contextmanager
+def stdout_diverted() -> Iterator[None]:
+    original = os.dup(_STDOUT)
+    try:
+        divert_stdout()
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, _STDOUT)
+        os.close(original)
+
+
+def show(output: Output, *, as_json: bool) -> None:
     if as_json:
-        print(to_json(data))
-        return
+        print(to_json(output.data))
+    else:
+        _print_tables(output.tables)
+    if output.notice:
+        notify(output.notice)
+
+
+def _print_tables(tables: Sequence[Table]) -> None:
     width = None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     for table in tables:

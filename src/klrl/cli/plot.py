@@ -10,7 +10,8 @@ import typer
 import klrl
 from klrl._checks import Array
 from klrl.agents.base import History
-from klrl.cli.output import printable
+from klrl.cli.options import path_option
+from klrl.cli.output import Output, printable
 from klrl.cli.saved import MODEL_HELP, model_file
 from klrl.studies.report import new_figure, write_figure
 
@@ -24,17 +25,17 @@ _MOST_DOTS = 5000
 
 def plot(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help=MODEL_HELP)],
-    out: Annotated[
-        Path, typer.Option(metavar="FILE", help="A .png, .svg or .pdf file, or a directory.")
-    ] = Path(CURVE_FILE),
+    out: Annotated[Path, path_option("FILE", "A .png, .svg or .pdf file, or a directory.")] = Path(
+        CURVE_FILE
+    ),
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
-) -> None:
+) -> Output:
     """Draw the learning curves of one or more agents."""
     target = out / CURVE_FILE if out.is_dir() or not out.suffix else out
     if target.exists() and not overwrite:
         raise FileExistsError(f"{target} already exists; choose another --out or --overwrite")
     write_figure(target, learning_curves({str(path): _history_of(path) for path in models}))
-    typer.echo(printable(f"The plot is in {target}"), err=True)
+    return Output([], None, f"The plot is in {target}")
 
 
 def learning_curves(

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from klrl.cli.cluster import workers_of
 from klrl.cli.options import (
     JobsOption,
     JsonOption,
@@ -14,11 +15,11 @@ from klrl.cli.options import (
     OverwriteOption,
     SchedulerOption,
     SeedOption,
-    workers_of,
 )
-from klrl.cli.output import printable, show, shows_progress
+from klrl.cli.output import Output, shows_progress
 from klrl.studies.report import REPORT_FILES
-from klrl.studies.runs import Run, RunDirectory
+from klrl.studies.run_directory import claim_directory
+from klrl.studies.runs import Run
 
 
 class Study(StrEnum):
@@ -41,7 +42,7 @@ def reproduce(
     out: OutOption = None,
     as_json: JsonOption = False,
     overwrite: OverwriteOption = False,
-) -> None:
+) -> Output:
     """Run a study: print its tables, and write its JSON and figures.
 
     If it is stopped, the same command goes on from its checkpoints.
@@ -49,17 +50,14 @@ def reproduce(
     if tune and study is not Study.lifelong:
         raise ValueError("--tune is only for the lifelong study")
     name = f"{study}{'-quick' * quick}{'-tuned' * tune}{f'-seed{seed}' * bool(seed)}"
-    directory = RunDirectory(
-        out or Path("results", name),
-        {"study": study, "quick": quick, "tune": tune, "seed": seed},
-        outputs=REPORT_FILES,
-        overwrite=overwrite,
-    )
-    run = Run(seed, quick, jobs, directory.checkpoints, shows_progress())
+    path = out or Path("results", name)
+    settings = {"study": study, "quick": quick, "tune": tune, "seed": seed}
     module = import_module(f"klrl.studies.{study.name}")
-    with directory.released_if_empty(), workers_of(scheduler):
+    with (
+        claim_directory(path, settings, outputs=REPORT_FILES, overwrite=overwrite) as directory,
+        workers_of(scheduler, jobs) as n_jobs,
+    ):
+        run = Run(seed, quick, n_jobs, directory.checkpoints, shows_progress())
         report = module.reproduce(run, tune=True) if tune else module.reproduce(run)
-    report.write(directory.path)
-    directory.discard_checkpoints()
-    show(report.tables, report.data, as_json=as_json)
-    typer.echo(printable(f"Results and figures are in {directory.path}"), err=True)
+        report.write(directory.path)
+    return Output(report.tables, report.data, f"Results and figures are in {path}")

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from klrl.storage import atomic_write
+from klrl._files import atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -49,10 +49,12 @@ def new_figure(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure,
 
 
 def to_json(data: object) -> str:
-    """Strict JSON: arrays become lists, dataclasses objects, and NaN or infinity null."""
+    """Strict JSON: arrays become lists, dataclasses objects, NaN or infinity null, others text."""
 
     def plain(value: Any) -> Any:
-        return asdict(value) if is_dataclass(type(value)) else value.tolist()
+        if is_dataclass(type(value)):
+            return asdict(value)
+        return value.tolist() if hasattr(value, "tolist") else str(value)
 
     finite = json.loads(json.dumps(data, default=plain), parse_constant=lambda _: None)
     return json.dumps(finite, indent=1)
