@@ -59,7 +59,8 @@ def test_seeds_on_a_cluster_whose_worker_dies_inside_a_job(cluster, tmp_path):
     jobs = [(seed, str(fuse)) for seed in range(6)]
     serial = Run(n_jobs=1).map("seeds", train, jobs)
     fuse.touch()
-    with Client(cluster), joblib.parallel_config(backend="dask"):
+    with Client(cluster) as client, joblib.parallel_config(backend="dask"):
+        client.wait_for_workers(2)  # with one thread, joblib would run the jobs in this process
         distributed = Run(n_jobs=-1).map("seeds", train, jobs)
     assert not fuse.exists()
     assert_same_state(distributed, serial)
