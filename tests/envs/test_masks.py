@@ -69,6 +69,7 @@ def test_each_layout_gives_exactly_its_actions(space, mask, legal):
         (np.array([[1, 0], [0, 1]]), np.array([[1, 0], [1, 1]])),
         np.array([[[1, 0], [0, 0]], [[0, 0], [1, 1]]]),
         np.int8([[0, 0], [1, 2]]),
+        (np.int8([0, 0]), np.int8([1, 2])),
     ],
 )
 def test_a_batch_has_a_mask_for_each_row(masks):
@@ -91,6 +92,12 @@ def test_a_bad_mask_is_refused(space, mask, message):
         agent.learn(1)
     with pytest.raises(ValueError, match=f"action_masks.*{message}"):
         agent.predict([0.0], action_masks=mask)
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_a_mask_that_could_be_two_is_refused(form):
+    with pytest.raises(ValueError, match="one a row, or joint"):
+        chosen(explorer(Fixed(BITS)), 2, form([[1, 0], [1, 1]]))
 
 
 class Shifting(gymnasium.Env):

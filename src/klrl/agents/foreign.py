@@ -39,10 +39,8 @@ class ForeignPolicy:
 
     def play(self, env: Env, seed: int, limit: int) -> tuple[float, bool]:
         """An episode's return, and whether it ended within `limit` steps."""
-        is_maskable = "action_masks" in self._options and isinstance(
-            env.action_space, FINITE_SPACES
-        )
-        masked = MaskedEnv(env) if is_maskable else None
+        is_finite = isinstance(env.action_space, FINITE_SPACES)
+        masked = MaskedEnv(env) if is_finite and "action_masks" in self._options else None
         observation, _ = (masked or env).reset(seed=seed)
         total, state = 0.0, None
         for step in range(limit):

@@ -1,5 +1,6 @@
 """Connects any Gymnasium environment to the core's environment interface."""
 
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -97,13 +98,16 @@ class FlatEnv:
         self._env = env
         self._observations = interface.observations
         self._actions = interface.actions
-        self._masked = MaskedEnv(env) if interface.actions.count else None
         # A wrapper that recodes actions or observations makes them stale for the layers outside.
         self._afterstate_source = _source_of(
             "afterstates", env, (gymnasium.ActionWrapper, gymnasium.ObservationWrapper)
         )
-        self.has_afterstates = self._masked is not None and self._afterstate_source is not None
+        self.has_afterstates = self._actions.count > 0 and self._afterstate_source is not None
         self.episodes_ended = 0  # by the environment itself
+
+    @cached_property
+    def _masked(self) -> MaskedEnv | None:
+        return MaskedEnv(self._env) if self._actions.count else None
 
     def connect(self) -> _core.Environment:
         layers = list(layers_of(self._env))

@@ -121,9 +121,8 @@ def _set_attributes(env: Env, state: dict[str, Any]) -> None:
 def _make_again(env: Env, state: dict[str, Any]) -> None:
     """The nearest constructor that takes the recorded arguments makes what pickle could not."""
     arguments, options = state["_ezpickle_args"], state["_ezpickle_kwargs"]
-    for constructor in (
-        vars(cls)["__init__"] for cls in type(env).mro() if "__init__" in vars(cls)
-    ):
+    constructors = [vars(cls)["__init__"] for cls in type(env).mro() if "__init__" in vars(cls)]
+    for constructor in constructors:
         try:
             inspect.signature(constructor).bind(env, *arguments, **options)
         except TypeError:

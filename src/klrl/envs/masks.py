@@ -79,7 +79,9 @@ class MaskLayout:
         if isinstance(masks, np.ndarray) and masks.shape == (rows, sum(self.sizes)):
             flags = _as_flags(masks).reshape(masks.shape)
             return np.ascontiguousarray(self.joint(Mask(flags, len(self.sizes) == 1)))
-        if isinstance(masks, np.ndarray) and self._is_batch_of_sampling_masks(masks, rows):
+        if isinstance(self.space, spaces.MultiBinary) and self._is_batch_of_sampling_masks(
+            masks, rows
+        ):
             return self.stack(map(self.read, masks))
         try:
             shared = self.joint(self.read(masks))
@@ -147,13 +149,17 @@ class MaskLayout:
             and [part.shape for part in masks] == [(rows, size) for size in self.sizes]
         )
 
-    def _is_batch_of_sampling_masks(self, masks: NDArray[Any], rows: int) -> bool:
-        """For `MultiBinary(2)`, two of them have the shape of a joint mask."""
-        if not (_has_rows(masks, rows) and all(map(self._is_sampling_mask, masks))):
+    def _is_batch_of_sampling_masks(self, masks: Any, rows: int) -> bool:
+        """For `MultiBinary(2)`, two of them without a 2 also look like a single mask."""
+        if not _has_rows(masks, rows) or any(isinstance(mask, tuple) for mask in masks):
             return False
-        if masks.shape == self.sizes and masks.max() < 2:
-            raise ValueError("they could be one a row, or joint; a joint mask must be boolean here")
-        return True
+        if not all(self._is_sampling_mask(np.asarray(mask)) for mask in masks):
+            return False
+        if np.shape(masks) != self.sizes or np.max(masks) == 2:
+            return True
+        if isinstance(masks, tuple):  # of the components
+            return False
+        raise ValueError("they could be one a row, or joint; a joint mask must be boolean here")
 
 
 def mask_key(space: spaces.Space[Any]) -> str | None:

@@ -38,7 +38,7 @@ class NativeEnv(gymnasium.Env[NDArray[Any], Any]):
                 f"render_mode must be None, as {type(self).__name__} does not render; "
                 f"got {render_mode!r}"
             )
-        self._params = params
+        self._native_params = params
         self.native = native
         self.observation_space = observation_space
         spaces = native.spaces
@@ -50,10 +50,10 @@ class NativeEnv(gymnasium.Env[NDArray[Any], Any]):
 
     @property
     def params(self) -> Mapping[str, Any]:
-        return MappingProxyType(self._params)
+        return MappingProxyType(self._native_params)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self).get("_params", ()):
+        if name in vars(self).get("_native_params", ()):
             raise AttributeError(f"{name} is fixed; make another environment with {name}={value!r}")
         super().__setattr__(name, value)
 
@@ -62,11 +62,11 @@ class NativeEnv(gymnasium.Env[NDArray[Any], Any]):
         return {name: value for name, value in vars(self).items() if name != "native"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_params" not in state:  # format 1 pickled only the arguments
+        if "_native_params" not in state:  # format 1 pickled only the arguments
             vars(self).update(vars(type(self)(**state["_ezpickle_kwargs"])))
             return
         built_in = next(cls for cls in type(self).mro() if NativeEnv in cls.__bases__)
-        vars(self).update(state, native=built_in(**state["_params"]).native)
+        vars(self).update(state, native=built_in(**state["_native_params"]).native)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """The copy can go on with the present episode."""
@@ -79,7 +79,7 @@ class NativeEnv(gymnasium.Env[NDArray[Any], Any]):
     ) -> tuple[NDArray[Any], dict[str, Any]]:
         super().reset(seed=seed)
         self.native.take_log()  # only agents read it
-        self._start(seed, options or {})
+        self._reset_native(seed, options or {})
         return self._observation(), self._info()
 
     def step(self, action: Any) -> tuple[NDArray[Any], float, bool, bool, dict[str, Any]]:
@@ -92,7 +92,7 @@ class NativeEnv(gymnasium.Env[NDArray[Any], Any]):
     def render(self) -> None:
         gymnasium.logger.warn(f"{type(self).__name__} has no render modes")
 
-    def _start(self, seed: int | None, options: dict[str, Any]) -> None:
+    def _reset_native(self, seed: int | None, options: dict[str, Any]) -> None:
         self.native.reset(int(self.np_random.integers(2**63)) if seed is None else seed % 2**64)
 
     def _observation(self) -> NDArray[Any]:

@@ -42,7 +42,7 @@ class PendulumEnv(NativeEnv):
         high = np.array([1, 1, 8], dtype=np.float32)
         super().__init__(_core.Pendulum(**params), Box(-high, high), params, render_mode)
 
-    def _start(self, seed: int | None, options: dict[str, Any]) -> None:
+    def _reset_native(self, seed: int | None, options: dict[str, Any]) -> None:
         bounds = {"x_init": np.pi, "y_init": 1.0} | options
         high = np.array([as_real(float(bounds[name]), name) for name in ("x_init", "y_init")])
         self.native.reset(0)
