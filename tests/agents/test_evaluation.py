@@ -128,7 +128,6 @@ def test_an_action_in_any_form_reaches_frozen_lake(action):
         (lambda observation: (1, None), "action"),
         (type("Bare", (), {"predict": lambda self, x: np.ones(2)})(), r"return \(action, state"),
         ("policy", "agent must have a predict method, or be a function"),
-        (klrl.GPFittedQ, "agent must have"),
     ],
 )
 def test_a_policy_that_breaks_the_contract_is_named(policy, message):

@@ -20,7 +20,7 @@ class ForeignPolicy:
 
     def __init__(self, agent: Any) -> None:
         self._call: Callable[..., Any] = getattr(agent, "predict", agent)
-        if not callable(self._call) or isinstance(agent, type):
+        if not callable(self._call):
             raise TypeError(
                 "agent must have a predict method, or be a function of the observation, "
                 f"got {agent!r}"
