@@ -121,3 +121,29 @@ def test_python_exits_cleanly_while_a_daemon_thread_is_in_the_core(call):
         print(started.wait())
     """
     assert run_python(code) == "True"
+
+
+@pytest.mark.portable
+def test_a_fork_while_another_thread_updates_a_gp_does_not_hang():
+    code = """
+        import os, signal, threading, numpy as np, klrl
+        X = np.random.default_rng(0).normal(size=(2000, 8))
+        gp, started = klrl.OnlineGP(klrl.RBF(), max_size=200), threading.Event()
+
+        def work():
+            while True:
+                gp.update(X, X[:, 0])
+                started.set()
+
+        threading.Thread(target=work, daemon=True).start()
+        started.wait()
+        if os.fork() == 0:
+            signal.alarm(30)
+            try:
+                gp.predict(X[:1])
+            except RuntimeError as error:
+                os._exit(int("another thread" not in str(error)))
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert run_python(code) == "0"

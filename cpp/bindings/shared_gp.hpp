@@ -1,6 +1,8 @@
 // An online GP that threads take turns at. Python's own lock would cost a third of a small step.
 #pragma once
 
+#include <pthread.h>
+
 #include <chrono>
 #include <functional>
 #include <mutex>
@@ -21,9 +23,13 @@ class SharedGP {
   auto with(Body body) const {
     std::unique_lock lock(mutex_, std::try_to_lock);
     while (!lock) {
+      if (forks_when_locked_ != forks) {
+        throw std::runtime_error("another thread was using this OnlineGP when the process forked");
+      }
       const WithoutGil release;  // the holder may need it to finish
       if (!lock.try_lock_for(std::chrono::milliseconds(50))) check_interrupt();
     }
+    forks_when_locked_ = forks;
     const std::unique_ptr<int, Leave> call(&++open_calls_);
     return body(gp_);
   }
@@ -50,6 +56,12 @@ class SharedGP {
   mutable OnlineGP gp_;
   mutable std::recursive_timed_mutex mutex_;  // a signal handler may save the model mid-update
   mutable int open_calls_ = 0;
+
+  // A forked child has lost the thread that held the mutex in its parent.
+  static inline int forks = 0;
+  static void count_fork() { ++forks; }
+  static inline const int fork_hook = pthread_atfork(nullptr, nullptr, count_fork);
+  mutable int forks_when_locked_ = forks;  // read and written with the GIL
 };
 
 }  // namespace klrl::bindings
