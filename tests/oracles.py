@@ -29,9 +29,14 @@ def _profile(kernel, x, y):
             return ((x * y).sum(-1) + kernel.offset) ** kernel.degree
         case klrl.Delta():
             return (x == y).all(-1)
+        case klrl.Periodic():
+            sines = np.sin(4 * np.arctan(np.longdouble(1)) * (x - y) / kernel.period)
+            return np.exp(-2 * ((sines / np.asarray(kernel.length_scale)) ** 2).sum(-1))
     r = np.sqrt((((x - y) / np.asarray(kernel.length_scale)) ** 2).sum(-1))
     if isinstance(kernel, klrl.RBF):
         return np.exp(-(r**2) / 2)
+    if isinstance(kernel, klrl.RationalQuadratic):
+        return (1 + r**2 / (2 * kernel.alpha)) ** -kernel.alpha
     s = np.sqrt(np.longdouble(2 * kernel.nu)) * r
     return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[kernel.nu] * np.exp(-s)
 

@@ -354,7 +354,7 @@ def test_a_signal_handler_may_copy_the_model_during_an_update_but_not_change_it(
 
 def test_the_core_refuses_a_model_that_was_never_made():
     with pytest.raises(TypeError):
-        _core.OnlineGP.__new__(_core.OnlineGP).update(np.ones(1), np.ones(1))
+        _core.OnlineGP.__new__(_core.OnlineGP).update(np.ones(1), np.ones(1), None)
 
 
 @pytest.mark.portable

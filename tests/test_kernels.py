@@ -15,12 +15,17 @@ KERNELS = [
     klrl.RBF([0.5, 1.0, 2.0], variance=3.0),
     klrl.RBF([0.5, 2.0], dims=[2, 0]),
     *(klrl.Matern(length, nu) for nu in (0.5, 1.5, 2.5) for length in (0.8, [1.0, 2.0, 0.3])),
+    klrl.RationalQuadratic(0.8, alpha=0.3),
+    klrl.RationalQuadratic([0.5, 2.0], alpha=40.0, variance=2.0, dims=[2, 1]),
+    klrl.Periodic(0.9, period=0.7, dims=1),
+    klrl.Periodic([1.0, 2.0, 0.8], period=2.3, variance=0.5),
     klrl.Polynomial(degree=5, offset=0.5, variance=0.1),
     klrl.Linear(dims=[1]),
     1 + klrl.Linear(),
     klrl.Delta(),
     klrl.Delta(dims=0) * klrl.RBF(1.0, dims=[1, 2]),
     0.1 * (klrl.RBF(1.0) + klrl.Matern(2.0) * klrl.Polynomial()),
+    klrl.RBF(2.0) * klrl.Periodic(dims=0) * (klrl.RationalQuadratic(dims=[1, 1]) + 1),
 ]
 
 
@@ -44,9 +49,57 @@ def test_gram_diagonal_and_product_match_the_definition(kernel, dtype, tolerance
     assert_allclose(kernel.matvec(X, Y, W[:, 0]), expected @ W[:, 0], atol=tolerance * scale)
 
 
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_input_gradients_match_finite_differences(kernel, rng):
+    X, Y, W = rng.normal(size=(5, 3)), grid_points(rng, 301), rng.normal(size=(301, 4))
+    X[0] = Y[0]
+    expected = np.stack(
+        [
+            (oracles.gram(kernel, X + step, Y) - oracles.gram(kernel, X - step, Y)) @ W / 2e-6
+            for step in 1e-6 * np.eye(3)
+        ],
+        axis=-1,
+    )
+    close = {"rtol": 1e-6, "atol": 1e-6}
+    assert_allclose(kernel.gradient(X, Y, W), expected, **close)
+    assert_allclose(kernel.gradient(X, Y, W[:, 1]), expected[:, 1], **close)
+    assert_array_equal(kernel.gradient(X, Y[:0], W[:0]), 0 * expected)
+    assert kernel.gradient(X[:0], Y, W).shape == (0, 4, 3)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
+def test_parameter_gradients_match_finite_differences(kernel, rng):
+    X, Y, W = grid_points(rng, 9), grid_points(rng, 270), rng.normal(size=(9, 270))
+    found = kernel.parameter_gradient(X, Y, W)
+    discrete = ("dims", "nu", "degree")
+    assert found.keys() == {name for name in kernel.params if not name.endswith(discrete)}
+    for name, slopes in found.items():
+        direction = rng.normal(size=np.shape(slopes))
+        above, below = (
+            oracles.gram(kernel.with_params(**{name: kernel.params[name] * np.exp(step)}), X, Y)
+            for step in (1e-6 * direction, -1e-6 * direction)
+        )
+        expected = np.sum((above - below) * W) / 2e-6
+        assert np.sum(slopes * direction) == pytest.approx(expected, rel=1e-6, abs=1e-6), name
+
+
+@pytest.mark.parametrize("kind", [klrl.RBF, klrl.Matern, klrl.RationalQuadratic, klrl.Periodic])
+@pytest.mark.parametrize("length", [1e-310, 1.0, 1e300])
+def test_derivatives_stay_finite_at_extreme_scales(kind, length):
+    X, kernel = np.array([0, 0.3, 1e30]), kind(length)
+    assert np.isfinite(kernel.gradient(X, X, np.ones(3))).all()
+    assert np.isfinite([*kernel.parameter_gradient(X, X, np.ones((3, 3))).values()]).all()
+
+
+def test_a_period_repeats_far_from_the_origin():
+    days = 1.7e9 + 86400 * np.array([0, 0.25, 1, 10_000, 10_000.25])
+    row = klrl.Periodic(period=86400)(days[:1], days)[0]
+    assert_allclose(row, np.exp([0, -1, 0, 0, -1]), rtol=1e-14)
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_a_value_does_not_depend_on_its_place_in_a_tile(dtype, rng):
-    kernel = klrl.RBF(1.3) + klrl.Matern([1.0, 2.0])
+    kernel = klrl.RBF(1.3) + klrl.Matern([1.0, 2.0]) + klrl.Periodic() * klrl.RationalQuadratic()
     X, Y = rng.normal(size=(66, 2)).astype(dtype), rng.normal(size=(514, 2)).astype(dtype)
     whole = kernel(X, Y)
     for n in (0, 1, 3, 4, 5, 63, 64, 65):
@@ -71,6 +124,10 @@ def test_conventions_are_scikit_learns(rng):
     for nu in (0.5, 1.5, 2.5):
         expected = sklearn_kernels.Matern(lengths, nu=nu)(X)
         assert_allclose(klrl.Matern(lengths, nu)(X), expected, rtol=1e-12)
+    expected = sklearn_kernels.RationalQuadratic(0.7, 1.9)(X)
+    assert_allclose(klrl.RationalQuadratic(0.7, 1.9)(X), expected, rtol=1e-12)
+    expected = sklearn_kernels.ExpSineSquared(0.7, 1.9)(X[:, :1])
+    assert_allclose(klrl.Periodic(0.7, 1.9)(X[:, 0]), expected, rtol=1e-12)
 
 
 def test_exponential_is_accurate_down_to_underflow():
@@ -91,13 +148,13 @@ def test_exponential_is_accurate_over_a_whole_octave(dtype):
     assert np.all(np.diff(values) < 0)
 
 
-@pytest.mark.parametrize("kind", [klrl.RBF, klrl.Matern])
+@pytest.mark.parametrize("kind", [klrl.RBF, klrl.Matern, klrl.RationalQuadratic])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_extreme_scales_give_zeros_and_ones(kind, dtype):
     X = np.array([0, 1, 1e30], dtype)
     assert_array_equal(kind(1e-310)(X), np.eye(3))
     assert_array_equal(kind(1e300)(X), np.ones((3, 3)))
-    assert kind(1.0)(X)[0, 2] == 0
+    assert kind(1.0)(X)[0, 2] < 1e-59
 
 
 def test_timestamps_keep_their_digits():
@@ -123,9 +180,11 @@ def test_mixed_precision_gives_float64(rng):
 def test_results_do_not_depend_on_threads(rng):
     X, W, kernel = rng.normal(size=(900, 4)), rng.normal(size=(900, 2)), klrl.Matern()
     with threads(1):
-        serial = kernel(X), kernel.matvec(X, X, W)
+        serial = kernel(X), kernel.matvec(X, X, W), kernel.gradient(X, X, W)
     with threads(3):
-        np.testing.assert_equal((kernel(X), kernel.matvec(X, X, W)), serial)
+        np.testing.assert_equal(
+            (kernel(X), kernel.matvec(X, X, W), kernel.gradient(X, X, W)), serial
+        )
 
 
 def test_any_form_of_array_gives_the_same_result(rng, tmp_path):
@@ -164,6 +223,10 @@ def test_bad_arrays_are_refused_by_name(rng):
         (lambda: klrl.RBF(variance=-1), "variance"),
         (lambda: klrl.RBF(dims=[-1]), "dims"),
         (lambda: klrl.Matern(nu=2.0), "nu"),
+        (lambda: klrl.Periodic(period=0), "period"),
+        (lambda: klrl.RationalQuadratic(alpha=-1), "alpha"),
+        (lambda: klrl.RBF().gradient([1.0], [1.0], [1.0, 2.0]), "w must have shape"),
+        (lambda: klrl.RBF().parameter_gradient([1.0], [1.0], [1.0]), "W must have shape"),
         (lambda: klrl.Polynomial(degree=1.5), "degree"),
         (lambda: -1 * klrl.RBF(), "scale"),
         (lambda: klrl.RBF().with_params(width=1), "width"),

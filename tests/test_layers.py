@@ -11,7 +11,7 @@ pytestmark = pytest.mark.portable
 ROOT = Path(__file__).parents[1]
 PYTHON_LAYERS = [
     "_core _checks _migrations _seeds _state _interrupts _parallel _progress runtime",
-    "kernels pruning sparse_coding gp",
+    "kernels pruning sparse_coding gp fitting",
     "storage capi sklearn _evidence",
     "envs",
     "agents",

@@ -106,10 +106,7 @@ CallbackEnvironment make_callback_environment(std::array<std::uintptr_t, 4> addr
   callbacks.step = reinterpret_cast<decltype(callbacks.step)>(addresses[1]);
   callbacks.legal_actions = reinterpret_cast<decltype(callbacks.legal_actions)>(addresses[2]);
   callbacks.afterstates = reinterpret_cast<decltype(callbacks.afterstates)>(addresses[3]);
-  callbacks.owner = std::shared_ptr<PyObject>(owner.release().ptr(), [](PyObject* object) {
-    const WithGil gil;
-    Py_DECREF(object);
-  });
+  callbacks.owner = shared_without_gil(owner.ptr());
   return {std::move(callbacks), std::move(spaces), std::move(parameters), state_size, random_size};
 }
 

@@ -18,6 +18,14 @@ Result or_python_error(Body body, std::type_identity_t<Result> failure = -1) noe
   }
 }
 
+// A new reference that any thread may copy or drop.
+inline std::shared_ptr<PyObject> shared_without_gil(PyObject* object) {
+  return {Py_NewRef(object), [](PyObject* held) {
+            const WithGil gil;
+            Py_DECREF(held);
+          }};
+}
+
 // Adds py::object Method(T&, py::handle...) to T's class, with `Count` positional arguments.
 template <auto Method, std::size_t Count, class T>
 void def_fast(py::classh<T>& bound, const char* name) {

@@ -1,7 +1,9 @@
 #include <optional>
 
 #include "fast_calls.hpp"
+#include "klrl/gp/evidence.hpp"
 #include "klrl/support/memory.hpp"
+#include "klrl/support/require.hpp"
 #include "shared_gp.hpp"
 
 namespace klrl::bindings {
@@ -19,6 +21,14 @@ std::optional<RowsView> plain_rows(py::handle value, Index width) {
     return {};
   }
   return RowsView(reinterpret_cast<const double*>(array->data), array->dimensions[0], width);
+}
+
+// Null for None. Python has checked their values.
+const double* row_noises(py::handle value, Index rows) {
+  if (value.is_none()) return nullptr;
+  const auto noises = plain_rows(value, 1);
+  require(noises && noises->rows() == rows, "noise must have a variance for each row of X");
+  return noises->data();
 }
 
 bool is_true(py::handle value) { return py::bool_(py::reinterpret_borrow<py::object>(value)); }
@@ -49,23 +59,27 @@ py::object collect_predictions(const OnlineGP& gp, Index rows, bool flat, bool w
 }
 
 // These three do nothing, and return False or None, for input that Python has to convert first.
-py::object update_plain(SharedGP& shared, py::handle points, py::handle targets) {
+py::object update_plain(SharedGP& shared, py::handle points, py::handle targets,
+                        py::handle noises) {
   return shared.changing([&](OnlineGP& gp) {
     const auto x = plain_rows(points, gp.dimension()), y = plain_rows(targets, gp.outputs());
-    if (x && y) run_on_rows(gp, x->rows(), [&] { gp.update(*x, *y, {}, Interrupt::kPoll); });
-    return py::bool_(x && y);
+    if (!x || !y) return py::bool_(false);
+    const OnlineGP::Trust trust{row_noises(noises, x->rows()), 0};
+    run_on_rows(gp, x->rows(), [&] { gp.update(*x, *y, {}, Interrupt::kPoll, trust); });
+    return py::bool_(true);
   });
 }
 
 py::object predict_update_plain(SharedGP& shared, py::handle points, py::handle targets,
-                                py::handle return_std) {
+                                py::handle noises, py::handle return_std, py::handle max_error) {
   const bool with_std = is_true(return_std);
   return shared.changing([&](OnlineGP& gp) -> py::object {
     const auto x = plain_rows(points, gp.dimension()), y = plain_rows(targets, gp.outputs());
     if (!x || !y) return py::none();
     const bool flat = py::detail::array_proxy(targets.ptr())->nd == 1;
+    const OnlineGP::Trust trust{row_noises(noises, x->rows()), max_error.cast<double>()};
     return collect_predictions(gp, x->rows(), flat, with_std,
-                               [&](auto out) { gp.update(*x, *y, out, Interrupt::kPoll); });
+                               [&](auto out) { gp.update(*x, *y, out, Interrupt::kPoll, trust); });
   });
 }
 
@@ -87,17 +101,40 @@ auto in_turn(Read read) {
   };
 }
 
+template <class Method>
+auto at_points(Method method) {
+  return [method](const SharedGP& shared, ConstMatrixRef x) {
+    return shared.with([&](OnlineGP& gp) {
+      const WithoutGil release;
+      return (gp.*method)(x, Interrupt::kPoll);
+    });
+  };
+}
+
+py::object evidence_tuple(const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y,
+                          ConstVectorRef noises, bool in_full) {
+  std::optional<Evidence> found;
+  {
+    const WithoutGil release;
+    found = evidence(kernel, x, y, noises, in_full, Interrupt::kPoll);
+  }
+  if (!found) return py::none();
+  return py::make_tuple(found->misfits, found->log_determinant, found->gradient, found->information,
+                        found->errors, found->variances);
+}
+
 }  // namespace
 
 void bind_gp(py::module_& module) {
   auto bound = bind_stateful<SharedGP>(module, "OnlineGP");
   bound
       .def(py::init([](const Kernel& kernel, Index dimension, Index outputs, double noise,
-                       double novelty, Index max_size, double forgetting) {
-             return SharedGP({kernel, dimension, outputs, {noise, novelty, max_size, forgetting}});
+                       double novelty, Index max_size, double forgetting, double noise_share) {
+             return SharedGP(
+                 {kernel, dimension, outputs, {noise, novelty, max_size, forgetting, noise_share}});
            }),
            "kernel"_a, "dimension"_a, "outputs"_a, "noise"_a, "novelty"_a, "max_size"_a,
-           "forgetting"_a)
+           "forgetting"_a, "noise_share"_a = 0.0)
       .def_property_readonly("size", in_turn(&OnlineGP::size))
       .def_property_readonly("dimension", in_turn(&OnlineGP::dimension))
       .def_property_readonly("outputs", in_turn(&OnlineGP::outputs))
@@ -105,12 +142,31 @@ void bind_gp(py::module_& module) {
       .def_property_readonly("log_likelihood", in_turn(&OnlineGP::log_likelihood))
       .def("points", in_turn([](OnlineGP& gp) { return Matrix(gp.dictionary().points()); }))
       .def("coefficients", in_turn(&OnlineGP::coefficients))
+      .def("condition",
+           [](SharedGP& shared, const Dictionary& dictionary, Matrix information, Matrix projection,
+              Index samples, double log_likelihood_of_zero) {
+             shared.changing([&](OnlineGP& gp) {
+               const WithoutGil release;
+               gp.condition(dictionary, std::move(information), std::move(projection), samples,
+                            log_likelihood_of_zero, Interrupt::kPoll);
+             });
+           })
+      .def("covariance", at_points(&OnlineGP::covariance))
+      .def("mean_gradient", at_points(&OnlineGP::mean_gradient))
+      .def("std_gradient", at_points(&OnlineGP::std_gradient))
       .def("require_learnable", [](const SharedGP& shared, ConstMatrixRef x, ConstMatrixRef y) {
         shared.with([&](OnlineGP& gp) { gp.require_learnable(x, y); });
       });
-  def_fast<update_plain, 2>(bound, "update");
-  def_fast<predict_update_plain, 3>(bound, "predict_update");
+  def_fast<update_plain, 3>(bound, "update");
+  def_fast<predict_update_plain, 5>(bound, "predict_update");
   def_fast<predict_plain, 3>(bound, "predict");
+  module.def("evidence", &evidence_tuple);
+  module.def(
+      "correlate",
+      [](ConstMatrixRef normals, ConstMatrixRef covariance, double rounding) {
+        return correlate(normals, covariance, rounding, Interrupt::kPoll);
+      },
+      ReleaseGil());
 }
 
 }  // namespace klrl::bindings

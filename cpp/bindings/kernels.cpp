@@ -1,6 +1,8 @@
 #include <optional>
 
 #include "fast_calls.hpp"
+#include "klrl/kernels/custom.hpp"
+#include "klrl/kernels/derivatives.hpp"
 #include "klrl/kernels/expansion.hpp"
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/memory.hpp"
@@ -9,8 +11,9 @@
 namespace klrl::bindings {
 namespace {
 
-// Below this, releasing the GIL would cost more than the arithmetic.
-constexpr Index kMinValuesToReleaseGil = 10'000;
+// Below this, releasing the GIL would cost more than the arithmetic. Such a call is also serial, so
+// no worker waits for the GIL in a kernel written in Python.
+constexpr double kMinWorkToReleaseGil = 2e5;
 
 template <class T>
 Eigen::Map<MatrixOf<T>> map_matrix(const py::array& array) {
@@ -38,7 +41,7 @@ py::object gram_matrix(const Kernel& kernel, const py::array& x, const py::array
     auto values = map_matrix<T>(*out);
     {
       std::optional<WithoutGil> release;
-      if (values.size() >= kMinValuesToReleaseGil) release.emplace();
+      if (values.size() * (rows.cols() + kProfileWork) >= kMinWorkToReleaseGil) release.emplace();
       bulk_gram<T>(kernel, rows, columns, values, Interrupt::kPoll);
     }
     return *out;
@@ -85,13 +88,62 @@ py::object gram_if_clean(const Kernel& kernel, py::handle x, py::handle y) {
   return fit ? gram_matrix(kernel, rows, columns, {}) : py::none();
 }
 
+GramFunction compiled_gram(std::uintptr_t address, std::shared_ptr<PyObject> owner) {
+  const auto pair =
+      reinterpret_cast<double (*)(const double*, const double*, Py_ssize_t, const double*)>(
+          address);
+  return [pair, owner](const Matrix& x, const Matrix& y, const Vector& parameters) {
+    Matrix out(x.rows(), y.rows());
+    for (Index i = 0; i < x.rows(); ++i) {
+      for (Index j = 0; j < y.rows(); ++j) {
+        out(i, j) = pair(&x(i, 0), &y(j, 0), x.cols(), parameters.data());
+      }
+    }
+    return out;
+  };
+}
+
+// Python answers with a function and its address, which is 0 unless it is compiled.
+GramFunction find_custom_kernel(const State& state) {
+  const WithGil gil;
+  const py::tuple found =
+      py::module_::import("klrl.kernels.custom").attr("find_function")(to_dict(state));
+  const std::shared_ptr<PyObject> function = shared_without_gil(found[0].ptr());
+  if (const auto address = found[1].cast<std::uintptr_t>()) return compiled_gram(address, function);
+  return [function](const Matrix& x, const Matrix& y, const Vector& parameters) {
+    const WithGil held;
+    return py::handle(function.get())(Matrix(x), Matrix(y), Vector(parameters)).cast<Matrix>();
+  };
+}
+
 }  // namespace
 
 void bind_kernels(py::module_& module) {
+  set_custom_kernel_finder(find_custom_kernel);
   module.def("is_clean", &is_clean);
   auto bound = bind_stateful<Kernel>(module, "Kernel");
   def_fast<gram_if_clean, 2>(bound, "gram_if_clean");
   bound.def("gram", &gram_matrix).def("diagonal", &diagonal).def("matvec", &matvec);
+  using Packed = PackedPoints<double>;
+  bound
+      .def(
+          "gradient",
+          [](const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y, ConstMatrixRef weights) {
+            return gram_product_gradient(kernel, x, Packed(y), weights, Interrupt::kPoll);
+          },
+          ReleaseGil())
+      .def(
+          "parameter_gradient",
+          [](const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y, ConstMatrixRef weights) {
+            return gram_parameter_gradient(kernel, x, Packed(y), weights, Interrupt::kPoll);
+          },
+          ReleaseGil())
+      .def(
+          "parameter_slopes",
+          [](const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y) {
+            return gram_parameter_slopes(kernel, x, Packed(y), Interrupt::kPoll);
+          },
+          ReleaseGil());
 }
 
 }  // namespace klrl::bindings

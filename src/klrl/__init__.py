@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from klrl._core import EnvError
-from klrl.kernels import RBF, Constant, Delta, Kernel, Linear, Matern, Polynomial
+from klrl.kernels import (
+    RBF,
+    Constant,
+    CustomKernel,
+    Delta,
+    Kernel,
+    Linear,
+    Matern,
+    Periodic,
+    Polynomial,
+    RationalQuadratic,
+)
 from klrl.runtime import __version__, build_info, set_num_threads
 
 if TYPE_CHECKING:
@@ -13,6 +24,7 @@ if TYPE_CHECKING:
     from klrl.agents.gp_sarsa import GPSARSA
     from klrl.agents.kernel_pg import KernelPG
     from klrl.agents.policy import KernelPolicy
+    from klrl.fitting import fit_kernel
     from klrl.gp import OnlineGP
     from klrl.lifelong.learner import LifelongPG
     from klrl.lifelong.skills import SkillSet
@@ -29,6 +41,7 @@ __all__ = [
     "RBF",
     "RKRL",
     "Constant",
+    "CustomKernel",
     "Delta",
     "EnvError",
     "FormatError",
@@ -41,11 +54,14 @@ __all__ = [
     "Linear",
     "Matern",
     "OnlineGP",
+    "Periodic",
     "Polynomial",
+    "RationalQuadratic",
     "SkillSet",
     "__version__",
     "build_info",
     "evaluate",
+    "fit_kernel",
     "komp",
     "lasso",
     "lasso_gram",
@@ -69,6 +85,7 @@ _LAZY_MODULES = {
     "RKRL": "selection.rkrl",
     "SkillSet": "lifelong.skills",
     "evaluate": "agents.evaluation",
+    "fit_kernel": "fitting",
     "komp": "pruning",
     "lasso": "sparse_coding",
     "lasso_gram": "sparse_coding",

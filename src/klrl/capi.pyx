@@ -55,6 +55,7 @@ cdef class OnlineGP:
     def __cinit__(self, model, dimension, outputs=1):
         if not isinstance(model, _Model):
             raise TypeError(f"model must be a klrl.OnlineGP, got {model!r}")
+        as_kernel(model.kernel, "the model's kernel")
         self.dimension = as_count(dimension, "dimension")
         self.outputs = as_count(outputs, "outputs")
         self._model = copy.deepcopy(model)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array, as_array, as_columns, as_count, as_points, as_real
-from klrl.kernels import Kernel, as_kernel
+from klrl.kernels import Kernel, as_any_kernel
 
 if TYPE_CHECKING:
     import numpy as np
@@ -38,7 +38,7 @@ def komp(
     the RKHS distance to f (not its square) stays within `tol`. `max_size` wins over `tol`, and
     `error` then tells the cost. A `tol` below what rounding can certify keeps the points.
     """
-    native = as_kernel(kernel)._native
+    native = as_any_kernel(kernel)._native
     x = as_points(points, "points")
     given = as_array(weights, "weights")
     indices, kept, error = _core.komp(

@@ -34,6 +34,7 @@ class Dictionary {
   Index size() const { return packed_.size(); }
   Index dimension() const { return packed_.dimension(); }
   ConstMatrixRef points() const { return points_.topRows(size()); }
+  const PackedPoints<double>& packed() const { return packed_; }
   const CholeskyFactor& factor() const { return factor_; }
   ConstMatrixRef upper() const { return factor_.upper(); }  // Lᵀ
 

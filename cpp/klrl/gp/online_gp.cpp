@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "klrl/dictionary/least_rank.hpp"
+#include "klrl/linalg/dense.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
@@ -17,6 +18,10 @@ constexpr Index kMinBatchRows = 8, kMaxBatchRows = 10 * Posterior::kBlock;
 // A full dictionary takes a point only if its residual is this share of the noise or more.
 constexpr double kWorthAnEviction = 0.1;
 
+// For the noise's sake a point is admitted down to this share of k(x, x). A point that is already
+// in the dictionary has a residual of up to the jitter.
+constexpr double kLeastResolved = 2 * Dictionary::kJitter;
+
 // Of size²: the factor is a square of doubles, and the covariance half of one.
 constexpr double kBytesPerEntry = 12;
 
@@ -29,6 +34,10 @@ Index rows_between_polls(Index size, Index most) {
   return std::clamp<Index>(1e9 / (1.0 * size * size + 1), 1, most);
 }
 
+OnlineGP::Trust from_row(OnlineGP::Trust all, Index row) {
+  return {all.noises ? all.noises + row : nullptr, all.max_error};
+}
+
 }  // namespace
 
 OnlineGP::OnlineGP(Kernel kernel, Index dimension, Index outputs, const Options& options)
@@ -38,7 +47,7 @@ OnlineGP::OnlineGP(Kernel kernel, Index dimension, Index outputs, const Options&
 
 OnlineGP::OnlineGP(const State& state)
     : options_{state.real("noise"), state.real("novelty"), state.count("max_size"),
-               state.real("forgetting")},
+               state.real("forgetting"), state.has("noise_share") ? state.real("noise_share") : 0},
       dictionary_(state.child("dictionary")),
       posterior_(state.child("posterior")),
       eviction_(state.child("eviction"), size()),
@@ -55,6 +64,7 @@ State OnlineGP::state() const {
       .set("novelty", options_.novelty)
       .set("max_size", options_.max_size)
       .set("forgetting", options_.forgetting)
+      .set("noise_share", options_.noise_share)
       .set_child("dictionary", dictionary_.state())
       .set_child("posterior", posterior_.state())
       .set_child("eviction", eviction_.state())
@@ -63,7 +73,8 @@ State OnlineGP::state() const {
 }
 
 void OnlineGP::require_options() const {
-  const auto& [noise, novelty, max_size, forgetting] = options_;
+  const auto& [noise, novelty, max_size, forgetting, noise_share] = options_;
+  require(noise_share >= 0, "noise_share must not be negative");
   require(noise >= 1 / kMaxMagnitude && noise <= kMaxMagnitude,
           "noise must be between 1e-150 and 1e150, got ", noise);
   require(novelty >= 0 && novelty < 1, "novelty must be at least 0 and below 1, got ", novelty);
@@ -85,10 +96,13 @@ OnlineGP::Predictions OnlineGP::at_row(Predictions all, Index row) const {
   return {all.means ? all.means + row * outputs() : nullptr, all.stds ? all.stds + row : nullptr};
 }
 
-bool OnlineGP::admits(Novelty novelty) const {
-  return novelty.exceeds(options_.novelty) && novelty.prior > 1 / kMaxMagnitude &&
+bool OnlineGP::admits(Novelty novelty, double noise) const {
+  const bool rivals_noise =
+      options_.noise_share > 0 &&
+      novelty.residual > std::max(options_.noise_share * noise, kLeastResolved * novelty.prior);
+  return (novelty.exceeds(options_.novelty) || rivals_noise) && novelty.prior > 1 / kMaxMagnitude &&
          (size() < options_.max_size ||
-          novelty.residual > kWorthAnEviction * std::min(options_.noise, novelty.prior));
+          novelty.residual > kWorthAnEviction * std::min(noise, novelty.prior));
 }
 
 void OnlineGP::require_learnable(const ConstMatrixRef& x, const ConstMatrixRef& y) const {
@@ -108,7 +122,7 @@ void OnlineGP::require_learnable(const ConstMatrixRef& x, const ConstMatrixRef& 
 }
 
 void OnlineGP::update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predictions before,
-                      Interrupt interrupt) {
+                      Interrupt interrupt, Trust trust) {
   const Index n = x.rows();
   require_learnable(x, y);
   innovations_.resize(outputs());
@@ -120,17 +134,45 @@ void OnlineGP::update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predicti
     Index batch = std::min(n - row, quiet - quiet % Posterior::kBlock);
     if (batch >= kMinBatchRows) batch = std::min(batch, rows_between_polls(size(), kMaxBatchRows));
     if (batch >= kMinBatchRows) {
-      const Index learned = learn_until_admission(x.middleRows(row, batch),
-                                                  y.middleRows(row, batch), at_row(before, row));
+      const Index learned =
+          learn_until_admission(x.middleRows(row, batch), y.middleRows(row, batch),
+                                at_row(before, row), from_row(trust, row));
       quiet = learned == batch ? quiet + batch : 0;
       row += learned;
     } else {
-      quiet = learn_one(x.row(row).data(), y.row(row).data(), at_row(before, row), interrupt)
+      quiet = learn_one(x.row(row).data(), y.row(row).data(), at_row(before, row),
+                        from_row(trust, row), interrupt)
                   ? 0
                   : quiet + 1;
       ++row;
     }
   }
+}
+
+void OnlineGP::condition(Dictionary dictionary, Matrix information, Matrix projection,
+                         Index samples, double log_likelihood_of_zero, Interrupt interrupt) {
+  const Index m = dictionary.size();
+  require(dictionary.dimension() == dimension() && m <= options_.max_size &&
+              information.rows() == m && information.cols() == m && projection.rows() == m &&
+              projection.cols() == outputs(),
+          "the batch does not match the model");
+  information.diagonal().array() += 1;
+  require(cholesky(information, interrupt), "the batch's information is not positive definite");
+  Matrix covariance(m, m);
+  upper_inverse_of_gram(information, covariance, interrupt);
+  solve_upper_transposed(information, projection);
+  double log_likelihood =
+      log_likelihood_of_zero + squared_norm(projection.data(), projection.size()) / 2;
+  for (Index i = 0; i < m; ++i) log_likelihood -= outputs() * std::log(information(i, i));
+  solve_upper(information, projection);
+
+  posterior_ = Posterior(projection, covariance);
+  dictionary_ = std::move(dictionary);
+  eviction_ = {};
+  samples_ = samples;
+  log_likelihood_ = log_likelihood;
+  coefficients_.reset();
+  features_.resize(0);
 }
 
 // Makes room in features_ and gain_ for a newcomer too.
@@ -141,25 +183,26 @@ void OnlineGP::reserve_scratch() {
 }
 
 // True if x was admitted.
-bool OnlineGP::learn_one(const double* x, const double* y, Predictions before,
+bool OnlineGP::learn_one(const double* x, const double* y, Predictions before, Trust trust,
                          Interrupt interrupt) {
   const Novelty novelty = dictionary_.project(x, features_.data());
-  const bool admitted = admits(novelty);
+  const bool admitted = admits(novelty, noise_of(trust));
   if (admitted && size() == options_.max_size) eviction_.prepare(dictionary_, interrupt);
   posterior_.covariance_times(features_.data(), gain_.data());
-  learn(x, y, novelty, before);
+  learn(x, y, novelty, before, trust);
   return admitted;
 }
 
 // Learns the rows before the first that would be admitted, and returns their number.
-Index OnlineGP::learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before) {
+Index OnlineGP::learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before,
+                                      Trust trust) {
   const Index m = size();
   Matrix features = dictionary_.features(x), gains(Posterior::kBlock, m);
   std::vector<Novelty> novelties;
   for (Index i = 0; i < x.rows(); ++i) {
     const Novelty novelty =
         dictionary_.novelty(x.row(i).data(), squared_norm(features.row(i).data(), m));
-    if (admits(novelty)) break;
+    if (admits(novelty, noise_of(from_row(trust, i)))) break;
     novelties.push_back(novelty);
   }
   const Index rows = std::ssize(novelties);
@@ -170,14 +213,15 @@ Index OnlineGP::learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predic
       features_.head(m) = features.row(i);
       gain_.head(m) = gains.row(i - first);
       posterior_.finish_product(features_.data(), gain_.data());
-      learn(x.row(i).data(), y.row(i).data(), novelties[i], at_row(before, i));
+      learn(x.row(i).data(), y.row(i).data(), novelties[i], at_row(before, i), from_row(trust, i));
     }
   }
   return rows;
 }
 
 // One step, given ψ in features_ and Pψ in gain_.
-void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predictions before) {
+void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predictions before,
+                     Trust trust) {
   const Index m = size();
   double *const features = features_.data(), *const gain = gain_.data();
   const auto features_dot = [&](const double* v) {
@@ -192,7 +236,7 @@ void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predicti
   }
 
   double residual = novelty.residual;
-  if (admits(novelty)) {
+  if (admits(novelty, noise_of(trust))) {
     admit(x, features, novelty);
     features[m] = gain[m] = novelty.own_feature();
     residual *= novelty.jitter() / (residual + novelty.jitter());
@@ -203,8 +247,11 @@ void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predicti
   }
 
   // P cannot hold a variance much below the jitter, so less noise than that counts as that.
-  const double variance =
-      std::max(options_.noise + residual, novelty.jitter()) + std::max(features_dot(gain), 0.0);
+  double variance =
+      std::max(noise_of(trust) + residual, novelty.jitter()) + std::max(features_dot(gain), 0.0);
+  if (trust.max_error > 0) {
+    variance = std::max(variance, (innovations_ / trust.max_error).cwiseAbs2().maxCoeff());
+  }
   posterior_.update(gain, innovations_.data(), variance);
   log_likelihood_ -= 0.5 * (squared_norm(innovations_.data(), outputs()) / variance +
                             outputs() * std::log(2 * std::numbers::pi * variance));

@@ -14,7 +14,14 @@ class OnlineGP {
     double noise = 1e-2;    // a variance
     double novelty = 1e-6;  // x is admitted if more than this share of k(x, x) is unexplained
     Index max_size = 500;
-    double forgetting = 1;  // λ, applied before each sample
+    double forgetting = 1;   // λ, applied before each sample
+    double noise_share = 0;  // if positive, x is also admitted for this share of its noise
+  };
+
+  // How far the rows of one update are believed.
+  struct Trust {
+    const double* noises;  // n variances in place of the model's own, or null
+    double max_error;      // if positive, a row is given the noise that keeps it this many σ off
   };
 
   // Where predictions for n points go. Either may be null.
@@ -42,12 +49,24 @@ class OnlineGP {
   // Learns the rows of x (n × d) and y (n × outputs) in order, and writes to `before` what was
   // predicted for each. Bad input changes nothing; after Ctrl-C, the rows so far are learned.
   void update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predictions before = {},
-              Interrupt interrupt = Interrupt::kDefer);
+              Interrupt interrupt = Interrupt::kDefer, Trust trust = {});
+
+  // Starts afresh from a batch on a given dictionary. With the rows' features Ψ and variances V,
+  // it takes ΨᵀV⁻¹Ψ (m × m, its upper triangle), ΨᵀV⁻¹y (m × outputs) and log N(y; 0, V).
+  void condition(Dictionary dictionary, Matrix information, Matrix projection, Index samples,
+                 double log_likelihood_of_zero, Interrupt interrupt = Interrupt::kDefer);
 
   // Throws where update() would refuse its input.
   void require_learnable(const ConstMatrixRef& x, const ConstMatrixRef& y) const;
 
   void predict(ConstMatrixRef x, Predictions out, Interrupt interrupt = Interrupt::kDefer);
+
+  // The joint covariance (n × n) of the latent function.
+  Matrix covariance(ConstMatrixRef x, Interrupt interrupt = Interrupt::kDefer) const;
+
+  // d/dx of the means, n × (outputs·d), and of the deviation, n × d.
+  Matrix mean_gradient(ConstMatrixRef x, Interrupt interrupt = Interrupt::kDefer);
+  Matrix std_gradient(ConstMatrixRef x, Interrupt interrupt = Interrupt::kDefer) const;
 
   // α (m × outputs) of the mean k(x, D)·α, kept until the next update.
   const Matrix& coefficients();
@@ -56,11 +75,13 @@ class OnlineGP {
   void require_options() const;
   void require_points(const ConstMatrixRef& x) const;
   Predictions at_row(Predictions all, Index row) const;
-  bool admits(Novelty novelty) const;
+  double noise_of(Trust trust) const { return trust.noises ? *trust.noises : options_.noise; }
+  bool admits(Novelty novelty, double noise) const;
   void reserve_scratch();
-  bool learn_one(const double* x, const double* y, Predictions before, Interrupt interrupt);
-  Index learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before);
-  void learn(const double* x, const double* y, Novelty novelty, Predictions before);
+  bool learn_one(const double* x, const double* y, Predictions before, Trust trust,
+                 Interrupt interrupt);
+  Index learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before, Trust trust);
+  void learn(const double* x, const double* y, Novelty novelty, Predictions before, Trust trust);
   void admit(const double* x, const double* features, Novelty novelty);
   void predict_stds(ConstMatrixRef x, double* out) const;
 
@@ -74,5 +95,10 @@ class OnlineGP {
   std::optional<Matrix> coefficients_;
   Vector features_, gain_, innovations_;  // scratch; the first two hold zeros past size()
 };
+
+// Rows of standard normals (draws × n), made to have this covariance, which may be singular.
+// `rounding` is about the error in its entries.
+Matrix correlate(ConstMatrixRef normals, ConstMatrixRef covariance, double rounding,
+                 Interrupt interrupt);
 
 }  // namespace klrl

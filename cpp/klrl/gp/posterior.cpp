@@ -15,6 +15,15 @@ Posterior::Posterior(Index outputs, Index size)
   diagonal_.head(size).setOnes();
 }
 
+Posterior::Posterior(ConstMatrixRef means, ConstMatrixRef covariance)
+    : Posterior(means.cols(), means.rows()) {
+  means_.leftCols(size()) = means.transpose();
+  diagonal_.head(size()) = covariance.diagonal();
+  for (Index j = 0; j < size(); ++j) {
+    for (Index i = j + 1; i < size(); ++i) off_diagonal_(i, j) = covariance(j, i);
+  }
+}
+
 Posterior::Posterior(const State& state) : Posterior(state.matrix("means").rows()) {
   const Matrix& means = state.matrix("means");
   const Index m = means.cols();

@@ -15,6 +15,8 @@ class Posterior {
  public:
   // The prior, over `size` weights.
   explicit Posterior(Index outputs = 1, Index size = 0);
+  // From μ (m × outputs) and the upper triangle of P.
+  Posterior(ConstMatrixRef means, ConstMatrixRef covariance);
   explicit Posterior(const State& state);
   State state() const;
 

@@ -26,15 +26,12 @@ template <class T>
 class Expansion {
  public:
   Expansion(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y)
-      : node_(kernel.node()),
-        columns_(node_.dims.empty() ? y.cols() : std::ssize(node_.dims)),
-        packed_(columns_ + 1) {
+      : node_(kernel.node()), columns_(node_.columns_read(y.cols())), packed_(columns_ + 1) {
     require_matching_points(kernel, x.cols(), y.cols());
     // Matérn 1/2 has a corner at r = 0, where it would show the square root of r²'s error.
-    const double rate = node_.kind == Kernel::Kind::kRbf        ? std::numbers::log2e
-                        : node_.kind == Kernel::Kind::kMatern32 ? 6 * kSquaredLog2e
-                        : node_.kind == Kernel::Kind::kMatern52 ? 10 * kSquaredLog2e
-                                                                : 0;
+    const double rate = std::isinf(node_.nu) ? std::numbers::log2e
+                        : node_.nu > 1       ? 4 * node_.nu * kSquaredLog2e
+                                             : 0;
     // A moderate variance cannot take a value out of T's normal range.
     if (rate == 0 || std::min(x.rows(), y.rows()) < kMinExpandedPoints ||
         columns_ < kMinExpandedColumns || node_.variance < 1e-15 || node_.variance > 1e15) {

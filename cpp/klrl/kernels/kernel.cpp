@@ -3,17 +3,11 @@
 #include <cmath>
 #include <limits>
 
+#include "klrl/kernels/formula.hpp"
 #include "klrl/support/require.hpp"
 
 namespace klrl {
 namespace {
-
-Kernel::Kind matern_kind(double nu) {
-  if (nu == 0.5) return Kernel::Kind::kMatern12;
-  if (nu == 1.5) return Kernel::Kind::kMatern32;
-  require(nu == 2.5, "nu must be 0.5, 1.5 or 2.5, got ", nu);
-  return Kernel::Kind::kMatern52;
-}
 
 Vector inverse_lengths(const State& state) {
   const Vector& lengths = state.vector("length_scale");
@@ -22,24 +16,12 @@ Vector inverse_lengths(const State& state) {
 }
 
 void read_basic_kernel(const State& state, Kernel::Node& node) {
-  const std::string& kind = state.text("kind");
-  if (kind == "rbf" || kind == "matern") {
-    node.kind = kind == "rbf" ? Kernel::Kind::kRbf : matern_kind(state.real("nu"));
-    node.inverse_length = inverse_lengths(state);
-  } else if (kind == "polynomial") {
-    node.kind = Kernel::Kind::kPolynomial;
-    node.degree = state.count("degree");
-    node.offset = state.real("offset");
-  } else if (kind == "linear" || kind == "constant") {
-    node.kind = Kernel::Kind::kPolynomial;
-    node.degree = kind == "linear";
-  } else {
-    require(kind == "delta", "'", kind, "' is not a kind of kernel");
-    node.kind = Kernel::Kind::kDelta;
-  }
   node.variance = state.real("variance");
   require(node.variance > 0, "variance must be positive");
   if (state.has("dims")) node.dims = state.indices("dims");
+  if (state.has("length_scale")) node.inverse_length = inverse_lengths(state);
+  node.formula = read_formula(state, node);
+  node.parameter_count = node.inverse_length.size() + 1 + node.formula->own_parameters();
 }
 
 }  // namespace
@@ -51,6 +33,7 @@ Kernel::Kernel(const State& state, int depth) {
   if (const std::string& kind = state.text("kind"); kind == "sum" || kind == "product") {
     node->kind = kind == "sum" ? Kind::kSum : Kind::kProduct;
     node->operands = {Kernel(state.child("k1"), depth + 1), Kernel(state.child("k2"), depth + 1)};
+    for (const Kernel& operand : node->operands) node->parameter_count += operand.parameter_count();
   } else {
     read_basic_kernel(state, *node);
   }
@@ -66,6 +49,7 @@ Kernel Kernel::expanded() const {
   auto node = std::make_shared<Node>();
   node->kind = node_->kind;
   node->variance = node_->variance;
+  node->nu = node_->nu;
   node->expanded = true;
   return Kernel(std::move(node));
 }
@@ -77,7 +61,7 @@ void Kernel::require_dimension(Index dimension) const {
     require(column >= 0 && column < dimension, "the kernel's dims name column ", column,
             ", but the points have ", dimension, " columns");
   }
-  const Index read = node_->dims.empty() ? dimension : std::ssize(node_->dims);
+  const Index read = node_->columns_read(dimension);
   const Index lengths = node_->inverse_length.size();
   require(lengths <= 1 || lengths == read, "the kernel's length_scale has ", lengths,
           " values, but the points have ", read, " columns");
@@ -91,18 +75,14 @@ double Kernel::self(const T* x, Index dimension) const {
       return n.operands[0].self(x, dimension) + n.operands[1].self(x, dimension);
     case Kind::kProduct:
       return n.operands[0].self(x, dimension) * n.operands[1].self(x, dimension);
-    case Kind::kPolynomial: {
-      double squared_norm = 0;
-      const Index read = n.dims.empty() ? dimension : std::ssize(n.dims);
-      for (Index k = 0; k < read; ++k) {
-        const double value = x[n.dims.empty() ? k : n.dims[k]];
-        squared_norm += value * value;
-      }
-      const double base = squared_norm + n.offset;
-      return n.variance * (n.degree == 1 ? base : std::pow(base, n.degree));
-    }
-    default:
+    case Kind::kStationary:
       return n.variance;
+    default:
+      if constexpr (std::is_same_v<T, double>) {
+        return n.formula->self(n, x, dimension);
+      } else {
+        return n.formula->self(n, std::vector<double>(x, x + dimension).data(), dimension);
+      }
   }
 }
 

@@ -7,16 +7,15 @@
 
 namespace klrl {
 
+class Formula;
+
 class Kernel {
  public:
-  // With r = |(x − y)/ℓ|, each basic kind is `variance` times:
+  // The basic kernels are defined in kinds.cpp.
   enum class Kind {
-    kRbf,         // exp(−r²/2)
-    kMatern12,    // exp(−r)
-    kMatern32,    // (1 + s)·exp(−s), s = √3·r
-    kMatern52,    // (1 + s + s²/3)·exp(−s), s = √5·r
-    kPolynomial,  // (x·y + offset)^degree, which covers linear and constant kernels
-    kDelta,       // 1 if x = y, else 0
+    kStationary,  // k(x, x) is the variance
+    kPolynomial,  // which covers linear and constant kernels
+    kCustom,
     kSum,
     kProduct,
   };
@@ -33,6 +32,10 @@ class Kernel {
   // Throws unless the kernel can read points of this many columns.
   void require_dimension(Index dimension) const;
 
+  // The parameters that have derivatives. They come part by part, from left to right: a part's
+  // length scales, its variance, and then its own, such as a period.
+  Index parameter_count() const { return node_->parameter_count; }
+
   // k(x, x).
   template <class T>
   double self(const T* x, Index dimension) const;
@@ -43,13 +46,23 @@ class Kernel {
 
   struct Node {
     Kind kind;
-    double variance = 1, offset = 0;
-    Index degree = 0;
+    std::shared_ptr<const Formula> formula;  // of a basic kernel
+    double variance = 1;
+    double nu = 0;  // a Matérn kernel's order, which is ∞ for the RBF
+    Index parameter_count = 0;
     bool expanded = false;
     Vector inverse_length;  // 1/ℓ: one value, or one per column read
     Indices dims;           // the columns read; empty for all
     std::vector<Kernel> operands;
     State state;
+
+    Index columns_read(Index dimension) const {
+      return dims.empty() ? dimension : std::ssize(dims);
+    }
+    Index column(Index k) const { return dims.empty() ? k : dims[k]; }
+    double inverse_length_of(Index k) const {
+      return inverse_length[inverse_length.size() > 1 ? k : 0];
+    }
   };
   const Node& node() const { return *node_; }
 

@@ -38,15 +38,16 @@ class PackedPoints {
   Index dimension() const { return dimension_; }
   Index padded_size() const { return round_up(size_, kWidth); }
 
-  // The panel that starts at point `first`, a multiple of kWidth. Spare lanes hold finite values.
+  // The panel that starts at point `first`, a multiple of kWidth. Spare lanes repeat real points.
   const T* panel(Index first) const { return values_.data() + first * dimension_; }
 
   void push_back(const T* point) {
     if (size_ * dimension_ == values_.size()) {
       values_.conservativeResizeLike(VectorOf<T>::Zero(std::max(2 * size_, kWidth) * dimension_));
     }
+    const Index lanes = size_ % kWidth == 0 ? kWidth : 1;
     T* to = first_coordinate(size_++);
-    for (Index k = 0; k < dimension_; ++k) to[k * kWidth] = point[k];
+    for (Index k = 0; k < dimension_; ++k) std::fill_n(to + k * kWidth, lanes, point[k]);
   }
 
   void erase(Index index) {

@@ -54,6 +54,13 @@ double lasso_target(double yty, const LassoOptions& options) {
   return options.tol * yty / 2;
 }
 
+// One large column can make |y|² dwarf the objective, and a gap of tol·|y|²/2 then hides all the
+// others. So the gap must also be within √tol of the objective, as far as rounding lets it.
+double strict_target(double target, double objective, const LassoOptions& options) {
+  constexpr double kLeastShare = 1e-20;
+  return std::clamp(std::sqrt(options.tol) * objective, kLeastShare * target, target);
+}
+
 // y += scale·x, and then y·z, in one pass over y.
 double axpy_then_dot(double scale, const double* x, double* y, const double* z, Index n) {
   constexpr Index kLanes = simd::kLanes<double>, kChains = 4, kValuesAhead = 256;
@@ -105,9 +112,10 @@ class DesignSolver {
     LassoProgress progress;
     Index iterations = 0;
     double gap;
-    while ((gap = whole_.gap(penalty)) > target && iterations < options_.max_iterations &&
+    const auto goal = [&] { return strict_target(target, whole_.objective(penalty), options_); };
+    while ((gap = whole_.gap(penalty)) > goal() && iterations < options_.max_iterations &&
            !progress.stalled(whole_.objective(penalty), gap)) {
-      iterations += improve(penalty, target, options_.max_iterations - iterations);
+      iterations += improve(penalty, goal(), options_.max_iterations - iterations);
       measure();
     }
     return {whole_.coef, gap / x_.samples(), iterations, gap <= target};
@@ -264,8 +272,15 @@ LassoResult lasso_gram(ConstMatrixRef gram, ConstVectorRef xty, double alpha, do
   const LassoIterate zeros{Vector::Zero(p), xty, yty};
   LassoIterate iterate = move_iterate(gram, zeros, checked_lasso_start(start, p));
   if (!(iterate.objective(penalty) < zeros.objective(penalty))) iterate = zeros;
-  const Index iterations = solve_gram_lasso(gram, penalty, target / 2, options.max_iterations,
-                                            options.interrupt, iterate);
+  Index iterations = 0;
+  for (double goal = target;;) {
+    iterations += solve_gram_lasso(gram, penalty, goal / 2, options.max_iterations - iterations,
+                                   options.interrupt, iterate);
+    const double reached = iterate.gap(penalty);
+    const double stricter = strict_target(target, iterate.objective(penalty), options);
+    if (!(reached <= goal && reached > stricter)) break;
+    goal = stricter;
+  }
   const double gap = move_iterate(gram, zeros, iterate.coef).gap(penalty);
   return {std::move(iterate.coef), gap / n_samples, iterations, gap <= target};
 }

@@ -1,4 +1,5 @@
-// Minimises |y − Xw|²/(2n) + alpha·|w|₁ until the duality gap is at most tol·|y|²/(2n).
+// Minimises |y − Xw|²/(2n) + alpha·|w|₁ until the duality gap is at most tol·|y|²/(2n), and
+// at most √tol of the objective.
 #pragma once
 
 #include "klrl/support/interrupt.hpp"

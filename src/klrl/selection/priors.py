@@ -131,9 +131,7 @@ def sample_log_uniform(low: Array, high: Array, count: int, rng: np.random.Gener
 
 def kernel_parts(kernel: Kernel) -> list[Kernel]:
     """The basic kernels in a tree of sums and products, from left to right."""
-    if isinstance(kernel, Sum | Product):
-        return kernel_parts(kernel.k1) + kernel_parts(kernel.k2)
-    return [kernel]
+    return kernel._parts()
 
 
 def _weighted_dot_product(kernel: Kernel, weights: list[float]) -> Kernel:

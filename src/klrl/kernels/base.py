@@ -1,4 +1,4 @@
-"""Kernels: immutable values that combine with `+` and `*`."""
+"""What every kernel does, and the sums, products and constants that `+` and `*` make."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import (
+    Array,
     Floats,
     as_array,
     as_columns,
     as_count,
     as_float_points,
     as_floats,
+    as_points,
     as_real,
 )
 from klrl._state import Stateful
@@ -26,16 +28,27 @@ if TYPE_CHECKING:
 
 Dims: TypeAlias = "int | Iterable[int] | None"
 
+_KINDS: dict[str, type[Kernel]] = {}
+
 
 class Kernel(Stateful, saved_as="Kernel"):
     """A positive semidefinite function k(x, y) of points, which are rows."""
 
     _kind: ClassVar[str]
+    _continuous: tuple[str, ...] = ("variance",)  # what has derivatives, in the core's order
+    _calls_python = False
     _arguments: dict[str, Any]
     _native: _core.Kernel
     __array_ufunc__ = None  # makes `np.float64(2) * k` call __rmul__
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_kind" in vars(cls):
+            _KINDS.setdefault(cls._kind, cls)
+
     def __init__(self, **arguments: Any) -> None:
+        if not hasattr(self, "_kind"):
+            raise TypeError("to define a kernel, subclass klrl.CustomKernel")
         vars(self)["_arguments"] = arguments
         vars(self).update(arguments, _native=_core.Kernel.from_state(self._state()))
 
@@ -69,6 +82,37 @@ class Kernel(Stateful, saved_as="Kernel"):
         weights = as_floats(W, "W")
         product = self._native.matvec(*_in_one_type(x, y, as_columns(weights, "W", len(y), "Y")))
         return product[:, 0] if weights.ndim == 1 else product
+
+    def gradient(self, X: ArrayLike, Y: ArrayLike, w: ArrayLike) -> Array:
+        """d/dx of k(X, Y) @ w at each row of X: (n, d), or (n, outputs, d) for w (m, outputs)."""
+        x = as_points(X, "X")
+        y = as_points(Y, "Y", x.shape[1])
+        weights = as_array(w, "w")
+        flat = self._native.gradient(x, y, as_columns(weights, "w", len(y), "Y"))
+        return flat.reshape(len(x), *weights.shape[1:], x.shape[1])
+
+    def parameter_gradient(self, X: ArrayLike, Y: ArrayLike, W: ArrayLike) -> dict[str, Any]:
+        """The derivative of (k(X, Y) * W).sum() by the logarithm of each continuous parameter."""
+        x = as_points(X, "X")
+        y = as_points(Y, "Y", x.shape[1])
+        weights = as_array(W, "W")
+        if weights.shape != (len(x), len(y)):
+            raise ValueError(f"W must have shape {len(x), len(y)}, got {weights.shape}")
+        return self._named(self._native.parameter_gradient(x, y, weights))
+
+    def _vector(self) -> Array:
+        """The continuous parameters, end to end."""
+        params = self.params
+        return np.hstack([params[name] for name in self._continuous])
+
+    def _named(self, vector: Array) -> dict[str, Any]:
+        """A vector like `_vector()`, cut into a number or an array for each parameter."""
+        params, named, start = self.params, {}, 0
+        for name in self._continuous:
+            many = isinstance(params[name], tuple)
+            end = start + (len(params[name]) if many else 1)
+            named[name], start = vector[start:end] if many else float(vector[start]), end
+        return named
 
     @property
     def params(self) -> dict[str, Any]:
@@ -125,83 +169,21 @@ class Kernel(Stateful, saved_as="Kernel"):
                 state[name] = np.atleast_1d(value) if name in ("length_scale", "dims") else value
         return state
 
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Kernel:
+        arguments: dict[str, Any] = {
+            name: kernel_from_state(value) if isinstance(value, dict) else value
+            for name, value in state.items()
+            if name != "kind"
+        }
+        return cls(**arguments)
+
     def _restore(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(kernel_from_state(state)))
 
-
-class RBF(Kernel, saved_as="RBF"):
-    """variance·exp(−r²/2), r = |(x − y)/length_scale|, with one length scale or one a column."""
-
-    _kind = "rbf"
-    length_scale: float | tuple[float, ...]
-    variance: float
-
-    def __init__(
-        self, length_scale: ArrayLike = 1.0, variance: float = 1.0, *, dims: Dims = None
-    ) -> None:
-        super().__init__(**_stationary_arguments(length_scale, variance, dims))
-
-
-class Matern(Kernel, saved_as="Matern"):
-    """variance·p(s)·exp(−s), s = √(2ν)·|(x − y)/length_scale|.
-
-    p(s) is 1, 1 + s and 1 + s + s²/3 for ν = 0.5, 1.5 and 2.5.
-    """
-
-    _kind = "matern"
-    length_scale: float | tuple[float, ...]
-    nu: float
-    variance: float
-
-    def __init__(
-        self,
-        length_scale: ArrayLike = 1.0,
-        nu: float = 2.5,
-        variance: float = 1.0,
-        *,
-        dims: Dims = None,
-    ) -> None:
-        super().__init__(
-            **_stationary_arguments(length_scale, variance, dims), nu=as_real(nu, "nu")
-        )
-
-
-class Polynomial(Kernel, saved_as="Polynomial"):
-    """variance·(x·y + offset)^degree."""
-
-    _kind = "polynomial"
-    degree: int
-    offset: float
-    variance: float
-
-    def __init__(
-        self, degree: int = 2, offset: float = 1.0, variance: float = 1.0, *, dims: Dims = None
-    ) -> None:
-        super().__init__(
-            degree=as_count(degree, "degree"),
-            offset=as_real(offset, "offset", minimum=0),
-            **_basic_arguments(variance, dims),
-        )
-
-
-class Linear(Kernel, saved_as="Linear"):
-    """variance·x·y."""
-
-    _kind = "linear"
-    variance: float
-
-    def __init__(self, variance: float = 1.0, *, dims: Dims = None) -> None:
-        super().__init__(**_basic_arguments(variance, dims))
-
-
-class Delta(Kernel, saved_as="Delta"):
-    """variance where x equals y exactly, and 0 elsewhere."""
-
-    _kind = "delta"
-    variance: float
-
-    def __init__(self, variance: float = 1.0, *, dims: Dims = None) -> None:
-        super().__init__(**_basic_arguments(variance, dims))
+    def _parts(self) -> list[Kernel]:
+        """The basic kernels of a tree of sums and products, from left to right."""
+        return [self]
 
 
 class Constant(Kernel, saved_as="Constant"):
@@ -219,7 +201,13 @@ class _Pair(Kernel):
     k2: Kernel
 
     def __init__(self, k1: Kernel, k2: Kernel) -> None:
-        super().__init__(k1=as_kernel(k1, "k1"), k2=as_kernel(k2, "k2"))
+        super().__init__(k1=as_any_kernel(k1, "k1"), k2=as_any_kernel(k2, "k2"))
+        vars(self)["_continuous"] = tuple(
+            f"{side}__{name}" for side, part in self._arguments.items() for name in part._continuous
+        )
+
+    def _parts(self) -> list[Kernel]:
+        return self.k1._parts() + self.k2._parts()
 
     @property
     def params(self) -> dict[str, Any]:
@@ -261,27 +249,36 @@ class Product(_Pair, saved_as="Product"):
         return f"{self.k1!r} * {self.k2!r}"
 
 
-_KINDS: dict[str, type[Kernel]] = {
-    cls._kind: cls for cls in (RBF, Matern, Polynomial, Linear, Delta, Constant, Sum, Product)
-}
-
-
 def kernel_from_state(state: dict[str, Any]) -> Kernel:
     """The kernel that a saved state, or a core kernel's `state()`, describes."""
-    arguments: dict[str, Any] = {
-        name: kernel_from_state(value) if isinstance(value, dict) else value
-        for name, value in state.items()
-    }
-    return _KINDS[arguments.pop("kind")](**arguments)
+    return _KINDS[state["kind"]]._from_state(state)
 
 
-def as_kernel(value: object, name: str = "kernel") -> Kernel:
+def as_any_kernel(value: object, name: str = "kernel") -> Kernel:
     if not isinstance(value, Kernel):
         raise TypeError(f"{name} must be a klrl kernel such as klrl.RBF(1.0), got {value!r}")
+    for method in ("__call__", "diag", "matvec", "gradient"):
+        if getattr(type(value), method) is not getattr(Kernel, method):
+            raise TypeError(
+                f"{name} overrides {method}, which klrl's compiled code would ignore; "
+                "subclass klrl.CustomKernel and define `gram` instead"
+            )
     return value
 
 
-def _basic_arguments(variance: float, dims: Dims) -> dict[str, Any]:
+def as_kernel(value: object, name: str = "kernel") -> Kernel:
+    """A kernel that can run without the GIL."""
+    kernel = as_any_kernel(value, name)
+    for part in kernel._parts():
+        if part._calls_python:
+            raise TypeError(
+                f"{name} runs without the GIL here, so {type(part).__name__} needs a `compiled` "
+                "function in place of `gram`"
+            )
+    return kernel
+
+
+def basic_arguments(variance: float, dims: Dims) -> dict[str, Any]:
     columns = None
     if dims is not None:
         listed = [dims] if isinstance(dims, int | np.integer) else dims
@@ -289,20 +286,6 @@ def _basic_arguments(variance: float, dims: Dims) -> dict[str, Any]:
         if not columns:
             raise ValueError("dims must name at least one column, or be None for all")
     return {"variance": as_real(variance, "variance", positive=True), "dims": columns}
-
-
-def _stationary_arguments(length_scale: ArrayLike, variance: float, dims: Dims) -> dict[str, Any]:
-    lengths = as_array(length_scale, "length_scale")
-    if lengths.ndim > 1 or lengths.size == 0 or lengths.min() <= 0:
-        raise ValueError(
-            f"length_scale must be a positive number or one for each column, got {length_scale!r}"
-        )
-    basic = _basic_arguments(variance, dims)
-    if basic["dims"] and lengths.size not in (1, len(basic["dims"])):
-        raise ValueError(f"length_scale has {lengths.size} values for {len(basic['dims'])} dims")
-    return {
-        "length_scale": lengths.item() if lengths.size == 1 else tuple(lengths.tolist())
-    } | basic
 
 
 def _in_one_type(*arrays: Floats) -> list[Floats]:
