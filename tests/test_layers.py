@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 PYTHON_LAYERS = [
     "_core _checks _files _migrations _seeds _state _interrupts _parallel _progress runtime _blas",
     "kernels pruning sparse_coding gp fitting",
+    "parts",
     "storage capi sklearn _evidence",
     "envs",
     "agents",
@@ -26,6 +27,7 @@ CORE_LAYERS = [
     "dictionary",
     "pruning sparse_coding gp",
     "envs",
+    "parts",
     "capi policy gptd fitted_q",
     "lifelong",
 ]

@@ -48,6 +48,7 @@ void bind_sparse_coding(py::module_& module);
 void bind_gp(py::module_& module);
 void bind_envs(py::module_& module);
 void bind_domains(py::module_& module);
+void bind_parts(py::module_& module);
 void bind_policy(py::module_& module);
 void bind_gptd(py::module_& module);
 void bind_fitted_q(py::module_& module);

@@ -48,7 +48,10 @@ void bind_envs(py::module_& module) {
 
   bind_class<EpisodeLog>(module, "EpisodeLog")
       .def_readonly("steps", &EpisodeLog::steps)
-      .def_readonly("started", &EpisodeLog::started)
+      .def_readonly("resets", &EpisodeLog::resets)
+      .def_readonly("segments", &EpisodeLog::segments)
+      .def_readonly("segment_ends", &EpisodeLog::segment_ends)
+      .def_readonly("segment_returns", &EpisodeLog::segment_returns)
       .def_readonly("ends", &EpisodeLog::ends)
       .def_readonly("returns", &EpisodeLog::returns);
 
@@ -58,6 +61,10 @@ void bind_envs(py::module_& module) {
       .def_property_readonly("runs_in_parallel", &Environment::runs_in_parallel)
       .def("observation", [](const Environment& e) { return Vector(e.observation()); })
       .def("legal_actions", [](const Environment& e) { return mask_array(e.legal_actions()); })
+      .def_property_readonly("running", &Environment::running)
+      .def_property_readonly("paused", &Environment::paused)
+      .def("set_segment_limit", &Environment::set_segment_limit, "steps"_a)
+      .def("abandon", &Environment::abandon)
       .def("reset", &Environment::reset, "seed"_a)
       .def("step_continuous", &step_continuous, "action"_a)
       .def("step_discrete",

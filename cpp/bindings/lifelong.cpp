@@ -1,5 +1,4 @@
 #include "bindings.hpp"
-#include "klrl/lifelong/dynamics_model.hpp"
 #include "klrl/lifelong/residual.hpp"
 #include "klrl/support/require.hpp"
 
@@ -14,21 +13,11 @@ const Tasks& without_none(const Tasks& tasks) {
 }  // namespace
 
 void bind_lifelong(py::module_& module) {
-  bind_stateful<Transitions>(module, "Transitions")
-      .def(py::init<Index, Index>(), "observation_size"_a, "action_size"_a)
-      .def_property_readonly("inputs", [](const Transitions& t) { return Matrix(t.inputs()); })
-      .def_property_readonly("outcomes", [](const Transitions& t) { return Matrix(t.outcomes()); });
-  bind_class<RecordingEnvironment, Environment>(module, "RecordingEnvironment")
-      .def(py::init<Environment&, Transitions&>(), "inner"_a, "sample"_a, py::keep_alive<1, 2>(),
-           py::keep_alive<1, 3>());
-  bind_stateful<DynamicsModel>(module, "DynamicsModel")
-      .def(py::init<const Transitions&>(), "sample"_a)
-      .def("predict", &DynamicsModel::predict, "inputs"_a);
-
   bind_stateful<TaskSummary>(module, "TaskSummary")
-      .def(py::init<KernelPolicy, ConstMatrixRef, ConstVectorRef, Index>(), "policy"_a, "states"_a,
-           "weights"_a, "max_states"_a)
-      .def_property_readonly("policy", &TaskSummary::policy)
+      .def(py::init<Dictionary, Matrix, ConstMatrixRef, ConstVectorRef, Index>(), "dictionary"_a,
+           "policy_weights"_a, "states"_a, "weights"_a, "max_states"_a)
+      .def_property_readonly("dictionary", &TaskSummary::dictionary)
+      .def_property_readonly("coefficients", &TaskSummary::coefficients)
       .def_property_readonly("states", &TaskSummary::states)
       .def_property_readonly("weights", &TaskSummary::weights)
       .def_property_readonly("actions", &TaskSummary::actions);

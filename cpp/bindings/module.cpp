@@ -10,6 +10,7 @@ PYBIND11_MODULE(KLRL_MODULE, module) {
   bind_gp(module);
   bind_envs(module);
   bind_domains(module);
+  bind_parts(module);
   bind_policy(module);
   bind_gptd(module);
   bind_fitted_q(module);

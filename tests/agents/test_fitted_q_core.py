@@ -120,7 +120,7 @@ def test_the_replay_keeps_the_latest_steps_and_only_their_states():
     env = gymnasium.make("MountainCar-v0")
     agents = [klrl.GPFittedQ(env, rng=0, buffer_size=size) for size in (16, 1000)]
     for agent in agents:
-        environment = agent._interface.connect(env)
+        environment = agent.interface.connect(env)
         environment.reset(1)
         assert agent._latest.explore(environment, agent._replay, 40, 0.5, 0).steps == 40
     short, whole = (agent._replay.state() for agent in agents)

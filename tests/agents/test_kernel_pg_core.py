@@ -123,7 +123,7 @@ def test_the_first_step_is_the_natural_gradient(kernel, ridge):
 
 def test_a_roll_out_records_the_policy_and_its_noise():
     agent = klrl.KernelPG(Drift(), rng=0).learn(1000)
-    sigma, environment = np.array([2.0, 0]), agent._interface.connect(agent.env)
+    sigma, environment = np.array([2.0, 0]), agent.interface.connect(agent.env)
     episode = _core.roll_out(agent._learner.policy, sigma, environment, 7, 3)
     rows = rows_of(episode.state()["table"])
     policy = agent.policy
@@ -142,7 +142,7 @@ def test_a_roll_out_records_the_policy_and_its_noise():
 
 def test_only_episodes_of_the_starting_policy_are_reused():
     first, second = (klrl.KernelPG(Drift(), rng=seed).learn(1000) for seed in (0, 1))
-    environment = first._interface.connect(first.env)
+    environment = first.interface.connect(first.env)
     own, foreign = (
         _core.roll_out(agent._learner.policy, agent.noise, environment, 0, 0)
         for agent in (first, second)

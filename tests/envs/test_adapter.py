@@ -191,7 +191,7 @@ def test_a_narrow_integer_type_is_saved(kind, tmp_path):
     env = wrappers.TimeLimit(Scripted(space, space), 5)
     klrl.GPFittedQ(env, rng=0).learn(10).save(tmp_path / "agent")
     loaded = klrl.load(tmp_path / "agent", env=env).learn(10)
-    assert loaded._interface.observations.space == loaded._interface.actions.space == space
+    assert loaded.interface.observations.space == loaded.interface.actions.space == space
     assert loaded.predict(space.sample().tolist())[0] in space
 
 

@@ -1,4 +1,4 @@
-// A fixed policy, as evaluation sees it.
+// A fixed policy, as evaluation and the learners run it.
 #pragma once
 
 #include "klrl/envs/environment.hpp"
@@ -12,7 +12,10 @@ class Actor {
   // Throws unless the policy can act in these spaces.
   virtual void require_spaces(const Spaces& spaces) const = 0;
 
-  // Takes the policy's action, without exploration, in the environment's current state.
+  // Seeds any exploration, before a run of steps.
+  virtual void restart(std::uint64_t /*seed*/) {}
+
+  // Takes the policy's action in the environment's current state.
   virtual Outcome step(Environment& environment) = 0;
 };
 

@@ -36,15 +36,23 @@ Environment::Environment(Spaces spaces) : spaces_(std::move(spaces)) {
   observation_.setZero(spaces_.observation_size);
   legal_.assign(spaces_.action_count, 1);
   clipped_.resize(spaces_.action_size());
+  last_action_.setZero(std::max<Index>(spaces_.action_size(), 1));
 }
 
 void Environment::reset(std::uint64_t seed) {
-  running_ = false;
-  episode_steps_ = 0;
-  episode_return_ = 0;
-  ++log_.started;
+  abandon();
+  episode_ = segment_ = {};
+  ++log_.resets;
+  ++log_.segments;
   start(seed);
   check_state("reset", true);
+  running_ = true;
+}
+
+void Environment::begin_segment(std::uint64_t seed) {
+  if (!std::exchange(paused_, false)) return reset(seed);
+  segment_ = {};
+  ++log_.segments;
   running_ = true;
 }
 
@@ -52,6 +60,7 @@ Outcome Environment::step(const double* action) {
   require(spaces_.action_count == 0, "this environment takes a discrete action");
   for (Index i = 0; i < clipped_.size(); ++i) {
     require(!std::isnan(action[i]), "the action is NaN");
+    last_action_[i] = action[i];
     clipped_[i] = std::clamp(action[i], spaces_.action_low[i], spaces_.action_high[i]);
   }
   return advance_and_log(clipped_.data());
@@ -60,26 +69,34 @@ Outcome Environment::step(const double* action) {
 Outcome Environment::step(Index action) {
   require(action >= 0 && action < spaces_.action_count, "action ", action, " is not one of the ",
           spaces_.action_count, " discrete actions");
-  const double number = static_cast<double>(action);
-  return advance_and_log(&number);
+  last_action_[0] = static_cast<double>(action);
+  return advance_and_log(last_action_.data());
 }
 
 Outcome Environment::advance_and_log(const double* action) {
-  require(log_.started > 0 || running_, "reset the environment before stepping it");
+  require(log_.segments > 0 || running_, "reset the environment before stepping it");
   if (log_.steps % kStepsBetweenPolls == 0) check_interrupt();
   ++log_.steps;
-  ++episode_steps_;
+  ++episode_.steps;
+  ++segment_.steps;
   Outcome outcome = advance(action);
   if (!std::isfinite(outcome.reward)) {
     throw EnvError("the environment's step returned the reward " + std::to_string(outcome.reward) +
-                   " at step " + std::to_string(episode_steps_) + " of an episode");
+                   " at step " + std::to_string(episode_.steps) + " of an episode");
   }
-  outcome.truncated |= time_limit_ > 0 && episode_steps_ >= time_limit_;
+  outcome.truncated |= time_limit_ > 0 && episode_.steps >= time_limit_;
   check_state("step", !outcome.done());
-  episode_return_ += outcome.reward;
+  episode_.reward += outcome.reward;
+  segment_.reward += outcome.reward;
+  paused_ = !outcome.done() && segment_.steps == segment_limit_;
+  outcome.truncated |= paused_;
   if (outcome.done() && std::exchange(running_, false)) {
-    log_.ends.push_back(log_.steps);
-    log_.returns.push_back(episode_return_);
+    log_.segment_ends.push_back(log_.steps);
+    log_.segment_returns.push_back(segment_.reward);
+    if (!paused_) {
+      log_.ends.push_back(log_.steps);
+      log_.returns.push_back(episode_.reward);
+    }
   }
   return outcome;
 }
@@ -87,7 +104,7 @@ Outcome Environment::advance_and_log(const double* action) {
 void Environment::check_state(const char* call, bool running) const {
   const auto fail = [&](const char* what) {
     throw EnvError(std::string("the environment's ") + call + what + " at step " +
-                   std::to_string(episode_steps_) + " of an episode");
+                   std::to_string(episode_.steps) + " of an episode");
   };
   for (const double value : observation_) {
     if (!std::isfinite(value)) fail(" returned an observation with NaN or infinity");

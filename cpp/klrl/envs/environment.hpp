@@ -1,6 +1,9 @@
 // The one environment interface. Built-in environments, compiled callbacks and Python's Gymnasium
 // environments implement its protected half; learners use the public half, which clips actions,
 // applies the time limit, refuses values that are not finite, and counts every step.
+//
+// A learner sees a long episode as several segments. Each ends as if truncated, and the next goes
+// on from there with no reset. An episode that is short enough is one segment.
 #pragma once
 
 #include <memory>
@@ -32,12 +35,17 @@ struct Outcome {
   bool done() const { return terminated || truncated; }
 };
 
+struct Tally {
+  Index steps = 0;
+  double reward = 0;
+};
+
 // What happened since the log was last taken. An abandoned episode adds to `steps` only.
 struct EpisodeLog {
   Index steps = 0;
-  Index started = 0;
-  Indices ends;  // `steps` at the end of each finished episode
-  std::vector<double> returns;
+  Index resets = 0, segments = 0;  // that began
+  Indices ends, segment_ends;      // `steps` at the end of each finished episode, and segment
+  std::vector<double> returns, segment_returns;
 };
 
 // legal[a] is 1 if discrete action a may be taken.
@@ -50,6 +58,13 @@ class Environment {
   const Spaces& spaces() const { return spaces_; }
 
   void reset(std::uint64_t seed);
+  void begin_segment(std::uint64_t seed);  // goes on with a paused episode, or else resets
+  void abandon() { running_ = paused_ = false; }
+  bool running() const { return running_; }  // within a segment
+  bool paused() const { return paused_; }    // between two segments of an episode
+  const Tally& episode() const { return episode_; }
+  const Tally& segment() const { return segment_; }
+
   // Stepping polls for Ctrl-C and may throw, so call it only while the learner is valid.
   Outcome step(const double* action);  // action_size() values, clipped to the bounds
   Outcome step(Index action);
@@ -57,6 +72,8 @@ class Environment {
   // Both describe the current state, and are overwritten by the next reset or step.
   const Vector& observation() const { return observation_; }
   const ActionMask& legal_actions() const { return legal_; }
+  // As it was given: its number, or its values before they were clipped.
+  const Vector& last_action() const { return last_action_; }
 
   // Where each action leads from `observation`, before chance or an opponent moves. Fills the rows
   // of `out` (action_count × observation_size) that it marks legal. It ignores the current state,
@@ -72,6 +89,8 @@ class Environment {
   // Truncates episodes after this many steps; 0 for no limit.
   void set_time_limit(Index steps) { time_limit_ = steps; }
   Index time_limit() const { return time_limit_; }
+  // Likewise for segments.
+  void set_segment_limit(Index steps) { segment_limit_ = steps; }
 
   EpisodeLog take_log();
 
@@ -92,10 +111,10 @@ class Environment {
   void check_state(const char* call, bool running) const;
 
   Spaces spaces_;
-  Vector clipped_;
-  Index time_limit_ = 0, episode_steps_ = 0;
-  double episode_return_ = 0;
-  bool running_ = false;
+  Vector last_action_, clipped_;
+  Index time_limit_ = 0, segment_limit_ = 0;
+  Tally episode_, segment_;
+  bool running_ = false, paused_ = false;
   EpisodeLog log_;
 };
 

@@ -11,12 +11,10 @@ GpSarsa::GpSarsa(Dictionary dictionary, Matrix action_features, const Settings& 
     : values_(std::move(dictionary), std::move(action_features)),
       posterior_(1, values_.size()),
       settings_(settings),
-      bounds_(2, values_.state_size()) {
+      range_(values_.state_size()) {
   require(settings.gamma >= 0 && settings.gamma <= 1 && settings.epsilon >= 0 &&
               settings.noise > 0 && std::isfinite(settings.noise) && settings.novelty >= 0,
           "the settings of GP-SARSA are out of range");
-  bounds_.row(0).setConstant(std::numeric_limits<double>::infinity());
-  bounds_.row(1) = -bounds_.row(0);
   reserve(values_.size() + 1);
 }
 
@@ -28,7 +26,7 @@ GpSarsa::GpSarsa(const State& state)
   posterior_ = Posterior(state.child("posterior"));
   require(posterior_.size() == values_.size() && posterior_.outputs() == 1,
           "the posterior does not fit the dictionary");
-  bounds_ = state.matrix("bounds", 2, values_.state_size());
+  range_ = RunningRange(state.child("range"), values_.state_size());
   updates_ = state.count("updates");
   squared_errors_ = state.real("squared_errors");
   log_variances_ = state.real("log_variances");
@@ -46,20 +44,20 @@ State GpSarsa::state() const {
       .set("max_size", settings_.max_size)
       .set("samples_posterior", settings_.samples_posterior)
       .set("fits_scale", settings_.fits_scale)
-      .set("bounds", bounds_)
+      .set_child("range", range_.state())
       .set("updates", updates_)
       .set("squared_errors", squared_errors_)
       .set("log_variances", log_variances_);
 }
 
-GpSarsa GpSarsa::heir(Kernel kernel, const Settings& settings) const {
+GpSarsa GpSarsa::child(Kernel kernel, const Settings& settings) const {
   Dictionary kept(std::move(kernel), dictionary().dimension());
   kept.admit_in_order(dictionary().points(), settings.novelty, settings.max_size);
   Vector weights = padded_copy(greedy().at_points(kept.points()));
   kept.factor().solve_lower(weights.data());
   GpSarsa child(std::move(kept), values_.action_features(), settings);
   std::copy_n(weights.data(), child.values_.size(), child.posterior_.mean());
-  child.bounds_ = bounds_;
+  child.range_ = range_;
   return child;
 }
 
@@ -78,17 +76,17 @@ void GpSarsa::reserve(Index count) {
 }
 
 void GpSarsa::learn(Environment& environment, std::uint64_t seed, Index first, Index steps,
-                    Index episodes) {
+                    Index segments) {
   values_.require_spaces(environment.spaces());
   const Index start = updates_;
-  for (Index done = 0; done < episodes && updates_ - start < steps; ++done) {
-    run_episode(environment, EpisodeSeed(seed, first + done));
+  for (Index done = 0; done < segments && updates_ - start < steps; ++done) {
+    run_segment(environment, EpisodeSeed(seed, first + done));
   }
 }
 
-void GpSarsa::run_episode(Environment& environment, EpisodeSeed seed) {
+void GpSarsa::run_segment(Environment& environment, EpisodeSeed seed) {
   Random random(seed.exploration);
-  environment.reset(seed.reset);
+  environment.begin_segment(seed.reset);
   const Index m = values_.size();
   trace_.setZero();
   error_ = decay_ = safe_distance_ = 0;
@@ -130,8 +128,7 @@ void GpSarsa::rank_actions(const Environment& environment) {
 }
 
 Index GpSarsa::choose(const Environment& environment, Random& random, Vector& features) {
-  bounds_.row(0) = bounds_.row(0).cwiseMin(environment.observation().transpose());
-  bounds_.row(1) = bounds_.row(1).cwiseMax(environment.observation().transpose());
+  range_.add(environment.observation());
   rank_actions(environment);
   Index action = settings_.epsilon > 0 ? values_.best_action(random) : values_.best_action();
   if (random.uniform() < settings_.epsilon) {

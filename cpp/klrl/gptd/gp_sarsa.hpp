@@ -4,6 +4,7 @@
 
 #include "klrl/gp/posterior.hpp"
 #include "klrl/gptd/action_values.hpp"
+#include "klrl/parts/scaler.hpp"
 
 namespace klrl {
 
@@ -24,11 +25,11 @@ class GpSarsa {
   State state() const;
 
   // A learner with these values as its prior mean, on those points that `kernel` finds novel.
-  GpSarsa heir(Kernel kernel, const Settings& settings) const;
+  GpSarsa child(Kernel kernel, const Settings& settings) const;
 
-  // Runs episodes first, first + 1, … of `seed`, until `steps` have been taken or `episodes` run.
+  // Runs segments first, first + 1, … of `seed`, until `steps` have been taken or `segments` run.
   void learn(Environment& environment, std::uint64_t seed, Index first, Index steps,
-             Index episodes);
+             Index segments);
 
   // The greedy policy.
   ActionValues greedy() const;
@@ -39,12 +40,14 @@ class GpSarsa {
 
   const Dictionary& dictionary() const { return values_.dictionary(); }
   // The lowest and highest of each observed value (2 × state size), its ancestors' included.
-  const Matrix& bounds() const { return bounds_; }
+  const Matrix& bounds() const { return range_.bounds(); }
   // The mean log density of the rewards, each predicted before it was learned.
   double log_likelihood() const;
+  // The root mean square of those predictions' errors, in their standard deviations.
+  double standardised_error() const { return std::sqrt(squared_errors_ / updates_); }
 
  private:
-  void run_episode(Environment& environment, EpisodeSeed seed);
+  void run_segment(Environment& environment, EpisodeSeed seed);
   void rank_actions(const Environment& environment);
   Index choose(const Environment& environment, Random& random, Vector& features);
   void update(double reward, double discount);
@@ -54,7 +57,7 @@ class GpSarsa {
   ActionValues values_;
   Posterior posterior_;
   Settings settings_;
-  Matrix bounds_;
+  RunningRange range_;
   Index updates_ = 0;
   double squared_errors_ = 0, log_variances_ = 0;  // Σ d²/s and Σ log s
 

@@ -103,18 +103,18 @@ Matrix SkillLibrary::scaled(const Matrix& actions) const {
 }
 
 Matrix SkillLibrary::projected_policy(const TaskSummary& task) const {
-  return scaled(pool_.project_expansion(task.policy().dictionary().points(), task.coefficients()));
+  return scaled(pool_.project_expansion(task.dictionary().points(), task.coefficients()));
 }
 
 // |θ|²_H.
 double SkillLibrary::squared_norm(const TaskSummary& task) const {
   return task.weights().dot(scaled(task.actions()).rowwise().squaredNorm()) +
-         settings_.ridge * scaled(task.policy().weights()).squaredNorm();
+         settings_.ridge * scaled(task.policy_weights()).squaredNorm();
 }
 
 void SkillLibrary::grow(const TaskSummary& task, double novelty, Index max_size) {
   require_compatible(task);
-  const ConstMatrixRef points = task.policy().dictionary().points();
+  const ConstMatrixRef points = task.dictionary().points();
   Matrix candidates(points.rows() + task.states().rows(), pool_.dimension());
   candidates << points, task.states();
   admit_pivots(pool_, candidates, novelty, max_size, Interrupt::kPoll);

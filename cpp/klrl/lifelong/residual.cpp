@@ -14,7 +14,7 @@ class ResidualFit {
  public:
   ResidualFit(const TaskSummary& task, double ridge, const Vector& tolerance)
       : task_(task),
-        own_(task.policy().dictionary()),
+        own_(task.dictionary()),
         ridge_(ridge),
         tolerance_(tolerance),
         features_(own_.features(task.states())),
@@ -50,7 +50,7 @@ class ResidualFit {
   }
 
   Skill whole_policy() const {
-    const Matrix& weights = task_.policy().weights();
+    const Matrix& weights = task_.policy_weights();
     return close(product(features_, weights), weights)
         .value_or(Skill{{}, own_.points(), task_.coefficients()});
   }
@@ -70,10 +70,9 @@ Skill fit_skill(const SkillLibrary& library, const TaskSummary& task, double rid
   const Vector code = library.code(task);
   const Matrix shared = combine_atoms(library.atom_coefficients(), code);
   const ResidualFit fit(task, ridge, tolerance);
-  const std::optional<Skill> residual =
-      fit.close(task.actions() - library.pool().evaluate(task.states(), shared),
-                task.policy().weights() -
-                    task.policy().dictionary().project_expansion(library.pool().points(), shared));
+  const std::optional<Skill> residual = fit.close(
+      task.actions() - library.pool().evaluate(task.states(), shared),
+      task.policy_weights() - task.dictionary().project_expansion(library.pool().points(), shared));
   Skill skill = residual ? *residual : fit.whole_policy();
   skill.code = residual ? code : Vector::Zero(code.size());
   return skill;

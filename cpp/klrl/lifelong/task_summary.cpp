@@ -16,9 +16,12 @@ void require_state_weights(const Vector& weights, Index states) {
 
 }  // namespace
 
-TaskSummary::TaskSummary(KernelPolicy policy, ConstMatrixRef states, ConstVectorRef weights,
-                         Index max_states)
-    : policy_(std::move(policy)), states_(states), weights_(weights) {
+TaskSummary::TaskSummary(Dictionary dictionary, Matrix policy_weights, ConstMatrixRef states,
+                         ConstVectorRef weights, Index max_states)
+    : dictionary_(std::move(dictionary)),
+      policy_weights_(std::move(policy_weights)),
+      states_(states),
+      weights_(weights) {
   require_state_weights(weights_, states_.rows());
   require(max_states > 0, "a task needs at least one state");
   weights_ /= weights_.sum();
@@ -27,7 +30,8 @@ TaskSummary::TaskSummary(KernelPolicy policy, ConstMatrixRef states, ConstVector
 }
 
 TaskSummary::TaskSummary(const State& state)
-    : policy_(state.child("policy")),
+    : dictionary_(state.child("dictionary")),
+      policy_weights_(state.matrix("policy_weights")),
       states_(state.matrix("states")),
       weights_(state.vector("weights")) {
   require_state_weights(weights_, states_.rows());
@@ -36,7 +40,8 @@ TaskSummary::TaskSummary(const State& state)
 
 State TaskSummary::state() const {
   return State()
-      .set_child("policy", policy_.state())
+      .set_child("dictionary", dictionary_.state())
+      .set("policy_weights", policy_weights_)
       .set("states", states_)
       .set("weights", weights_);
 }
@@ -50,7 +55,7 @@ Matrix TaskSummary::hessian(Matrix features, double ridge) const {
 
 // Systematic sampling, mostly by leverage wᵢ·ψᵢᵀH⁻¹ψᵢ, so that rarely visited regions stay covered.
 void TaskSummary::thin(Index max_states) {
-  Matrix features = policy_.dictionary().features(states_);
+  Matrix features = dictionary_.features(states_);
   Matrix factor = hessian(features, kLeverageRidge);
   require(cholesky(factor), "the task's states are not finite");
   solve_upper_right(factor, features);
@@ -73,8 +78,8 @@ void TaskSummary::thin(Index max_states) {
 }
 
 void TaskSummary::evaluate_policy() {
-  coefficients_ = policy_.dictionary().coefficients(policy_.weights());
-  actions_ = policy_.dictionary().evaluate(states_, coefficients_);
+  coefficients_ = dictionary_.coefficients(policy_weights_);
+  actions_ = dictionary_.evaluate(states_, coefficients_);
 }
 
 }  // namespace klrl

@@ -2,19 +2,22 @@
 // for the Hessian H = Σ wᵢ·φ(xᵢ)φ(xᵢ)ᵀ + ρI of the paper's equation 20.
 #pragma once
 
-#include "klrl/policy/kernel_policy.hpp"
+#include "klrl/dictionary/dictionary.hpp"
 
 namespace klrl {
 
 class TaskSummary {
  public:
+  // θ has whitened `policy_weights` (m × actions) on the dictionary.
   // Keeps at most `max_states` of the visited `states`, reweighted to leave H nearly unchanged.
   // `weights` are not negative; they are scaled to sum to 1.
-  TaskSummary(KernelPolicy policy, ConstMatrixRef states, ConstVectorRef weights, Index max_states);
+  TaskSummary(Dictionary dictionary, Matrix policy_weights, ConstMatrixRef states,
+              ConstVectorRef weights, Index max_states);
   explicit TaskSummary(const State& state);
   State state() const;
 
-  const KernelPolicy& policy() const { return policy_; }
+  const Dictionary& dictionary() const { return dictionary_; }
+  const Matrix& policy_weights() const { return policy_weights_; }
   const Matrix& states() const { return states_; }
   const Vector& weights() const { return weights_; }
   const Matrix& coefficients() const { return coefficients_; }  // of θ, m × actions
@@ -27,8 +30,8 @@ class TaskSummary {
   void thin(Index max_states);
   void evaluate_policy();
 
-  KernelPolicy policy_;
-  Matrix states_;
+  Dictionary dictionary_;
+  Matrix policy_weights_, states_;
   Vector weights_;
   Matrix coefficients_, actions_;
 };

@@ -7,6 +7,7 @@ from .gp import *
 from .gptd import *
 from .kernels import *
 from .lifelong import *
+from .parts import *
 from .policy import *
 from .pruning import *
 from .sparse_coding import *

@@ -1,30 +1,17 @@
 from klrl._checks import Array
 
 from .dictionary import Dictionary
-from .envs import Environment
 from .kernels import Kernel
-from .policy import KernelPolicy
 from .support import _NativeState
 
-class Transitions(_NativeState):
-    inputs: Array
-    outcomes: Array
-    def __init__(self, observation_size: int, action_size: int) -> None: ...
-
-class RecordingEnvironment(Environment):
-    def __init__(self, inner: Environment, sample: Transitions) -> None: ...
-
-class DynamicsModel(_NativeState):
-    def __init__(self, sample: Transitions) -> None: ...
-    def predict(self, inputs: Array) -> Array: ...
-
 class TaskSummary(_NativeState):
-    policy: KernelPolicy
+    dictionary: Dictionary
+    coefficients: Array
     states: Array
     weights: Array
     actions: Array
     def __init__(
-        self, policy: KernelPolicy, states: Array, weights: Array, max_states: int
+        self, dictionary: Dictionary, policy_weights: Array, states: Array, weights: Array, max_states: int
     ) -> None: ...
 
 class SkillLibrary(_NativeState):

@@ -17,10 +17,10 @@ Mask: TypeAlias = NDArray[np.bool_]
 class Policy(Model, ABC):
     """Anything that acts, with Stable-Baselines3's `predict`."""
 
-    _saved = entries(interface="_interface", predict_rng="_predict_rng")
+    _saved = entries("interface", predict_rng="_predict_rng")
 
     def __init__(self, interface: Interface, seed: int) -> None:
-        self._interface = interface
+        self.interface = interface
         self._predict_rng = np.random.default_rng(seed)  # its own, so acting never alters learning
 
     def predict(
@@ -38,11 +38,11 @@ class Policy(Model, ABC):
         actions, as does an observation's entry "action_mask". `state` and `episode_start` are
         ignored, as these policies have no memory.
         """
-        rows, is_batch = self._interface.observations.rows(observation)
+        rows, is_batch = self.interface.observations.rows(observation)
         masks = self._legal_actions(rows, action_masks)
         with self._lock:
             actions = self._act(rows, masks, None if deterministic else self._predict_rng)
-        decoded = self._interface.actions.decode(actions)
+        decoded = self.interface.actions.decode(actions)
         return (decoded if is_batch else decoded[0]), None
 
     @abstractmethod
@@ -56,14 +56,14 @@ class Policy(Model, ABC):
         """The deterministic policy in the core. It is used only while the lock is held."""
 
     def _legal_actions(self, rows: Array, action_masks: Any) -> Mask | None:
-        actions = self._interface.actions
+        actions = self.interface.actions
         if not actions.count:
             if action_masks is not None:
                 raise ValueError("action_masks is only for discrete actions")
             return None
         legal, layout = None, actions.mask_layout
         try:
-            if (observed := self._interface.observations.masks_in(rows)) is not None:
+            if (observed := self.interface.observations.masks_in(rows)) is not None:
                 legal = layout.stack(map(layout.read_observed, observed))
             if action_masks is not None:
                 given = layout.read_batch(action_masks, len(rows))

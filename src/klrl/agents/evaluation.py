@@ -100,7 +100,7 @@ def _score(agent: Any, env: Env, seed: int, episodes: range, limit: int) -> Eval
 
 def _score_in_core(policy: Policy, env: Env, seed: int, episodes: range, limit: int) -> Evaluation:
     with policy._lock:
-        interface = policy._interface
+        interface = policy.interface
         interface.require_fit(Interface(env), "env")
         flat, own_limit = FlatEnv(env, interface), time_limit_of(env) or MAX_COUNT
         environment = flat.connect()

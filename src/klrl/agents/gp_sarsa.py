@@ -83,7 +83,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         }
         self._describe_actions(self.env, action_kernel, action_features, afterstates)
 
-        size = self._interface.observations.size
+        size = self.interface.observations.size
         # The ranges that the default kernel was made for; None for a kernel that stays.
         self._ranges: Array | None = None
         self._next_check = 1
@@ -114,7 +114,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
 
         An action that has no afterstate, being illegal, gets NaN.
         """
-        rows, is_batch = self._interface.observations.rows(observation)
+        rows, is_batch = self.interface.observations.rows(observation)
         with self._lock:
             mean, std = self._learner.predict(rows, self._rules(), bool(return_std))
         if return_std:
@@ -124,28 +124,28 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
     def _describe_actions(
         self, env: Env, kernel: Kernel | None, features: ArrayLike | None, afterstates: bool | None
     ) -> None:
-        offered = FlatEnv(env, self._interface).has_afterstates
+        offered = FlatEnv(env, self.interface).has_afterstates
         by_pairs = kernel is not None or features is not None
         if afterstates and not offered:
             raise ValueError("afterstates=True needs env to have a method afterstates(observation)")
         if afterstates and by_pairs:
             raise ValueError("afterstates=True leaves no use for action_kernel or action_features")
         self.action_kernel: Kernel | None = None
-        self._action_features: Array = np.empty((self._interface.actions.count, 0))
+        self._action_features: Array = np.empty((self.interface.actions.count, 0))
         if not (offered and not by_pairs if afterstates is None else afterstates):
             self._action_features, self.action_kernel = describe_actions(
-                env, self._interface.actions, features, kernel
+                env, self.interface.actions, features, kernel
             )
         # A loaded agent has no env, but can make a built-in one to list afterstates.
         spec = env.unwrapped.spec
         self._built_in_rules = spec.name if spec and spec.namespace == "klrl" else None
 
     def _default_kernel(self, ranges: Array) -> Kernel:
-        return default_state_kernel(ranges, self._interface.observations.space)
+        return default_state_kernel(ranges, self.interface.observations.space)
 
     def _new_learner(self, parent: _core.GpSarsa | None, **changes: Any) -> _core.GpSarsa:
         """A learner with this agent's kernels, and `parent`'s values as its prior mean."""
-        size = self._interface.observations.size
+        size = self.interface.observations.size
         columns = range(size + self._action_features.shape[1])
         joint = self.kernel
         if self.action_kernel is not None:
@@ -192,7 +192,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
                 "this agent needs its env to list afterstates; use klrl.load(path, env=...)"
             )
         env = as_env(f"klrl/{self._built_in_rules}-v0") if self.env is None else self.env
-        return self._interface.connect(env)
+        return self.interface.connect(env)
 
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None

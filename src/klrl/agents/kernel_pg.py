@@ -1,21 +1,23 @@
-"""Natural actor-critic in a reproducing kernel Hilbert space."""
+"""Kernel policy gradient, the default agent for continuous actions."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from klrl import _core
-from klrl._checks import Array, Seed, as_array, as_count, as_real
-from klrl._state import entries
-from klrl.agents.acting import Mask
-from klrl.agents.base import Agent
-from klrl.agents.policy import KernelPolicy, with_noise
+from klrl._checks import Array, Seed, as_array
+from klrl.agents.actor_critic.bounds import ActionBounds
+from klrl.agents.actor_critic.learner import ActorCritic
+from klrl.agents.actor_critic.settings import KernelPGSettings
+from klrl.agents.learner import LearnerAgent
+from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern, as_kernel
+from klrl.parts.functions import constant_function
 
-MAX_SIZE_LIMIT = 1000
 
-
-class KernelPG(Agent, saved_as="KernelPG"):
+class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
     """Kernel policy gradient for `Box` actions: a = centre + Σᵢ k(xᵢ, x)·αᵢ + σε.
 
     Every scale comes from the data, so the defaults need no tuning to a problem's units.
@@ -24,14 +26,12 @@ class KernelPG(Agent, saved_as="KernelPG"):
         By default it is a Matérn kernel whose length scales follow the visited states.
     initial_policy: a `KernelPolicy` to refine. Its kernel stays fixed.
     noise: σ at the start, in the actions' units; one value, or one for each action.
-    step_size: how far the first updates move the mean action, in units of σ.
-    gamma: the discount; by default from 0.93 to 0.99, by the length of the episodes.
-    max_size: the most points that the policy grows to.
+    settings: a `KernelPG.Settings`. Any of them may also be given by name, such as `step_size`,
+        `gamma` and `max_size`.
     """
 
-    _saved = entries(learner="_learner")
+    Settings = KernelPGSettings
     _action_kind = "continuous"
-    _narrows_kernel = True  # False keeps a kernel found from the data wide enough for other tasks
 
     def __init__(
         self,
@@ -40,30 +40,30 @@ class KernelPG(Agent, saved_as="KernelPG"):
         kernel: Kernel | None = None,
         initial_policy: KernelPolicy | None = None,
         noise: ArrayLike | None = None,
-        step_size: float = 0.3,
-        gamma: float | None = None,
-        max_size: int = 200,
+        settings: KernelPGSettings | None = None,
         rng: Seed = None,
+        **changes: Any,
     ) -> None:
         super().__init__(env, rng=rng)
-        actions = self._interface.actions
-        self._learner = _core.ActorCritic(
-            self._starting_policy(None if kernel is None else as_kernel(kernel), initial_policy),
-            actions.low,
-            actions.high,
-            None if noise is None else _as_noise(noise, len(actions.low)),
+        bounds = ActionBounds(self.interface.actions.low, self.interface.actions.high)
+        kernel = None if kernel is None else as_kernel(kernel)
+        self.learner = ActorCritic(
+            self._starting_policy(kernel, initial_policy, bounds.centre),
+            bounds,
+            KernelPGSettings.of(settings, changes),
+            None if noise is None else _as_noise(noise, len(bounds.low)),
             adapts_kernel=kernel is None and initial_policy is None,
-            narrows_kernel=self._narrows_kernel,
-            step_size=as_real(step_size, "step_size", positive=True, maximum=10),
-            discount=0.0 if gamma is None else _as_gamma(gamma),
-            max_size=as_count(max_size, "max_size", maximum=MAX_SIZE_LIMIT),
         )
+
+    @property
+    def settings(self) -> KernelPGSettings:
+        return self.learner.settings
 
     @property
     def policy(self) -> KernelPolicy:
         """A copy of the present policy, which later learning leaves alone."""
         with self._lock:
-            return KernelPolicy(self._learner.policy, self._interface, self.noise, self.seed)
+            return KernelPolicy(self.learner.policy, self.interface, self.noise, self.seed)
 
     @property
     def kernel(self) -> Kernel:
@@ -74,31 +74,26 @@ class KernelPG(Agent, saved_as="KernelPG"):
     def noise(self) -> Array:
         """The present σ of each action."""
         with self._lock:
-            return self._learner.sigma
+            return self.learner.exploration.sigma.copy()
 
     @property
     def gamma(self) -> float:
-        """The present discount."""
-        with self._lock:
-            return self._learner.discount
+        return self.settings.gamma
 
     def recent_states(self) -> tuple[Array, Array]:
         """The states (n × d) acted in over the last few batches, and their episodes' returns."""
         with self._lock:
-            states, returns = self._learner.recent.steps()
+            buffer = self.learner.buffer
+            states, returns = buffer.observations[buffer.states], buffer.episode_returns
         finished = ~np.isnan(returns)
         return states[finished], returns[finished]
 
     def _starting_policy(
-        self, kernel: Kernel | None, initial_policy: KernelPolicy | None
-    ) -> _core.KernelPolicy:
-        observed, actions = self._interface.observations.size, self._interface.actions
+        self, kernel: Kernel | None, initial_policy: KernelPolicy | None, centre: Array
+    ) -> _core.KernelFunction:
+        observed = self.interface.observations.size
         if initial_policy is None:
-            return _core.KernelPolicy(
-                _core.Dictionary((kernel or Matern())._native, observed),
-                np.empty((0, len(actions.low))),
-                _core.action_centre(actions.low, actions.high),
-            )
+            return constant_function((kernel or Matern())._native, observed, centre)
         if not isinstance(initial_policy, KernelPolicy):
             raise TypeError(
                 f"initial_policy must be a KernelPolicy, such as agent.policy, "
@@ -109,23 +104,12 @@ class KernelPG(Agent, saved_as="KernelPG"):
                 f"kernel is {kernel}, but initial_policy's is {initial_policy.kernel}; leave it out"
             )
         theirs = initial_policy.points.shape[1], len(initial_policy.centre)
-        if theirs != (observed, len(actions.low)):
+        if theirs != (observed, len(centre)):
             raise ValueError(
                 f"initial_policy maps {theirs[0]} observed values to {theirs[1]} actions, "
-                f"but env has {observed} and {len(actions.low)}"
+                f"but env has {observed} and {len(centre)}"
             )
-        return initial_policy._native
-
-    def _advance(self, environment: _core.Environment, steps: int) -> None:
-        self._learner.learn(environment, self.seed, self.num_episodes, steps)
-
-    def _act(
-        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
-    ) -> Array:
-        return with_noise(self._learner.mean(observations), self._learner.sigma, rng)
-
-    def _actor(self) -> _core.Actor:
-        return _core.KernelPolicyActor(self._learner.policy)
+        return initial_policy.function
 
 
 def _as_noise(noise: ArrayLike, size: int) -> Array:
@@ -133,9 +117,3 @@ def _as_noise(noise: ArrayLike, size: int) -> Array:
     if len(sigma) not in (1, size) or sigma.min() <= 0:
         raise ValueError(f"noise must be one positive number, or {size} of them, got {noise!r}")
     return np.full(size, sigma)
-
-
-def _as_gamma(gamma: float) -> float:
-    if (checked := as_real(gamma, "gamma", positive=True)) >= 1:
-        raise ValueError(f"gamma must be below 1, got {checked}")
-    return checked

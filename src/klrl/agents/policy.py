@@ -16,38 +16,38 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
     Unless `deterministic`, `predict` adds Gaussian noise of standard deviation `noise`.
     """
 
-    _saved = entries("noise", native="_native")
+    _saved = entries("function", "noise")
 
     def __init__(
-        self, native: _core.KernelPolicy, interface: Interface, noise: Array, seed: int
+        self, function: _core.KernelFunction, interface: Interface, noise: Array, seed: int
     ) -> None:
         super().__init__(interface, seed)
-        self._native = native
+        self.function = function  # of raw observations
         self.noise = noise
 
     @property
     def kernel(self) -> Kernel:
-        return kernel_from_state(self._native.dictionary.kernel.state())
+        return kernel_from_state(self.function.kernel.state())
 
     @property
     def points(self) -> Array:
-        return self._native.dictionary.points
+        return self.function.points
 
     @property
     def coefficients(self) -> Array:
-        return self._native.dictionary.coefficients(self._native.weights)
+        return self.function.coefficients
 
     @property
     def centre(self) -> Array:
-        return self._native.centre
+        return self.function.offset
 
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> Array:
-        return with_noise(self._native.mean(observations), self.noise, rng)
+        return with_noise(self.function(observations), self.noise, rng)
 
     def _actor(self) -> _core.Actor:
-        return _core.KernelPolicyActor(self._native)
+        return _core.GaussianActor(self.function, 0 * self.noise)
 
 
 def with_noise(mean: Array, noise: Array, rng: np.random.Generator | None) -> Array:

@@ -41,7 +41,7 @@ def _describe(path: Path) -> dict[str, Any]:
         "env": env_id,
         "env_args": env_args or None,
     }
-    if interface := getattr(model, "_interface", None):
+    if interface := getattr(model, "interface", None):
         facts["observations"] = str(interface.observations.space)
         facts["actions"] = str(interface.actions.space)
     facts |= {label: getattr(model, name, None) for label, name in _ATTRIBUTES.items()}

@@ -154,7 +154,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
             if name in self.tasks:
                 raise ValueError(f"task {name!r} already exists")
             learned = self._task_of(agent)
-            self._commit(self._with_task(self._memory(), name, learned, agent._interface))
+            self._commit(self._with_task(self._memory(), name, learned, agent.interface))
         return self
 
     def rehearse(self, passes: int = 1) -> Self:
@@ -184,7 +184,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         with self._lock:
             library = self._memory_with_tasks().library
             skill = Skill(library, self._task_of(agent), None)
-            return SkillSet(library, {0: skill}, agent._interface, self.seed).policy(0)
+            return SkillSet(library, {0: skill}, agent.interface, self.seed).policy(0)
 
     def objective(self) -> float:
         """The paper's equation 8 over all tasks, with actions scaled to unit size."""
@@ -253,7 +253,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
             raise TypeError(f"agent must be a KernelPG, got {agent!r}")
         with agent._lock:
             if (memory := self._memory()) is not None:
-                memory.interface.require_same(agent._interface, "agent")
+                memory.interface.require_same(agent.interface, "agent")
             if self.kernel not in (None, agent.kernel):
                 raise ValueError(f"agent's kernel must be the library's, {self.kernel}")
             if not len(agent.recent_states()[0]):
@@ -287,7 +287,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         name, agent = self._latest
         if self._folded is None or self._folded[0] != agent.num_timesteps:
             task = agent.as_task(self._earlier_tasks.get(name))
-            memory = self._with_task(self._earlier, name, task, agent._interface)
+            memory = self._with_task(self._earlier, name, task, agent.interface)
             self._folded = agent.num_timesteps, memory
         return self._folded[1]
 

@@ -43,7 +43,7 @@ class SkillSet(Model, saved_as="SkillSet"):
     """Policies centre + Σₖ codeₖ·atomₖ + residual, where atomₖ = kernel(·, pool)·atoms[:, :, k]."""
 
     _saved = entries(
-        "kernel", "pool", "atoms", "centre", "skills", interface="_interface", seed="_seed"
+        "kernel", "pool", "atoms", "centre", "skills", interface="interface", seed="_seed"
     )
 
     def __init__(
@@ -61,7 +61,7 @@ class SkillSet(Model, saved_as="SkillSet"):
         self.atoms = np.ascontiguousarray(side_by_side.reshape(shape).transpose(0, 2, 1))
         self.centre = centre
         self.skills = skills
-        self._interface = interface
+        self.interface = interface
         self._seed = seed
 
     @property
@@ -81,7 +81,7 @@ class SkillSet(Model, saved_as="SkillSet"):
         dictionary.admit_pivots(points, 0.0, len(points))
         weights = _core.project_expansion(dictionary, points, coefficients)
         native = _core.KernelPolicy(dictionary, weights, self.centre)
-        return KernelPolicy(native, self._interface, self.skills[task].noise, self._seed)
+        return KernelPolicy(native, self.interface, self.skills[task].noise, self._seed)
 
     def expansion(self, task: TaskName) -> tuple[Array, Array]:
         """The points and coefficients of a task's policy, less the centre."""

@@ -72,7 +72,7 @@ class TaskAgent(KernelPG, saved_as="TaskAgent"):
         seed: int,
     ) -> None:
         super().__init__(env, kernel=kernel, initial_policy=initial_policy, rng=seed)
-        interface = self._interface
+        interface = self.interface
         self.transitions = _core.Transitions(
             interface.observations.size, len(interface.actions.low)
         )

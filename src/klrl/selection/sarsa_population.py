@@ -35,7 +35,7 @@ class SarsaPrior(Stateful, saved_as="SarsaPrior"):
         self, template: GPSARSA, expanded: bool, factors: tuple[float, float], options: list[str]
     ) -> None:
         self.template = template
-        widths = template._interface.observations.size, template._action_features.shape[1]
+        widths = template.interface.observations.size, template._action_features.shape[1]
         state_width, action_width = widths if expanded else (None, None)
         self._states = KernelFamily(template.kernel, expanded=state_width, factors=factors)
         self._actions: KernelFamily | None = None

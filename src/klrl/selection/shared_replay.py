@@ -57,7 +57,7 @@ class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
         **agent_options: Any,
     ) -> None:
         self._agent = GPFittedQ(env, rng=seed, **agent_options)
-        width = self._agent._interface.observations.size if expanded else None
+        width = self._agent.interface.observations.size if expanded else None
         self._family = KernelFamily(self._agent.kernel, expanded=width, factors=factors)
         self.sampler = Sampler(
             self._family,

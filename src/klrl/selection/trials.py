@@ -93,6 +93,6 @@ def _run_in_workers(trials: list[Trial], batch: list[int], context: Context) -> 
 def _finish(pickled_env: bytes, pickled_trial: bytes) -> tuple[Trial, Log]:
     """Takes bytes, so that threads and repeated jobs each work on their own copies."""
     trial: Trial = cloudpickle.loads(pickled_trial)
-    environment = trial.agent._interface.connect(cloudpickle.loads(pickled_env))
+    environment = trial.agent.interface.connect(cloudpickle.loads(pickled_env))
     trial._learn(environment, MAX_COUNT)
     return trial, trial._absorb(environment)

@@ -1,0 +1,100 @@
+"""The suite's problems: each with its budget of steps, and a return that counts as solving it."""
+
+import os
+from dataclasses import dataclass
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+
+class ControlSuiteTask(gymnasium.Env):
+    """A DeepMind Control Suite task on its state, with each action held for two simulator steps."""
+
+    def __init__(self, domain, task):
+        os.environ.setdefault("MUJOCO_GL", "disable")
+        from dm_control import suite
+
+        self.simulator = suite.load(domain, task)
+        bounds = self.simulator.action_spec()
+        self.action_space = Box(bounds.minimum, bounds.maximum, dtype=np.float64)
+        self.observation_space = Box(-np.inf, np.inf, self.reset()[0].shape, np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.simulator.task.random.seed(self.np_random.integers(2**32))
+        return np.hstack([*self.simulator.reset().observation.values()]), {}
+
+    def step(self, action):
+        first, second = self.simulator.step(action), self.simulator.step(action)
+        observation = np.hstack([*second.observation.values()])
+        return observation, first.reward + second.reward, False, second.last(), {}
+
+
+@dataclass(frozen=True)
+class Problem:
+    env_id: str  # or dmc:DOMAIN-TASK
+    steps: int
+    solved: float  # scores 1 when normalised, where random actions score 0
+    episodes: int = 50
+    arguments: tuple = ()  # (name, value) pairs for the environment
+
+    @property
+    def name(self):
+        return " ".join([self.env_id.rpartition("klrl.envs:")[2], *map("%s=%s".__mod__, self.arguments)])
+
+    def make(self):
+        if self.env_id.startswith("dmc:"):
+            return ControlSuiteTask(*self.env_id[4:].split("-"))
+        return gymnasium.make(self.env_id, **dict(self.arguments))
+
+
+def _dmc(task, steps, solved):
+    return Problem(f"dmc:{task}", steps, solved, episodes=10)
+
+
+GROUPS = {
+    "smooth": [
+        Problem("Pendulum-v1", 1000, -155),
+        Problem("CartPole-v1", 2000, 500, 20),
+        Problem("MountainCar-v0", 3000, -102),
+        Problem("Acrobot-v1", 4000, -80),
+        Problem("klrl.envs:klrl/CartPoleSwingUp-v0", 2000, -47),
+        Problem("plants:CSTR-v0", 4000, -75),
+        Problem("InvertedDoublePendulum-v5", 4000, 9100, 20),
+        Problem("Reacher-v5", 10_000, -4.0),
+        _dmc("cartpole-swingup", 5000, 850),
+        _dmc("pendulum-swingup", 7500, 800),
+        _dmc("reacher-easy", 10_000, 900),
+        _dmc("ball_in_cup-catch", 10_000, 950),
+    ],
+    "contacts": [
+        Problem("LunarLander-v3", 50_000, 200, 20),
+        Problem("Hopper-v5", 50_000, 1500, 10),
+        _dmc("cheetah-run", 50_000, 350),
+        _dmc("walker-walk", 50_000, 750),
+        _dmc("finger-spin", 50_000, 760),
+    ],
+    # Budgets at which the model-free agents finish learning. These need no optional install.
+    "classic": [
+        Problem("CartPole-v1", 10_000, 500, 20),
+        Problem("MountainCar-v0", 10_000, -102),
+        Problem("Acrobot-v1", 10_000, -80),
+        Problem("FrozenLake-v1", 10_000, 0.74, 200),
+        Problem("CliffWalking-v1", 10_000, -13, 1, (("max_episode_steps", 200),)),
+        Problem("klrl.envs:klrl/Pendulum-v0", 20_000, -150, 500),
+        Problem("MountainCarContinuous-v0", 30_000, 94, 10),
+        Problem("klrl.envs:klrl/SpringMass-v0", 20_000, -6, 1),
+        Problem("klrl.envs:klrl/Hovercraft-v0", 20_000, -25, 200),
+        Problem("klrl.envs:klrl/CartPoleSwingUp-v0", 20_000, -47),
+        Problem("plants:Tank-v0", 20_000, -6, 20, (("integral", True),)),
+    ],
+    # Run these only to report on defaults that are frozen.
+    "set-aside": [
+        _dmc("acrobot-swingup", 50_000, 179),
+        _dmc("finger-turn_easy", 50_000, 488),
+        _dmc("walker-stand", 50_000, 981),
+        Problem("Pusher-v5", 50_000, -25, 20),
+        Problem("BipedalWalker-v3", 50_000, 300, 10),
+    ],
+}

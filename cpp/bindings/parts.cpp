@@ -1,0 +1,124 @@
+#include "bindings.hpp"
+#include "klrl/dictionary/pivoting.hpp"
+#include "klrl/linalg/dense.hpp"
+#include "klrl/parts/acting.hpp"
+#include "klrl/parts/regression.hpp"
+
+namespace klrl::bindings {
+namespace {
+
+// A property that lists get(buffer, t) for each transition t.
+template <class Get>
+auto for_each_transition(Get get) {
+  return [get](const Buffer& buffer) {
+    py::array_t<decltype(get(buffer, 0))> out(buffer.size());
+    auto* const values = out.mutable_data();
+    for (Index t = 0; t < buffer.size(); ++t) values[t] = get(buffer, t);
+    return out;
+  };
+}
+
+template <class Value>
+auto field_of_transitions(Value Transition::* field) {
+  return for_each_transition(
+      [field](const Buffer& buffer, Index t) { return buffer.transitions()[t].*field; });
+}
+
+void bind_buffer(py::module_& module) {
+  bind_stateful<Buffer>(module, "Buffer")
+      .def(py::init<Index, Index, Index, Index>(), "observation_size"_a, "action_count"_a,
+           "action_size"_a, "capacity"_a)
+      .def_property_readonly("size", &Buffer::size)
+      .def_property_readonly("added", &Buffer::added)
+      .def_property_readonly("state_count", &Buffer::state_count)
+      .def_property_readonly("observations",
+                             [](const Buffer& b) { return Matrix(b.observations()); })
+      .def_property_readonly("actions", [](const Buffer& b) { return Matrix(b.actions()); })
+      .def_property_readonly("states", field_of_transitions(&Transition::state))
+      .def_property_readonly("next_states", field_of_transitions(&Transition::next))
+      .def_property_readonly("rewards", field_of_transitions(&Transition::reward))
+      .def_property_readonly("episode_returns", field_of_transitions(&Transition::episode_return))
+      .def_property_readonly("terminated", for_each_transition([](const Buffer& b, Index t) {
+                               return b.transitions()[t].ending == Ending::kTerminated;
+                             }))
+      .def_property_readonly(
+          "continues", for_each_transition([](const Buffer& b, Index t) { return b.continues(t); }))
+      .def("latest", &Buffer::latest, "count"_a)
+      .def("extend", &Buffer::extend, "other"_a, "first"_a, "count"_a);
+  module.def("discounted_sums", &discounted_sums, "terms"_a, "decays"_a);
+
+  bind_class<GaussianActor, Actor>(module, "GaussianActor")
+      .def(py::init<const KernelFunction&, Vector, double>(), "mean"_a, "sigma"_a,
+           "correlation"_a = 0.0, py::keep_alive<1, 2>());
+  bind_class<GreedyActor, Actor>(module, "GreedyActor")
+      .def(py::init<const KernelFunction&, std::optional<double>, double>(), "values"_a,
+           "epsilon"_a = py::none(), "longest_run"_a = 1.0, py::keep_alive<1, 2>());
+  module.def("collect", &collect, "actor"_a, "environment"_a, "buffer"_a, "seed"_a, "segment"_a,
+             "least"_a, "most"_a, ReleaseGil());
+}
+
+void bind_functions(py::module_& module) {
+  bind_class<ColumnScales>(module, "ColumnScales")
+      .def(py::init<ConstMatrixRef>(), "x"_a)
+      .def_readonly("centre", &ColumnScales::centre)
+      .def_readonly("deviation", &ColumnScales::deviation)
+      .def_readonly("low", &ColumnScales::low)
+      .def_readonly("high", &ColumnScales::high)
+      .def_readonly("two_valued", &ColumnScales::two_valued)
+      .def_readonly("drifting", &ColumnScales::drifting);
+  bind_stateful<Scaler>(module, "Scaler")
+      .def(py::init<Index>(), "dimension"_a)
+      .def(py::init<Vector, Matrix>(), "centre"_a, "metric"_a)
+      .def_property_readonly("centre", &Scaler::centre)
+      .def_property_readonly("metric", &Scaler::metric)
+      .def("__call__", py::overload_cast<ConstMatrixRef>(&Scaler::apply, py::const_), "x"_a);
+  bind_stateful<KernelFunction>(module, "KernelFunction")
+      .def(py::init<Kernel, Scaler, Matrix, ConstMatrixRef, Vector>(), "kernel"_a, "scaler"_a,
+           "points"_a, "coefficients"_a, "offset"_a)
+      .def_property_readonly("size", &KernelFunction::size)
+      .def_property_readonly("kernel", [](const KernelFunction& f) { return f.kernel(); })
+      .def_property_readonly("scaler", &KernelFunction::scaler)
+      .def_property_readonly("points", [](const KernelFunction& f) { return f.points(); })
+      .def_property_readonly("coefficients", &KernelFunction::coefficients)
+      .def_property_readonly("offset", [](const KernelFunction& f) { return f.offset(); })
+      .def("gradients", &KernelFunction::gradients, "x"_a, ReleaseGil())
+      .def("__call__", py::overload_cast<ConstMatrixRef>(&KernelFunction::values, py::const_),
+           "x"_a, ReleaseGil());
+}
+
+void bind_regression(py::module_& module) {
+  bind_stateful<Regression>(module, "Regression")
+      .def(py::init<>())
+      .def_property_readonly("size", &Regression::size)
+      .def_property_readonly("weight", &Regression::weight)
+      .def_property_readonly("trace", &Regression::trace)
+      .def("add", &Regression::add, "features"_a, "weights"_a = py::none(), "kept"_a = 1.0,
+           ReleaseGil())
+      .def("add_instrumented", &Regression::add_instrumented, "instruments"_a, "features"_a,
+           "kept"_a = 1.0, ReleaseGil())
+      .def("factorize", &Regression::factorize, "ridge"_a, ReleaseGil())
+      .def("solve", &Regression::solve, "b"_a, ReleaseGil())
+      .def("fit", &Regression::fit, "features"_a, "targets"_a, "weights"_a = py::none(),
+           ReleaseGil())
+      .def("leave_one_out_errors", &Regression::leave_one_out_errors, "features"_a, "targets"_a,
+           "weights"_a = py::none(), ReleaseGil());
+  module.def("grow_and_featurize", &grow_and_featurize, "dictionary"_a, "x"_a, "novelty"_a,
+             "max_size"_a, ReleaseGil());
+  // NumPy's own products round differently with the number of threads.
+  module.def(
+      "matmul",
+      [](ConstMatrixRef a, ConstMatrixRef b, bool transpose_a) {
+        return product(a, b, transpose_a ? Product::kAtB : Product::kAB);
+      },
+      "a"_a, "b"_a, "transpose_a"_a = false, ReleaseGil());
+}
+
+}  // namespace
+
+void bind_parts(py::module_& module) {
+  bind_functions(module);
+  bind_regression(module);
+  bind_buffer(module);
+}
+
+}  // namespace klrl::bindings

@@ -1,0 +1,68 @@
+#include "klrl/parts/kernel_function.hpp"
+
+#include "klrl/kernels/derivatives.hpp"
+#include "klrl/linalg/vector_ops.hpp"
+#include "klrl/support/memory.hpp"
+#include "klrl/support/require.hpp"
+
+namespace klrl {
+
+KernelFunction::KernelFunction(Kernel kernel, Scaler scaler, Matrix points,
+                               ConstMatrixRef coefficients, Vector offset)
+    : kernel_(std::move(kernel)),
+      scaler_(std::move(scaler)),
+      points_(std::move(points)),
+      packed_(points_),
+      by_output_(coefficients.transpose()),
+      offset_(std::move(offset)) {
+  kernel_.require_dimension(dimension());
+  require(scaler_.dimension() == dimension(), "the scaler and the points differ in width");
+  require(outputs() > 0 && coefficients.rows() == size() && coefficients.cols() == outputs(),
+          "a function needs a coefficient for each point and output");
+  require(points_.allFinite() && by_output_.allFinite() && offset_.allFinite(),
+          "a function's coefficients are not finite; are the rewards too large?");
+}
+
+KernelFunction::KernelFunction(const State& state)
+    : KernelFunction(Kernel(state.child("kernel")), Scaler(state.child("scaler")),
+                     state.matrix("points"), state.matrix("coefficients"), state.vector("offset")) {
+}
+
+State KernelFunction::state() const {
+  return State()
+      .set_child("kernel", kernel_.state())
+      .set_child("scaler", scaler_.state())
+      .set("points", points_)
+      .set("coefficients", coefficients())
+      .set("offset", offset_);
+}
+
+Matrix KernelFunction::values(ConstMatrixRef x) const {
+  require_memory(8.0 * x.rows() * (outputs() + dimension()), "the function's values");
+  Matrix out =
+      gram_product<double>(kernel_, scaler_.apply(x), packed_, coefficients(), Interrupt::kPoll);
+  out.rowwise() += offset_.transpose();
+  return out;
+}
+
+Matrix KernelFunction::gradients(ConstMatrixRef x) const {
+  const Index rows = x.rows() * outputs();
+  require_memory(16.0 * rows * dimension(), "the function's gradients");
+  const Matrix by_scaled =
+      gram_product_gradient(kernel_, scaler_.apply(x), packed_, coefficients(), Interrupt::kPoll);
+  const Matrix by_x = scaler_.pull_back(Eigen::Map<const Matrix>(by_scaled.data(), rows, dimension()));
+  return Eigen::Map<const Matrix>(by_x.data(), x.rows(), outputs() * dimension());
+}
+
+Vector KernelFunction::new_scratch() const { return Vector(padded(size()) + dimension()); }
+
+void KernelFunction::values(const double* x, Vector& scratch, double* out) const {
+  double *const row = scratch.data(), *const scaled = row + padded(size());
+  scaler_.apply(x, scaled);
+  gram_row(kernel_, scaled, packed_, row);
+  for (Index j = 0; j < outputs(); ++j) {
+    out[j] = offset_[j] + dot(by_output_.data() + j * size(), row, size());
+  }
+}
+
+}  // namespace klrl

@@ -1,0 +1,43 @@
+// f(x) = offset + k(scaler(x), points)·coefficients. Policies, values and models are all these.
+#pragma once
+
+#include "klrl/kernels/gram.hpp"
+#include "klrl/parts/scaler.hpp"
+
+namespace klrl {
+
+// It never changes, so it can be shared and kept.
+class KernelFunction {
+ public:
+  // Scaled points (m × d), coefficients (m × outputs), and an offset for each output.
+  KernelFunction(Kernel kernel, Scaler scaler, Matrix points, ConstMatrixRef coefficients,
+                 Vector offset);
+  explicit KernelFunction(const State& state);
+  State state() const;
+
+  Index size() const { return points_.rows(); }
+  Index dimension() const { return points_.cols(); }
+  Index outputs() const { return offset_.size(); }
+  const Kernel& kernel() const { return kernel_; }
+  const Scaler& scaler() const { return scaler_; }
+  const Matrix& points() const { return points_; }
+  Matrix coefficients() const { return by_output_.transpose(); }
+  const Vector& offset() const { return offset_; }
+
+  Matrix values(ConstMatrixRef x) const;  // n × outputs
+  Matrix gradients(ConstMatrixRef x) const;  // n × (outputs·d): each output's in turn
+
+  // The per-step path, for one point. It checks nothing.
+  Vector new_scratch() const;
+  void values(const double* x, Vector& scratch, double* out) const;
+
+ private:
+  Kernel kernel_;
+  Scaler scaler_;
+  Matrix points_;
+  PackedPoints<double> packed_;
+  Matrix by_output_;  // the coefficients, outputs × m
+  Vector offset_;
+};
+
+}  // namespace klrl

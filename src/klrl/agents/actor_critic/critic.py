@@ -1,0 +1,39 @@
+"""The critic: V(x) = [1, ψ(x)]·w by LSTD(λ), from statistics that fade batch by batch."""
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+from klrl.agents.actor_critic.settings import KernelPGSettings
+from klrl.parts.functions import padded
+
+
+class Critic(Stateful, saved_as="Critic"):
+    _saved = entries("dictionary", "regression", "moments")
+
+    def __init__(self, dictionary: _core.Dictionary) -> None:
+        self.dictionary = dictionary
+        self.regression = _core.Regression()  # Σ z(φ − γφ′)ᵀ
+        self.moments: Array = np.zeros((0, 1))  # Σ z·r
+
+    def learn(self, batch: _core.Buffer, rewards: Array, settings: KernelPGSettings) -> Array:
+        """Fit the values to one more batch, and return its errors r + γV(x′) − V(x)."""
+        features = _core.grow_and_featurize(
+            self.dictionary, batch.observations, settings.novelty, critic_size(settings)
+        )
+        traces, differences, targets = _core.lstd_rows(
+            batch, features, rewards, settings.gamma, settings.trace_decay, settings.anchor
+        )
+        self.regression.add_instrumented(traces, differences, kept=settings.memory)
+        earlier = settings.memory * padded(self.moments, self.regression.size)
+        self.moments = earlier + _core.matmul(traces, targets, transpose_a=True)
+        self.regression.factorize(settings.critic_ridge * self.regression.weight)
+        weights = self.regression.solve(self.moments)
+        errors: Array = rewards - _core.matmul(differences, weights)[: len(rewards), 0]
+        return errors
+
+
+def critic_size(settings: KernelPGSettings) -> int:
+    """A small policy still needs good values."""
+    return max(settings.max_size, KernelPGSettings.max_size)

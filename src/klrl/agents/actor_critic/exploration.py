@@ -1,0 +1,65 @@
+"""How widely to explore. σ follows the data, so it needs no schedule in the actions' units."""
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+from klrl.agents.actor_critic.bounds import ActionBounds
+from klrl.agents.actor_critic.settings import KernelPGSettings
+
+_WIDEST_UNBOUNDED = 1e6
+
+
+class Exploration(Stateful, saved_as="Exploration"):
+    """A batch is blank if its rewards say nothing about the state. While batches are blank, most
+    of them search, with wide and slowly varying noise.
+    """
+
+    _saved = entries("sigma", "first_sigma", "blank_batches", "informed")
+
+    def __init__(self, sigma: Array) -> None:
+        self.sigma = self.first_sigma = sigma
+        self.blank_batches = 0  # in a row
+        self.informed = False  # whether any batch was not blank
+
+    def searches(self, settings: KernelPGSettings) -> bool:
+        """Some batches do not, so that a reward of the action alone is still learned."""
+        patience = settings.search_cycle if self.informed else 0
+        return self.blank_batches > patience and self.blank_batches % settings.search_cycle > 0
+
+    def noise(self, settings: KernelPGSettings) -> tuple[Array, float]:
+        """The next batch's σ, and its correlation from step to step."""
+        if self.searches(settings):
+            return settings.search_noise * self.first_sigma, settings.search_correlation
+        return self.sigma, settings.correlation
+
+    def observe(self, blank: bool, rewards: Array) -> None:
+        if not blank:
+            if self.blank_batches and not self.informed:
+                self.sigma = self.first_sigma  # it was tuned to the actions' cost alone
+            self.informed, self.blank_batches = True, 0
+        elif not self.informed or rewards[0] <= 0:  # being paid to stay alive is success
+            self.blank_batches += 1
+
+    def adapt(
+        self,
+        scores: Array,
+        noise: Array,
+        means: Array,
+        bounds: ActionBounds,
+        fade: float,
+        settings: KernelPGSettings,
+    ) -> None:
+        """log σ takes a natural gradient step E[Â·ε²]/2, between a floor and a ceiling that fade.
+
+        Steps are in units of σ, so without the floor learning could stall. Without the ceiling,
+        noise that hides its own harm would grow, and teach the mean to lie beyond the bounds.
+        """
+        count = len(noise)
+        gradient = (scores * noise).sum(axis=0) / (2 * count) + settings.entropy_bonus * fade
+        spread = np.sqrt(np.square(means - means.sum(axis=0) / count).sum(axis=0) / count)
+        floor = np.maximum(settings.noise_floor * fade**2 * spread, 1e-9 * bounds.unit)
+        widest = np.where(bounds.bounded, settings.first_noise * bounds.unit, _WIDEST_UNBOUNDED)
+        ceiling = fade * np.maximum(widest, self.first_sigma)
+        sigma = self.sigma * np.exp(settings.noise_rate * gradient)
+        self.sigma = np.minimum(np.maximum(sigma, floor), ceiling)

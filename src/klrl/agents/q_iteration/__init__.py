@@ -1,0 +1,1 @@
+"""The learner behind `GPFittedQ`: its loop is in `learner`, and its numbers in `settings`."""

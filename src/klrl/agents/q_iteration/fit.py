@@ -1,0 +1,116 @@
+"""One round of GP fitted-Q: a new dictionary, then Bellman backups regressed on it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+from klrl.agents.q_iteration.backup import Backup
+from klrl.agents.q_iteration.settings import GPFittedQSettings
+from klrl.kernels import Kernel
+from klrl.parts.functions import (
+    constant_function,
+    covering_dictionary,
+    function_of,
+    root_mean_square,
+)
+from klrl.parts.scaling import learned_relevance, unit_variance_scaler
+
+_MOST_INVERSE_ENTRIES = 8e6  # over all actions, which bounds a fit's memory
+_NOISE_RANGE = 1e-4, 10.0  # keeps the regression well posed
+
+
+@dataclass(frozen=True, eq=False)
+class QFit(Stateful, saved_as="QFit"):
+    """Two functions with a value for each action, and what the next fit should know."""
+
+    _saved = entries("explorer", "policy", "relevance", "noise", "rewarded", "error")
+
+    explorer: _core.KernelFunction  # its prior is optimistic, so it seeks what it has not seen
+    policy: _core.KernelFunction  # its prior is pessimistic, so it keeps to what it knows
+    relevance: Array  # of each observed value
+    noise: float = field(default=0.1)  # the targets' variance over the prior's
+    rewarded: bool = False  # whether any reward was not 0
+    error: float = math.nan  # of the policy's last regression
+
+    @classmethod
+    def blank(cls, kernel: Kernel, observed: int, actions: int) -> Self:
+        zero = constant_function(kernel._native, observed, np.zeros(actions))
+        return cls(zero, zero, np.ones(observed))
+
+
+def refit(
+    previous: QFit,
+    buffer: _core.Buffer,
+    kernel: Kernel,
+    settings: GPFittedQSettings,
+    learns_relevance: bool,
+) -> QFit:
+    """The fit that follows `previous`, which gives the first values."""
+    states, actions = buffer.observations, len(previous.policy.offset)
+    scales = _core.ColumnScales(states)
+    scaler = unit_variance_scaler(scales, previous.relevance)
+    inputs = scaler(states)
+    dictionary = covering_dictionary(kernel._native, inputs, _budget(buffer, actions, settings))
+    variance = float(kernel.diag(dictionary.points).mean()) if dictionary.size else 1.0
+    regression = _core.ActionRegression(
+        buffer, dictionary, inputs, previous.noise * variance, settings.action_variance
+    )
+
+    backup = Backup(buffer, settings)
+    rewarded = bool(backup.highest > backup.lowest)
+    # Values from before the first reward are in no unit at all.
+    afresh = previous.policy.size == 0 or rewarded > previous.rewarded
+
+    def iterate(start: _core.KernelFunction, prior: float, iterations: int) -> tuple[Array, Array]:
+        if afresh:
+            values, taken = np.full(len(states), backup.best), np.full(buffer.size, backup.best)
+        else:
+            values, taken = regression.values_of(start)
+        for _ in range(iterations):
+            targets = backup.targets(values, taken, prior)
+            weights = regression.fit(targets - prior)
+            values, taken = (prior + each for each in regression.values(weights))
+        return weights, targets - taken
+
+    high = backup.best + settings.optimism * backup.spread
+    low = backup.best - settings.pessimism * backup.spread
+    hopeful, _ = iterate(previous.explorer, high, settings.explorer_iterations)
+    cautious, errors = iterate(previous.policy, low, settings.policy_iterations)
+
+    noise, relevance = previous.noise, previous.relevance
+    evidence = _evidence_noise(regression, cautious / backup.spread, errors / backup.spread)
+    if rewarded and math.isfinite(evidence):  # halfway, on a log scale
+        noise = math.sqrt(noise * settings.noise_inflation * evidence / variance)
+    if learns_relevance:
+        shared = function_of(dictionary, cautious[-1:].T / backup.spread, np.zeros(1), scaler)
+        relevance = learned_relevance(shared, states, scales, relevance, settings.relevance_power)
+    return QFit(
+        function_of(dictionary, hopeful[:-1].T, np.full(actions, high), scaler),
+        function_of(dictionary, cautious[:-1].T, np.full(actions, low), scaler),
+        relevance,
+        float(np.clip(noise, *_NOISE_RANGE)),
+        rewarded,
+        backup.spread * root_mean_square(errors / backup.spread),
+    )
+
+
+def _budget(buffer: _core.Buffer, actions: int, settings: GPFittedQSettings) -> int:
+    """A fit costs states·points², so a problem with few distinct states affords a point for each."""
+    affordable = settings.points_per_root_step * buffer.size / math.sqrt(buffer.state_count)
+    storable = math.sqrt(_MOST_INVERSE_ENTRIES / actions)
+    return int(min(max(affordable, settings.first_fit), storable, settings.max_size))
+
+
+def _evidence_noise(regression: _core.ActionRegression, weights: Array, errors: Array) -> float:
+    """One step of MacKay's evidence maximisation: the errors' variance over the weights'."""
+    of_shared, of_actions = regression.degrees_of_freedom()
+    of_own = max(of_actions - of_shared, 0.1 * of_actions)
+    shared, own = weights[-1], weights[:-1] - weights[-1]
+    with np.errstate(all="ignore"):  # it is not finite if the targets are constant
+        signal = np.square(shared).sum() / of_shared + np.square(own).sum() / of_own
+        return float(np.square(errors).sum() / max(len(errors) - of_shared - of_own, 1) / signal)

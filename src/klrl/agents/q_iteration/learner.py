@@ -1,0 +1,115 @@
+"""Fitted Q-iteration (Ernst, Geurts and Wehenkel, 2005) with a sparse Gaussian process."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from klrl import _core
+from klrl._checks import MAX_COUNT, Array
+from klrl._interrupts import uninterrupted
+from klrl._state import Stateful, entries
+from klrl.agents.acting import Mask, best_legal
+from klrl.agents.connection import SEGMENT_STEPS
+from klrl.agents.learner import Diagnostics
+from klrl.agents.q_iteration.fit import QFit, refit
+from klrl.agents.q_iteration.settings import GPFittedQSettings
+from klrl.kernels import Kernel, Matern
+from klrl.parts.race import Entrant, Race
+
+
+class QIteration(Stateful, saved_as="QIteration"):
+    """Each fit's policy challenges the champion. More data usually means a better policy, so the
+    challenger leads once it has been checked, unless it is clearly behind.
+    """
+
+    _saved = entries(
+        "settings",
+        "kernel",
+        "learns_relevance",
+        "buffer",
+        "fit",
+        "race",
+        "defences",
+        "checked_steps",
+        "fitted_at",
+        "next_fit",
+    )
+
+    def __init__(
+        self, observed: int, actions: int, kernel: Kernel | None, settings: GPFittedQSettings
+    ) -> None:
+        self.settings = settings
+        self.kernel = Matern(settings.length_scale, nu=2.5) if kernel is None else kernel
+        self.learns_relevance = kernel is None
+        self.buffer = _core.Buffer(observed, actions, 0, settings.buffer_size)
+        self.fit = QFit.blank(self.kernel, observed, actions)
+        self.race = Race(Entrant(self.fit.policy), Entrant(self.fit.policy))
+        self.defences = 0  # the champion's checks against this challenger
+        self.checked_steps = 0
+        self.fitted_at, self.next_fit = 0, settings.first_fit  # in steps added to the buffer
+
+    @property
+    def policy(self) -> _core.KernelFunction:
+        return self.race.leader().candidate
+
+    @property
+    def update_is_due(self) -> bool:
+        return self.buffer.added >= self.next_fit
+
+    @property
+    def is_worth_checking(self) -> bool:
+        """An earlier policy could waste a whole segment, stuck in one place."""
+        return self.buffer.added >= SEGMENT_STEPS and self.fit.rewarded
+
+    def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
+        added, race = self.buffer.added, self.race
+        is_check_due = self.checked_steps < self.settings.check_share * added
+        if environment.running or not (is_check_due and self.is_worth_checking):
+            explorer = _core.GreedyActor(self.fit.explorer, self.settings.epsilon, self.settings.longest_run)
+            _core.collect(explorer, environment, self.buffer, seed, segment, 1, self.next_fit - added)
+            return
+        # A champion that holds on is checked again, which exposes luck.
+        entrant = race.challenger if len(race.challenger.returns) <= self.defences else race.leader()
+        score = self.play(entrant.candidate, environment, seed, segment)
+        with uninterrupted():
+            entrant.record(segment, score)
+            self.defences += entrant is race.champion
+            self.checked_steps += self.buffer.added - added
+
+    def play(
+        self, policy: _core.KernelFunction, environment: _core.Environment, seed: int, segment: int
+    ) -> float:
+        """The return of one segment without exploration. Its steps join the buffer."""
+        actor = _core.GreedyActor(policy)
+        return _core.collect(actor, environment, self.buffer, seed, segment, 1, MAX_COUNT)[0]
+
+    def update(self) -> Diagnostics:
+        settings, buffer, before = self.settings, self.buffer, self.fit
+        fit = refit(before, buffer, self.kernel, settings, self.learns_relevance)
+        batch = buffer.latest(buffer.added - self.fitted_at)
+        old, new = (each.policy(batch.observations).argmax(axis=1) for each in (before, fit))
+        # The wait grows with a fit's cost, which keeps the time per step bounded.
+        cost = max(buffer.state_count, buffer.size / 5)
+        with uninterrupted():
+            self.fit, self.race = fit, Race(self.race.leader(), Entrant(fit.policy))
+            self.defences, self.fitted_at = 0, buffer.added
+            self.next_fit = buffer.added + max(settings.first_fit, math.ceil(settings.fit_growth * cost))
+        return {
+            "reward": batch.rewards.mean(),
+            "noise": settings.epsilon,
+            "critic_error": fit.error,
+            "step_length": float(np.mean(old != new)),
+            "dictionary_size": fit.policy.size,
+            "endings": batch.terminated.mean(),
+            "champion": self.race.champion.score,
+        }
+
+    def act(
+        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
+    ) -> NDArray[Any]:
+        return best_legal(self.policy(observations), masks, self.settings.epsilon, rng)
+
+    def native_policy(self) -> _core.Actor:
+        return _core.GreedyActor(self.policy)

@@ -1,0 +1,42 @@
+"""What the learners are made of. docs/extending.md builds an agent from these."""
+
+from klrl._core import (
+    Buffer,
+    ColumnScales,
+    GaussianActor,
+    GreedyActor,
+    KernelFunction,
+    Regression,
+    Scaler,
+    collect,
+    discounted_sums,
+)
+from klrl._seeds import Stream, derive_seed
+from klrl.parts.functions import constant_function, fit_function
+from klrl.parts.race import Entrant, Race
+from klrl.parts.rewards import believed_rewards
+from klrl.parts.scaling import learned_relevance, unit_variance_scaler
+from klrl.parts.settings import Settings, setting
+
+__all__ = [
+    "Buffer",
+    "ColumnScales",
+    "Entrant",
+    "GaussianActor",
+    "GreedyActor",
+    "KernelFunction",
+    "Race",
+    "Regression",
+    "Scaler",
+    "Settings",
+    "Stream",
+    "believed_rewards",
+    "collect",
+    "constant_function",
+    "derive_seed",
+    "discounted_sums",
+    "fit_function",
+    "learned_relevance",
+    "setting",
+    "unit_variance_scaler",
+]

@@ -1,0 +1,48 @@
+"""Rewards without their glitches and heavy-tailed noise."""
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+
+_FENCE = 1.5  # Tukey's, in interquartile ranges beyond the quartiles
+_RECURRENCES = 3  # that make an unusual reward real
+
+
+def believed_rewards(buffer: _core.Buffer, count: int | None = None) -> Array:
+    """The buffer's last `count` rewards, or all, with the unusual ones clipped unless they recur.
+
+    Endings often pay a prize or a penalty, so they are compared only with each other.
+    """
+    rewards, terminated = buffer.rewards, buffer.terminated
+    first = 0 if count is None else len(rewards) - count
+    if not terminated.any():
+        return _clip_unless_recurring(rewards[first:], np.sort(rewards))
+    latest = rewards[first:].copy()
+    for group in (terminated, ~terminated):
+        latest[group[first:]] = _clip_unless_recurring(latest[group[first:]], np.sort(rewards[group]))
+    return latest
+
+
+def _clip_unless_recurring(rewards: Array, ordered: Array) -> Array:
+    """A reward recurs if it repeats exactly, or if clearly more rewards lie that far from the
+    median on its side than on the other. Noise has two tails, and a real penalty has one.
+    """
+    if (count := len(ordered)) <= _RECURRENCES:
+        return rewards
+    lower, median, upper = ordered[[count // 4, count // 2, -1 - count // 4]].tolist()
+    margin = _FENCE * (upper - lower or abs(median))
+    low, high = lower - margin, upper + margin
+    unusual = np.flatnonzero((rewards < low) | (rewards > high))
+    if margin == 0 or not len(unusual):  # among zeros, any reward is all there is to learn from
+        return rewards
+
+    values = rewards[unusual]
+    # Each one's band: from half as far from the median to twice as far, and then its mirror image.
+    edges = ordered.searchsorted(median + np.multiply.outer([0.5, 2, -0.5, -2], values - median))
+    alike, mirrored = np.abs(edges[1::2] - edges[::2])
+    repeats = ordered.searchsorted(values, "right") - ordered.searchsorted(values)
+    one_sided = (alike - mirrored) ** 2 >= _RECURRENCES * (alike + mirrored) * (1 + (mirrored > 0))
+    recurs = (one_sided & (alike > mirrored)) | (repeats >= _RECURRENCES)
+    rewards[unusual] = np.where(recurs, values, values.clip(low, high))
+    return rewards
