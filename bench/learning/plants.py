@@ -60,7 +60,8 @@ class Tank(gymnasium.Env):
 class Reactor(gymnasium.Env):
     """An exothermic stirred tank near its unstable steady state, in steps of 3 s. In minutes,
 
-        ċ = 1 − c − kc        Ṫ = 350 − T + 209.2·kc + 2.092·(jacket − T)        k = 7.2e10·e^(−8750/T)
+        ċ = 1 − c − kc        Ṫ = 350 − T + 209.2·kc + 2.092·(jacket − T)
+        k = 7.2e10·e^(−8750/T)
 
     The action is the jacket's temperature. The observation is c (mol/L), T and its setpoint (K),
     and the reward is −|setpoint − T|.

@@ -41,7 +41,9 @@ class Problem:
 
     @property
     def name(self):
-        return " ".join([self.env_id.rpartition("klrl.envs:")[2], *map("%s=%s".__mod__, self.arguments)])
+        return " ".join(
+            [self.env_id.rpartition("klrl.envs:")[2], *map("%s=%s".__mod__, self.arguments)]
+        )
 
     def make(self):
         if self.env_id.startswith("dmc:"):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import numpy_komp
 from harness import Case, Row
-from problems import trajectory_states
 
 import klrl
+from problems import trajectory_states
 
 LENGTH = 1.0
 KERNEL = klrl.RBF(LENGTH)

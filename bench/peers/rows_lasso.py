@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from harness import Case, Row
-from problems import alpha_max, collinear_design, correlated_design
 
 import klrl
+from problems import alpha_max, collinear_design, correlated_design
 
 TOL = 1e-8
 

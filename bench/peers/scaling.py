@@ -15,9 +15,9 @@ import numpy as np
 import report
 from harness import duration, race, seconds_per_call
 from joblib import Parallel, cpu_count, delayed
-from problems import alpha_max, correlated_design, trajectory_states
 
 import klrl
+from problems import alpha_max, correlated_design, trajectory_states
 
 KERNEL = klrl.RBF(1.0)
 Call = Callable[[], Any]

@@ -17,7 +17,7 @@ void bind_lifelong(py::module_& module) {
       .def(py::init<Dictionary, Matrix, ConstMatrixRef, ConstVectorRef, Index>(), "dictionary"_a,
            "policy_weights"_a, "states"_a, "weights"_a, "max_states"_a)
       .def_property_readonly("dictionary", &TaskSummary::dictionary)
-      .def_property_readonly("coefficients", &TaskSummary::coefficients)
+      .def_property_readonly("policy_weights", &TaskSummary::policy_weights)
       .def_property_readonly("states", &TaskSummary::states)
       .def_property_readonly("weights", &TaskSummary::weights)
       .def_property_readonly("actions", &TaskSummary::actions);

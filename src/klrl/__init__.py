@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from klrl.agents.gp_sarsa import GPSARSA
     from klrl.agents.kernel_pg import KernelPG
     from klrl.agents.policy import KernelPolicy
+    from klrl.agents.tensorboard import TensorBoard
     from klrl.fitting import fit_kernel
     from klrl.gp import OnlineGP
     from klrl.lifelong.learner import LifelongPG
@@ -58,6 +59,7 @@ __all__ = [
     "Polynomial",
     "RationalQuadratic",
     "SkillSet",
+    "TensorBoard",
     "__version__",
     "build_info",
     "evaluate",
@@ -84,6 +86,7 @@ _LAZY_MODULES = {
     "OnlineGP": "gp",
     "RKRL": "selection.rkrl",
     "SkillSet": "lifelong.skills",
+    "TensorBoard": "agents.tensorboard",
     "evaluate": "agents.evaluation",
     "fit_kernel": "fitting",
     "komp": "pruning",

@@ -7,17 +7,15 @@ from klrl import _core
 
 @unique
 class Stream(IntEnum):
-    """Small numbers are left to what is counted: episodes, generations, tasks and runs."""
-
+    # Of a lifelong learner's seed.
+    TASK = 0
+    LIBRARY = 1
+    SELECTION = 2
+    # Of any other, whose small numbers are left to episodes, generations, tasks and runs.
     TUNING = 2**32
     VALIDATION = 2**62
     SAMPLER = 2**62 + 1
-    EXPLORATION = 2**62 + 2
-    FIT = 2**62 + 3
-    TRIAL = 2**62 + 4
-    TASK = 2**62 + 5
-    LIBRARY = 2**62 + 6
-    SELECTION = 2**62 + 7
+    TRIAL = 2**62 + 2
     EVALUATION = 2**63
 
 

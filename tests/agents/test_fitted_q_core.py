@@ -3,10 +3,10 @@
 import gymnasium
 import numpy as np
 import pytest
+from klrl.agents.contest import Contest
 
 import klrl
 from klrl import _core
-from klrl.agents.contest import Contest
 
 GAMMA = 0.9
 KERNEL = klrl.Matern(1.2)

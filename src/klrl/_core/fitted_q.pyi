@@ -5,7 +5,12 @@ from .parts import Buffer, KernelFunction
 
 class ActionRegression:
     def __init__(
-        self, buffer: Buffer, dictionary: Dictionary, inputs: Array, noise: float, action_variance: float
+        self,
+        buffer: Buffer,
+        dictionary: Dictionary,
+        inputs: Array,
+        noise: float,
+        action_variance: float,
     ) -> None: ...
     def fit(self, targets: Array) -> Array: ...
     def values(self, weights: Array) -> tuple[Array, Array]: ...

@@ -6,12 +6,17 @@ from .support import _NativeState
 
 class TaskSummary(_NativeState):
     dictionary: Dictionary
-    coefficients: Array
+    policy_weights: Array
     states: Array
     weights: Array
     actions: Array
     def __init__(
-        self, dictionary: Dictionary, policy_weights: Array, states: Array, weights: Array, max_states: int
+        self,
+        dictionary: Dictionary,
+        policy_weights: Array,
+        states: Array,
+        weights: Array,
+        max_states: int,
     ) -> None: ...
 
 class SkillLibrary(_NativeState):

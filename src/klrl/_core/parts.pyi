@@ -55,7 +55,9 @@ class Regression(_NativeState):
         self, features: Array, targets: Array, weights: Array | None = None
     ) -> Array: ...
 
-def grow_and_featurize(dictionary: Dictionary, x: Array, novelty: float, max_size: int) -> Array: ...
+def grow_and_featurize(
+    dictionary: Dictionary, x: Array, novelty: float, max_size: int
+) -> Array: ...
 def matmul(a: Array, b: Array, transpose_a: bool = False) -> Array: ...
 
 class Buffer(_NativeState):
@@ -87,5 +89,11 @@ class GreedyActor(Actor):
     ) -> None: ...
 
 def collect(
-    actor: Actor, environment: Environment, buffer: Buffer, seed: int, segment: int, least: int, most: int
+    actor: Actor,
+    environment: Environment,
+    buffer: Buffer,
+    seed: int,
+    segment: int,
+    least: int,
+    most: int,
 ) -> list[float]: ...

@@ -2,12 +2,16 @@
 
 from typing import Any
 
-from klrl._migrations import v2_environments, v2_learners, v2_regression
+from klrl._migrations import v2_agents, v2_environments, v2_lifelong, v2_regression, v2_selection
 from klrl._migrations.tree import Rules, rewrite
 
 # For each version, the rules that make it from the one before.
 _RULES: dict[int, Rules] = {
-    2: v2_environments.RULES | v2_learners.RULES | v2_regression.RULES,
+    2: v2_environments.RULES
+    | v2_regression.RULES
+    | v2_agents.RULES
+    | v2_selection.RULES
+    | v2_lifelong.RULES,
 }
 
 FORMAT_VERSION = max(_RULES)

@@ -19,6 +19,10 @@ def core_object(kind: str, state: Node) -> Node:
     return {"$core": kind, "state": state}
 
 
+def without(state: Node, *names: str) -> Node:
+    return {name: value for name, value in state.items() if name not in names}
+
+
 def rewrite(tree: Any, rules: Rules) -> Any:
     """A copy with the rules applied, to an object's parts before the object itself.
 

@@ -3,34 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, Literal, Protocol, Self, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from klrl import _core
-from klrl._checks import Array, Seed, as_count, as_seed
+from klrl._checks import Seed, as_count, as_seed
 from klrl._interrupts import uninterrupted
 from klrl._progress import progress
-from klrl._state import Stateful, entries
+from klrl._state import entries
 from klrl.agents.acting import Policy
-from klrl.agents.connection import SEGMENT_STEPS, Connection
+from klrl.agents.connection import SEGMENT_STEPS, Connection, Log
 from klrl.agents.history import History
 from klrl.envs.adapter import Env, Interface, as_env
 from klrl.envs.copies import dump_env, load_env
 
 Callback: TypeAlias = Callable[[Any], bool | None]
-
-
-
-class EpisodeLog(Protocol):
-    """The core's log of an environment, or a copy that came back from a worker."""
-
-    steps: int
-    resets: int
-    segments: int
-    ends: list[int]
-    returns: list[float]
 
 
 class Agent(Policy):
@@ -126,9 +112,10 @@ class Agent(Policy):
     def _record(self, environment: _core.Environment) -> None:
         """Count the steps and episodes that `environment` has run since it was last asked."""
         with uninterrupted():
-            self._count(environment.take_log())
+            self.count(environment.take_log())
 
-    def _count(self, log: EpisodeLog) -> None:
+    def count(self, log: Log | _core.EpisodeLog) -> None:
+        """Add steps and episodes that were run on this agent's behalf."""
         self.history.add_episodes([self.num_timesteps + end for end in log.ends], log.returns)
         self.num_timesteps += log.steps
         self.num_episodes += log.resets

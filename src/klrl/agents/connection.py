@@ -1,12 +1,30 @@
 """An agent's hold on its environment, which lets a long episode go on after a pause."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+from klrl import _core
 from klrl.envs.adapter import Env, Interface
 from klrl.envs.layers import layers_of
 
 # A learner sees an episode in segments of at most this many steps, and can stop between them.
 SEGMENT_STEPS = 1000
+
+
+class Log(NamedTuple):
+    """The core's `EpisodeLog`, in a form that a worker can send back."""
+
+    steps: int
+    resets: int
+    segments: int
+    ends: list[int]
+    returns: list[float]
+    segment_ends: list[int]
+    segment_returns: list[float]
+
+    @classmethod
+    def take(cls, environment: _core.Environment) -> Self:
+        log = environment.take_log()
+        return cls(*(getattr(log, name) for name in cls._fields))
 
 
 class Connection:

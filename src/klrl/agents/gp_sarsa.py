@@ -1,17 +1,20 @@
 """GP-SARSA: a Gaussian process over action values, learned at every step."""
 
 import copy
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from klrl import _core
-from klrl._checks import MAX_COUNT, Array, Seed, as_choice, as_count, as_real
+from klrl._checks import MAX_COUNT, Array, Seed, as_choice
 from klrl._interrupts import uninterrupted
 from klrl._state import entries
 from klrl.agents.acting import Mask, best_legal
 from klrl.agents.base import Agent
+from klrl.agents.connection import SEGMENT_STEPS
+from klrl.agents.history import History
 from klrl.agents.state_action import (
     as_kernel_of_width,
     default_state_kernel,
@@ -20,10 +23,29 @@ from klrl.agents.state_action import (
 )
 from klrl.envs.adapter import Env, FlatEnv, as_env
 from klrl.kernels import Kernel
+from klrl.parts.settings import Settings, setting
 
-MAX_SIZE = 2000  # inheriting and sampling cost size³/6, and Ctrl-C waits for them
-_CHECK_GROWTH = 1.2  # the default kernel is checked whenever the steps have grown this much,
-_RANGE_GROWTH = 1.5  # and replaced if an observed value's range has grown this much
+
+@dataclass(frozen=True, kw_only=True)
+class GPSARSASettings(Settings, saved_as="GPSARSASettings"):
+    gamma: float = setting(0.99, most=1)  # the discount
+    epsilon: float = setting(0.01, most=1)  # the chance of a random action
+    exploration: Literal["epsilon", "posterior"] = (
+        "epsilon"  # or also one posterior draw an episode
+    )
+    # The variance of a return about its value. None is 1, but multiplies both it and the kernel
+    # by the factor that makes the rewards likeliest.
+    noise: float | None = setting(None, above=True)
+    novelty: float = setting(0.01, most=0.999)  # the share of k(x, x) that admits a pair
+    max_size: int = setting(200, least=1, most=2000)  # inheriting and sampling cost size³/6
+    check_growth: float = setting(
+        1.2, least=1
+    )  # of the steps, between checks of the default kernel
+    range_growth: float = setting(1.5, least=1)  # of an observed value's range, which replaces it
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_choice(self.exploration, "exploration", ("epsilon", "posterior"))
 
 
 class GPSARSA(Agent, saved_as="GPSARSA"):
@@ -34,22 +56,22 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
 
     - `kernel`: by default an RBF that follows the ranges observed, after one random episode.
     - `action_features`: by default env's attribute of that name, or else the actions themselves.
-    - `noise`: the variance of a return about its value. By default it equals 1, and both it and
-      the kernel are multiplied by the factor that makes the rewards likeliest.
-    - `exploration`: "epsilon", or "posterior" to also follow one posterior draw an episode.
-    - `novelty`, `max_size`: a pair joins the dictionary if that share of its prior variance is
-      unexplained, until the dictionary is full.
+    - `settings`: a `GPSARSA.Settings`. Any of them may also be given by name, such as `gamma`,
+      `epsilon`, `exploration`, `noise`, `novelty` and `max_size`.
     """
 
+    Settings = GPSARSASettings
     _action_kind = "discrete"
     _saved = entries(
         "kernel",
         "action_kernel",
-        action_features="_action_features",
-        settings="_settings",
-        learner="_learner",
-        ranges="_ranges",
+        "action_features",
+        "settings",
+        "learner",
+        "ranges",
+        fits_scale="_fits_scale",
         next_check="_next_check",
+        next_report="_next_report",
         built_in_rules="_built_in_rules",
     )
 
@@ -61,49 +83,37 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         action_kernel: Kernel | None = None,
         action_features: ArrayLike | None = None,
         afterstates: bool | None = None,
-        gamma: float = 0.99,
-        epsilon: float = 0.01,
-        exploration: Literal["epsilon", "posterior"] = "epsilon",
-        noise: float | None = None,
-        novelty: float = 0.01,
-        max_size: int = 200,
+        settings: GPSARSASettings | None = None,
         rng: Seed = None,
+        **changes: Any,
     ) -> None:
         super().__init__(env, rng=rng)
         assert self.env is not None
-        method = as_choice(exploration, "exploration", ("epsilon", "posterior"))
-        self._settings: dict[str, Any] = {
-            "gamma": as_real(gamma, "gamma", minimum=0, maximum=1),
-            "epsilon": as_real(epsilon, "epsilon", minimum=0, maximum=1),
-            "noise": 1.0 if noise is None else as_real(noise, "noise", positive=True),
-            "novelty": as_real(novelty, "novelty", minimum=0, maximum=0.999),
-            "max_size": as_count(max_size, "max_size", maximum=MAX_SIZE),
-            "samples_posterior": method == "posterior",
-            "fits_scale": noise is None,
-        }
+        self.settings = GPSARSASettings.of(settings, changes)
+        self._fits_scale = self.settings.noise is None  # also in a variant that has a noise
         self._describe_actions(self.env, action_kernel, action_features, afterstates)
 
         size = self.interface.observations.size
         # The ranges that the default kernel was made for; None for a kernel that stays.
-        self._ranges: Array | None = None
-        self._next_check = 1
+        self.ranges: Array | None = None
+        self._next_check, self._next_report = 1, SEGMENT_STEPS
         if kernel is None:
-            self._ranges = np.zeros(size)
-            self.kernel = self._default_kernel(self._ranges)
-            self._learner = self._new_learner(None, epsilon=1.0, max_size=0)
+            self.ranges = np.zeros(size)
+            self.kernel = self.default_kernel(self.ranges)
+            self.learner = self._new_learner(None, epsilon=1.0, max_size=0)
         else:
             self.kernel = as_kernel_of_width(kernel, size, "kernel")
-            self._learner = self._new_learner(None)
+            self.learner = self._new_learner(None)
 
     @property
     def gamma(self) -> float:
-        return float(self._settings["gamma"])
+        return self.settings.gamma
 
     @property
     def size(self) -> int:
         """The number of points in the dictionary."""
         with self._lock:
-            return self._learner.size
+            return self.learner.size
 
     @overload
     def values(self, observation: Any, *, return_std: Literal[False] = False) -> Array: ...
@@ -116,7 +126,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         """
         rows, is_batch = self.interface.observations.rows(observation)
         with self._lock:
-            mean, std = self._learner.predict(rows, self._rules(), bool(return_std))
+            mean, std = self.learner.predict(rows, self._rules(), bool(return_std))
         if return_std:
             return (mean, std) if is_batch else (mean[0], std[0])
         return mean if is_batch else mean[0]
@@ -131,57 +141,79 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         if afterstates and by_pairs:
             raise ValueError("afterstates=True leaves no use for action_kernel or action_features")
         self.action_kernel: Kernel | None = None
-        self._action_features: Array = np.empty((self.interface.actions.count, 0))
+        self.action_features: Array = np.empty((self.interface.actions.count, 0))
         if not (offered and not by_pairs if afterstates is None else afterstates):
-            self._action_features, self.action_kernel = describe_actions(
+            self.action_features, self.action_kernel = describe_actions(
                 env, self.interface.actions, features, kernel
             )
         # A loaded agent has no env, but can make a built-in one to list afterstates.
         spec = env.unwrapped.spec
         self._built_in_rules = spec.name if spec and spec.namespace == "klrl" else None
 
-    def _default_kernel(self, ranges: Array) -> Kernel:
+    def default_kernel(self, ranges: Array) -> Kernel:
         return default_state_kernel(ranges, self.interface.observations.space)
 
     def _new_learner(self, parent: _core.GpSarsa | None, **changes: Any) -> _core.GpSarsa:
         """A learner with this agent's kernels, and `parent`'s values as its prior mean."""
         size = self.interface.observations.size
-        columns = range(size + self._action_features.shape[1])
+        columns = range(size + self.action_features.shape[1])
         joint = self.kernel
         if self.action_kernel is not None:
             state_part = on_columns(self.kernel, columns[:size])
             joint = state_part * on_columns(self.action_kernel, columns[size:])
-        settings = _core.GpSarsaSettings(**self._settings | changes)
+        ours = self.settings
+        numbers: dict[str, Any] = {
+            "gamma": ours.gamma,
+            "epsilon": ours.epsilon,
+            "noise": ours.noise or 1.0,
+            "novelty": ours.novelty,
+            "max_size": ours.max_size,
+            "samples_posterior": ours.exploration == "posterior",
+            "fits_scale": self._fits_scale,
+        }
+        settings = _core.GpSarsaSettings(**numbers | changes)
         if parent is not None:
-            return parent.heir(joint._native, settings)
+            return parent.child(joint._native, settings)
         dictionary = _core.Dictionary(joint._native, len(columns))
-        return _core.GpSarsa(dictionary, self._action_features, settings)
+        return _core.GpSarsa(dictionary, self.action_features, settings)
 
-    def _variant(
-        self, kernel: Kernel, action_kernel: Kernel | None, parent: Self | None, **settings: float
+    def variant(
+        self, kernel: Kernel, action_kernel: Kernel | None, parent: Self | None, **settings: Any
     ) -> Self:
         """An agent with these kernels and no history, which starts from `parent`'s values."""
         variant = self.__new__(type(self))
         variant._restore(self._state() | {"predict_rng": copy.deepcopy(self._predict_rng)})
-        variant.kernel, variant.action_kernel, variant._ranges = kernel, action_kernel, None
-        variant._settings = self._settings | settings
-        variant._learner = variant._new_learner(parent._learner if parent else None)
+        variant.kernel, variant.action_kernel, variant.ranges = kernel, action_kernel, None
+        variant.settings, variant.history = replace(self.settings, **settings), History()
+        variant.learner = variant._new_learner(parent.learner if parent else None)
         return variant
 
     def _advance(self, environment: _core.Environment, steps: int) -> None:
-        if self._ranges is not None:
+        if self.ranges is not None:
             if self.num_timesteps >= self._next_check:
-                self._follow_ranges(self._ranges)
+                self._follow_ranges(self.ranges)
             steps = min(steps, self._next_check - self.num_timesteps)
-        self._learner.learn(environment, self.seed, self.num_episodes, steps, MAX_COUNT)
+        steps = min(steps, self._next_report - self.num_timesteps)
+        self.learner.learn(environment, self.seed, self.num_segments, steps, MAX_COUNT)
+        self._record(environment)
+        if self.num_timesteps >= self._next_report:  # every step is an update, so few are recorded
+            self._next_report = self.num_timesteps + SEGMENT_STEPS
+            self.history.add_update(self.num_timesteps, self.diagnostics())
+
+    def diagnostics(self) -> dict[str, float]:
+        return {
+            "noise": self.settings.epsilon,
+            "critic_error": self.learner.standardised_error,
+            "dictionary_size": self.learner.size,
+        }
 
     def _follow_ranges(self, before: Array) -> None:
-        low, high = self._learner.bounds
+        low, high = self.learner.bounds
         with uninterrupted():
-            if self._next_check == 1 or (high - low > _RANGE_GROWTH * before).any():
-                self.kernel, self._ranges = self._default_kernel(high - low), high - low
-                self._learner = self._new_learner(self._learner)
-            self._next_check = int(_CHECK_GROWTH * self.num_timesteps) + 1
+            if self._next_check == 1 or (high - low > self.settings.range_growth * before).any():
+                self.kernel, self.ranges = self.default_kernel(high - low), high - low
+                self.learner = self._new_learner(self.learner)
+            self._next_check = int(self.settings.check_growth * self.num_timesteps) + 1
 
     def _rules(self) -> _core.Environment | None:
         """What lists afterstates, if the values need them."""
@@ -197,14 +229,14 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
-        draws = rng is not None and self._settings["samples_posterior"]
-        values, std = self._learner.predict(observations, self._rules(), draws)
+        draws = rng is not None and self.settings.exploration == "posterior"
+        values, std = self.learner.predict(observations, self._rules(), draws)
         legal = ~np.isnan(values) if masks is None else ~np.isnan(values) & masks
         if not legal.any(axis=1).all():
             raise ValueError("no action is legal for this observation")
         if rng is not None and draws:
             values += std * rng.standard_normal(values.shape)
-        return best_legal(values, legal, self._settings["epsilon"], rng)
+        return best_legal(values, legal, self.settings.epsilon, rng)
 
     def _actor(self) -> _core.Actor:
-        return self._learner.greedy()
+        return self.learner.greedy()

@@ -32,6 +32,9 @@ class History(Stateful, saved_as="History"):
         """A column for each diagnostic, with a row for each update. The first is "timestep"."""
         return self.updates_since(0)
 
+    def episodes_since(self, first: int) -> list[tuple[int, float]]:
+        return list(zip(self._timesteps[first:], self._returns[first:], strict=True))
+
     def updates_since(self, first: int) -> dict[str, Array]:
         return {name: np.array(rows[first:], np.float64) for name, rows in self._updates.items()}
 

@@ -15,7 +15,9 @@ Diagnostics: TypeAlias = dict[str, float]
 
 
 class Learner(Protocol):
-    def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> object:
+    def collect(
+        self, environment: _core.Environment, seed: int, segment: int, steps: int
+    ) -> object:
         """Take at least one step, with `klrl.parts.collect`, and at most until an update is due.
 
         Begin no further segment once `steps` have been taken.

@@ -9,7 +9,7 @@ import typer
 
 import klrl
 from klrl._checks import Array
-from klrl.agents.base import History
+from klrl.agents.history import History
 from klrl.cli.options import path_option
 from klrl.cli.output import Output, printable
 from klrl.cli.saved import MODEL_HELP, model_file
@@ -21,6 +21,18 @@ if TYPE_CHECKING:
 CURVE_FILE = "curve.png"
 _WINDOWS_PER_RUN = 20
 _MOST_DOTS = 5000
+_PANELS_PER_ROW = 3
+_TITLES = {
+    "reward": "Reward per step",
+    "noise": "Exploration noise",
+    "critic_error": "Critic error",
+    "step_length": "Step length",
+    "dictionary_size": "Dictionary size",
+    "saturated": "Share of actions saturated",
+    "endings": "Terminations per step",
+    "champion": "Champion's return",
+    "effective_particles": "Effective particles",
+}
 
 
 def plot(
@@ -30,7 +42,7 @@ def plot(
     ),
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
 ) -> Output:
-    """Draw the learning curves of one or more agents."""
+    """Draw the learning curves and diagnostics of one or more agents."""
     target = out / CURVE_FILE if out.is_dir() or not out.suffix else out
     if target.exists() and not overwrite:
         raise FileExistsError(f"{target} already exists; choose another --out or --overwrite")
@@ -41,20 +53,34 @@ def plot(
 def learning_curves(
     histories: Mapping[str, History], final_return: float | None = None
 ) -> "Figure":
-    """Each training episode as a dot, under a running mean."""
-    figure, axes = new_figure()
+    """Each training episode as a dot, under a running mean; then a panel for each diagnostic."""
+    updates = [history.updates for history in histories.values()]
+    names = list(dict.fromkeys(name for each in updates for name in each if name != "timestep"))
+    rows, columns = len(names) // _PANELS_PER_ROW + 1, min(len(names) + 1, _PANELS_PER_ROW)
+    figure, _ = new_figure(rows, columns, sharex=True)
+    if names:
+        figure.set_size_inches(4.0 * columns, 2.7 * rows)
+    axes, *panels = figure.axes
+    for unused in panels[len(names) :]:
+        unused.remove()
     lines, labels = [], [printable(name) for name in histories]
-    for history in histories.values():
+    for history, diagnostics in zip(histories.values(), updates, strict=True):
         steps, returns = history.timesteps, history.returns
         lines += axes.plot(steps, _running_mean(returns))
         shown = slice(None, None, len(steps) // _MOST_DOTS + 1)
-        axes.scatter(
-            steps[shown], returns[shown], s=6, lw=0, alpha=0.4, color=lines[-1].get_color()
-        )
+        colour = lines[-1].get_color()
+        axes.scatter(steps[shown], returns[shown], s=6, lw=0, alpha=0.4, color=colour)
+        for name, panel in zip(names, panels, strict=False):
+            if name in diagnostics:
+                panel.plot(diagnostics["timestep"], diagnostics[name], color=colour, linewidth=1)
+    for name, panel in zip(["Return of training episodes", *names], figure.axes, strict=True):
+        panel.set_title(_TITLES.get(name, printable(name)), parse_math=False, size="medium")
+        panel.tick_params(labelbottom=True)
+        panel.locator_params(axis="x", nbins=5)
     if final_return is not None:
         lines.append(axes.axhline(final_return, color="black", linestyle="--", linewidth=1))
         labels.append("final policy, without exploration")
-    axes.set(xlabel="Environment steps", ylabel="Return of training episodes")
+    figure.supxlabel("Environment steps", size="medium")
     for text in figure.legend(lines, labels, loc="outside upper center", frameon=False).get_texts():
         text.set_parse_math(False)
     return figure
@@ -62,7 +88,7 @@ def learning_curves(
 
 def _history_of(path: Path) -> History:
     history = getattr(klrl.load(model_file(path)), "history", None)
-    if not isinstance(history, History) or not history:
+    if not isinstance(history, History) or not (history or history.updates):
         raise ValueError(f"{path} holds no training episodes to plot")
     return history
 

@@ -7,13 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
+from numpy.typing import NDArray
 
 import klrl
 from klrl._files import atomic_write
 from klrl._parallel import as_jobs
-from klrl.agents.base import Agent, History
+from klrl.agents.base import Agent
+from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.defaults import default_agent
+from klrl.agents.history import History
 from klrl.cli.cluster import workers_of
 from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, directory_name, env_kinds, make_env
 from klrl.cli.evaluate import EpisodesOption, score, score_table
@@ -25,19 +29,18 @@ from klrl.cli.options import (
     SchedulerOption,
     SeedOption,
     count_option,
+    path_option,
 )
 from klrl.cli.output import Output, notify, shows_progress
 from klrl.cli.plot import CURVE_FILE, learning_curves
 from klrl.cli.saved import MODEL_FILE, models_in
 from klrl.cli.values import Kinds, expected_kinds, parse_values, split_pairs
 from klrl.envs.adapter import Env
-from klrl.selection.population import Population
 from klrl.studies.report import RESULTS_FILE, write_figure, write_json
 from klrl.studies.run_directory import RunDirectory, claim_directory
 
-_HISTORY_FILE = "history.csv"
-_OUTPUTS = (MODEL_FILE, _HISTORY_FILE, CURVE_FILE, RESULTS_FILE)
-_LARGEST_OVERRUN = 1000  # steps, in `learn`
+_HISTORY_FILE, _UPDATES_FILE = "history.csv", "updates.csv"
+_OUTPUTS = (MODEL_FILE, _HISTORY_FILE, _UPDATES_FILE, CURVE_FILE, RESULTS_FILE)
 _LONGEST_WAIT_FOR_EPISODE = 60  # seconds
 
 
@@ -65,6 +68,9 @@ def train(
     checkpoint_every: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="Time between checkpoints.")
     ] = 5,
+    tensorboard: Annotated[
+        Path | None, path_option("DIR", "Also log to TensorBoard there.")
+    ] = None,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
     scheduler: SchedulerOption = None,
@@ -91,6 +97,7 @@ def train(
     with make_env(env_id, parse_values(env_texts, env_kinds(env_id))) as env:
         maker = _agent_class(agent, env)
         fresh = maker(env, rng=seed, **parse_values(agent_texts, _agent_kinds(maker)))
+        loggers = [klrl.TensorBoard(tensorboard)] if tensorboard else []
         with (
             claim_directory(path, settings, outputs=_OUTPUTS, overwrite=overwrite) as directory,
             workers_of(scheduler, jobs) as n_jobs,
@@ -102,7 +109,7 @@ def train(
                 notify(f"{type(learner).__name__} trains in this process; only RKRL uses workers")
             learner.learn(
                 max(steps - learner.num_timesteps, 0),
-                _checkpointer(directory.checkpoints / MODEL_FILE, checkpoint_every),
+                [_checkpointer(directory.checkpoints / MODEL_FILE, checkpoint_every), *loggers],
                 progress_bar=shows_progress(),
             )
             learner.save(directory.path / MODEL_FILE)
@@ -126,11 +133,10 @@ def _agent_class(name: AgentName, env: Env) -> Callable[..., Agent]:
 
 
 def _agent_kinds(maker: Callable[..., Agent]) -> Kinds:
-    """RKRL hands its options on to a population, and that to its agents."""
-    if getattr(maker, "func", maker) is not klrl.RKRL:
-        return expected_kinds([maker])
-    populations = Population.__subclasses__()
-    return expected_kinds([*populations, *(each.agent_class for each in populations)])
+    """RKRL hands the options that it does not know to its agents."""
+    kind: Any = getattr(maker, "func", maker)
+    kinds: list[Any] = [kind, klrl.GPSARSA, klrl.GPFittedQ] if kind is klrl.RKRL else [kind]
+    return expected_kinds([*kinds, *(each.Settings for each in kinds)])
 
 
 def _default_directory(env_id: str, agent: AgentName, seed: int) -> Path:
@@ -145,7 +151,7 @@ def _resumed(directory: RunDirectory, env: Env, steps: int) -> Agent | None:
         return None
     agent = max(saved, key=lambda each: each.num_timesteps)
     ends, taken = agent.history.timesteps, agent.num_timesteps
-    could_have_paused = not _is_between_episodes(agent) and taken > steps + _LARGEST_OVERRUN
+    could_have_paused = not _is_between_episodes(agent) and taken > steps + SEGMENT_STEPS
     if could_have_paused or ((ends >= steps) & (ends < taken)).any():
         raise FileExistsError(
             f"{directory.path} holds a longer run, of {agent.num_timesteps} steps; choose another "
@@ -177,11 +183,17 @@ def _checkpointer(path: Path, seconds: float) -> Callable[[Any], None]:
     return save_if_due
 
 
+def _write_csv(path: Path, columns: dict[str, NDArray[Any]]) -> None:
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    with atomic_write(path) as file:
+        file.writelines(f"{','.join(map(str, row))}\n".encode() for row in (columns, *rows))
+
+
 def _write_results(folder: Path, history: History, results: dict[str, Any]) -> None:
-    rows = zip(history.timesteps.tolist(), history.returns.tolist(), strict=True)
-    with atomic_write(folder / _HISTORY_FILE) as file:
-        file.write(b"timestep,return\n")
-        file.writelines(f"{timestep},{value}\n".encode() for timestep, value in rows)
+    _write_csv(folder / _HISTORY_FILE, {"timestep": history.timesteps, "return": history.returns})
+    updates = history.updates
+    timesteps = updates.pop("timestep", np.empty(0)).astype(int)
+    _write_csv(folder / _UPDATES_FILE, {"timestep": timesteps, **updates})
     curves = learning_curves({results["env"]: history}, final_return=results["mean"])
     write_figure(folder / CURVE_FILE, curves)
     write_json(folder / RESULTS_FILE, results)

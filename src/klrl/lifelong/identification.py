@@ -1,14 +1,18 @@
 """Recognises a new task: which earlier tasks' models predict its first transitions."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.lifelong.skills import TaskName
-
-_NEIGHBOURS = 4
+from klrl.agents.actor_critic.bounds import ActionBounds
+from klrl.kernels import RBF, Linear
+from klrl.lifelong.settings import LifelongPGSettings
+from klrl.lifelong.task import TaskName
+from klrl.parts.functions import fit_function
+from klrl.parts.scaling import spreads
 
 
 @dataclass(frozen=True)
@@ -18,30 +22,93 @@ class Neighbour:
     task: TaskName
     sign: int
     share: float
+    reward_shift: float  # how much more the new task pays for a step
+
+
+class ScaleMismatch(ValueError):
+    """A task's observations are in other units than the library's kernel."""
+
+
+def fit_model(
+    buffers: list[_core.Buffer], bounds: ActionBounds, settings: LifelongPGSettings
+) -> _core.KernelFunction:
+    """(x, a) → (x′ − x, r). The linear part is what extrapolates to states not yet seen."""
+    inputs, outcomes = _examples(buffers, bounds)
+    scales = _core.ColumnScales(inputs)
+    spread = spreads(scales)
+    metric = np.divide(1, spread, np.zeros_like(spread), where=spread > 0)
+    kernel = RBF(math.sqrt(len(spread))) + Linear()
+    scaler = _core.Scaler(scales.centre, metric[None])
+    return fit_function(kernel, scaler, inputs, outcomes, settings.model_size)
 
 
 def identify(
-    models: dict[TaskName, _core.DynamicsModel], probe: _core.Transitions, centre: Array
+    models: dict[TaskName, _core.KernelFunction],
+    probe: _core.Buffer,
+    bounds: ActionBounds,
+    settings: LifelongPGSettings,
 ) -> list[Neighbour]:
     """The best predictors of the probe, best first, with shares ∝ (squared error)⁻² that sum to 1.
 
-    A negated code is a policy of the library too, so each task also competes mirrored.
+    A negated code is a policy of the library too, so each task also competes mirrored, if it
+    predicts twice as well that way. A constant in the rewards changes no policy, and is left out.
     """
-    inputs, outcomes = {1: probe.inputs, -1: probe.inputs}, probe.outcomes
-    inputs[-1][:, -len(centre) :] = 2 * centre - inputs[1][:, -len(centre) :]
-    candidates: list[tuple[TaskName, int]] = [(task, sign) for task in models for sign in inputs]
-    misses = np.array(
-        [
-            ((models[task].predict(inputs[sign]) - outcomes) ** 2).mean(0)
-            for task, sign in candidates
-        ]
-    )
+    inputs, outcomes = _examples([probe], bounds)
+    mirrored = inputs.copy()
+    mirrored[:, -len(bounds.centre) :] = 2 * bounds.centre - inputs[:, -len(bounds.centre) :]
+    views = [inputs, mirrored] if settings.mirrors else [inputs]
+    misses, shifts = np.empty((len(models), len(views), outcomes.shape[1])), []
+    for i, model in enumerate(models.values()):
+        errors = np.array([outcomes - model(view) for view in views])
+        shifts.append(errors[:, :, -1].mean(axis=1))
+        errors[:, :, -1] -= shifts[-1][:, None]
+        misses[i] = np.square(errors).mean(axis=1)
     # An outcome that was constant in the probe is measured against the best model's miss.
-    unit = outcomes.var(axis=0) + misses.min(axis=0) + 1e-12 * (outcomes**2).mean(axis=0)
-    errors = np.divide(misses, unit, np.zeros_like(misses), where=unit > 0).mean(axis=1) + 1e-12
-    nearest = np.argsort(errors, kind="stable")[:_NEIGHBOURS]
-    weights = (errors.min() / errors[nearest]) ** 2
+    unit = outcomes.var(axis=0) + misses.min(axis=(0, 1)) + 1e-12 * (outcomes**2).mean(axis=0)
+    losses = np.divide(misses, unit, np.zeros_like(misses), where=unit > 0).mean(axis=2) + 1e-12
+    is_mirrored = (2 * losses[:, -1] < losses[:, 0]).astype(int)
+    losses = losses[np.arange(len(losses)), is_mirrored]
+    nearest = np.argsort(losses, kind="stable")[: settings.neighbours]
+    weights, names = (losses.min() / losses[nearest]) ** 2, list(models)
     return [
-        Neighbour(*candidates[index], share=float(share))
-        for index, share in zip(map(int, nearest), weights / weights.sum(), strict=True)
+        Neighbour(names[i], 1 - 2 * int(is_mirrored[i]), share, float(shifts[i][is_mirrored[i]]))
+        for i, share in zip(nearest.tolist(), (weights / weights.sum()).tolist(), strict=True)
     ]
+
+
+def require_known_scale(
+    models: list[_core.KernelFunction], probe: _core.Buffer, limit: float
+) -> None:
+    """A short probe may hardly move some values, so it is too small only if all of them are."""
+    spread = spreads(_core.ColumnScales(probe.observations))
+    ratios = spread * np.array([model.scaler.metric[0, : len(spread)] for model in models])
+    ratios = np.ma.masked_equal(ratios, 0)  # a value that was constant has no scale
+    if ratios.count() == 0:
+        return
+    least, greatest = ratios.min(axis=0), ratios.max(axis=0)
+    if least.max() > limit:
+        cause = f"observed value {least.argmax()} spreads {least.max():.3g} times wider"
+    elif greatest.max() < 1 / limit:
+        cause = f"observations spread {1 / greatest.max():.3g} times less"
+    else:
+        return
+    raise ScaleMismatch(
+        f"env's {cause} than in any task of the library, whose kernel cannot learn from that; "
+        "use the same units, or another library, or raise scale_limit"
+    )
+
+
+def _examples(buffers: list[_core.Buffer], bounds: ActionBounds) -> tuple[Array, Array]:
+    """Inputs and outcomes, without the rows that hold an outlier."""
+    parts = []
+    for buffer in buffers:
+        observations = buffer.observations
+        states, reached = observations[buffer.states], observations[buffer.next_states]
+        parts.append(
+            np.column_stack([states, bounds.clip(buffer.actions), reached - states, buffer.rewards])
+        )
+    rows = np.vstack(parts)
+    scales = _core.ColumnScales(rows)
+    is_usual = ((scales.low <= rows) & (rows <= scales.high)).all(axis=1)
+    inputs, outcomes = np.hsplit(rows[is_usual] if is_usual.any() else rows, [-states.shape[1] - 1])
+    return np.ascontiguousarray(inputs), np.ascontiguousarray(outcomes)

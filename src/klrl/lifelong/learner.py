@@ -1,28 +1,30 @@
 """Lifelong policy gradient: a stream of tasks that share a library of skills."""
 
 from collections.abc import Sequence
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from klrl import _core
 from klrl._checks import Seed, as_count, as_seed
 from klrl._interrupts import uninterrupted
+from klrl._seeds import Stream, derive_seed
 from klrl._state import Model, entries
-from klrl.agents.base import Callback, History, as_callbacks, asked_to_stop
+from klrl.agents.base import Callback, as_callbacks, asked_to_stop
+from klrl.agents.history import History
 from klrl.agents.kernel_pg import KernelPG
 from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Env, Interface, as_env
 from klrl.kernels import Kernel, as_kernel
+from klrl.lifelong.identification import ScaleMismatch, require_known_scale
 from klrl.lifelong.kernel_choice import choose_kernel
-from klrl.lifelong.library import LibraryRule
+from klrl.lifelong.library import empty_library
 from klrl.lifelong.memory import Memory
-from klrl.lifelong.skills import Skill, SkillSet, TaskName
-from klrl.lifelong.starts import Start
-from klrl.lifelong.task import Task
+from klrl.lifelong.settings import LifelongPGSettings
+from klrl.lifelong.skills import Skill, SkillSet
+from klrl.lifelong.task import Task, TaskName, summarise
 from klrl.lifelong.task_agent import TaskAgent
-
-_TASK_STREAM, _LIBRARY_STREAM, _SELECTION_STREAM = range(3)
 
 
 class LifelongPG(Model, saved_as="LifelongPG"):
@@ -30,23 +32,19 @@ class LifelongPG(Model, saved_as="LifelongPG"):
 
     n_atoms: K, the number of functions in the library L.
     kernel: shared by all tasks. By default it spans the states that the first task explores.
-    update: "closed-form" refits L to up to 32 remembered tasks; "sgd" is the paper's step;
-        "frozen" leaves the atoms as they were initialised.
-    init: "tasks" makes the first K policies the first atoms; "random" draws them.
-    sparsity, regularization: μ and λ of the paper's equation 8, for actions of unit size.
-    max_size, pool_tolerance: KOMP keeps the pool within this many points, and prunes further while
-        that changes the library by less than this share of its norm.
-    residual_tolerance: how far a task's policy may lie from the one it learned, in root mean
-        square and as a share of its exploration noise. None keeps no residuals, as in the paper,
-        and then later tasks can ruin earlier ones.
+    settings: a `LifelongPG.Settings`. Any of them may also be given by name, such as `update`,
+        `max_size` and `residual_tolerance`.
     """
 
+    Settings = LifelongPGSettings
     _saved = entries(
         "seed",
-        rule="_rule",
+        "settings",
         given_kernel="_given_kernel",
         earlier="_earlier",
         latest="_latest",
+        turn_began="_turn_began",
+        open="_open",
         other_timesteps="_other_timesteps",
     )
     _learning = False
@@ -54,34 +52,24 @@ class LifelongPG(Model, saved_as="LifelongPG"):
 
     def __init__(
         self,
-        n_atoms: int = 10,
+        n_atoms: int | None = None,
         *,
         kernel: Kernel | None = None,
-        update: str = "closed-form",
-        init: str = "tasks",
-        sparsity: float = 1e-5,
-        regularization: float = 1e-7,
-        max_size: int = 128,
-        pool_tolerance: float = 1e-3,
-        residual_tolerance: float | None = 0.25,
+        settings: LifelongPGSettings | None = None,
         rng: Seed = None,
+        **changes: Any,
     ) -> None:
         self.seed = as_seed(rng)
-        self._rule = LibraryRule(
-            n_atoms=n_atoms,
-            update=update,
-            init=init,
-            sparsity=sparsity,
-            regularization=regularization,
-            max_size=max_size,
-            pool_tolerance=pool_tolerance,
-            residual_tolerance=residual_tolerance,
-        )
+        atoms = {} if n_atoms is None else {"n_atoms": n_atoms}
+        self.settings = LifelongPGSettings.of(settings, changes | atoms)
         self._given_kernel = None if kernel is None else as_kernel(kernel)
         # The latest task keeps its agent, apart from the memory of those before it. Training it
         # further then gives the same result as never having stopped.
         self._earlier: Memory | None = None
         self._latest: tuple[TaskName, TaskAgent] | None = None
+        self._turn_began = 0  # in the latest agent's steps
+        # A short turn is mostly lost without its critic and its batch, so those agents are kept.
+        self._open: dict[TaskName, TaskAgent] = {}
         self._other_timesteps = 0  # on choosing the kernel, or on a task that finished no episode
 
     def learn(
@@ -105,14 +93,18 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         with self._lock:
             self._require_idle()
             agent = self._agent_for(self._name(task), checked)
-            agent.adviser = self._suggest_start
+            agent.learner.adviser = self._suggest_starts
             relay = [lambda _: not asked_to_stop(callbacks, self)] if callbacks else []
             try:
                 self._learning = True
                 agent.learn(budget, relay, progress_bar=progress_bar)
+            except ScaleMismatch:
+                self._other_timesteps += agent.num_timesteps
+                self._latest = None
+                raise
             finally:
                 self._learning, self._folded, agent.env = False, None, None
-                del agent.adviser
+                del agent.learner.adviser
         return self
 
     def select_kernel(
@@ -141,7 +133,8 @@ class LifelongPG(Model, saved_as="LifelongPG"):
                 n_particles=n_particles,
                 generations=as_count(generations, "generations"),
                 n_jobs=n_jobs,
-                seed=_core.derive_seed(self.seed, _SELECTION_STREAM, self._other_timesteps),
+                seed=derive_seed(self.seed, Stream.SELECTION, self._other_timesteps),
+                settings=self.settings.agent,
             )
             self._other_timesteps += steps
         return self
@@ -154,7 +147,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
             if name in self.tasks:
                 raise ValueError(f"task {name!r} already exists")
             learned = self._task_of(agent)
-            self._commit(self._with_task(self._memory(), name, learned, agent.interface))
+            self._commit(self._with_task(self._memory(), name, learned))
         return self
 
     def rehearse(self, passes: int = 1) -> Self:
@@ -183,7 +176,9 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         """The nearest policy Ls to `agent`'s, with no residual. The library does not change."""
         with self._lock:
             library = self._memory_with_tasks().library
-            skill = Skill(library, self._task_of(agent), None)
+            skill = Skill(
+                library, self._task_of(agent), replace(self.settings, residual_tolerance=None)
+            )
             return SkillSet(library, {0: skill}, agent.interface, self.seed).policy(0)
 
     def objective(self) -> float:
@@ -197,7 +192,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         """The names of the tasks that have finished an episode, in order of arrival."""
         with self._lock:
             names = dict.fromkeys(self._earlier_tasks)
-            if self._latest is not None and len(self._latest[1].history):
+            if self._latest is not None and self._latest[1].has_played:
                 names[self._latest[0]] = None
             return list(names)
 
@@ -205,8 +200,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
     def kernel(self) -> Kernel | None:
         """The library's kernel; None until it is given or the first task has found it."""
         with self._lock:
-            memory = self._earlier or self._memory()
-            return self._given_kernel if memory is None else memory.kernel
+            return self._kernel_of(self._earlier) or self._kernel_of(self._memory())
 
     @property
     def num_timesteps(self) -> int:
@@ -238,13 +232,18 @@ class LifelongPG(Model, saved_as="LifelongPG"):
     def _earlier_tasks(self) -> dict[TaskName, Task]:
         return self._earlier.tasks if self._earlier else {}
 
+    def _kernel_of(
+        self, memory: Memory | None, apart_from: TaskName | None = None
+    ) -> Kernel | None:
+        return self._given_kernel or (memory.kernel(apart_from) if memory else None)
+
     def _require_idle(self) -> None:
         if self._learning:
             raise RuntimeError("the learner cannot be changed from inside its own learn")
 
     def _require_spaces_of(self, env: Env) -> None:
         if (memory := self._earlier or self._memory()) is not None:
-            memory.interface.require_match(env)
+            memory.interface.require_same(Interface(env), "env")
         elif Interface(env).actions.count:
             raise ValueError(f"LifelongPG needs continuous actions, not env's {env.action_space}")
 
@@ -256,9 +255,19 @@ class LifelongPG(Model, saved_as="LifelongPG"):
                 memory.interface.require_same(agent.interface, "agent")
             if self.kernel not in (None, agent.kernel):
                 raise ValueError(f"agent's kernel must be the library's, {self.kernel}")
-            if not len(agent.recent_states()[0]):
+            states, returns = agent.recent_states()
+            if not len(states):
                 raise ValueError("agent has no recent episode that finished; train it first")
-            return Task(agent, None)
+            return Task(
+                summarise(agent.learner.policy, states, None, self.settings.task_states),
+                agent.interface,
+                agent.noise,
+                agent.learner.progress,
+                float(returns.mean()),
+                agent.num_timesteps,
+                agent.num_segments,
+                model=None,
+            )
 
     def _agent_for(self, name: TaskName, env: Env) -> TaskAgent:
         if self._latest is not None and name == self._latest[0]:
@@ -266,28 +275,36 @@ class LifelongPG(Model, saved_as="LifelongPG"):
             return self._latest[1]
         self._require_spaces_of(env)
         memory = self._memory()
-        seed = _core.derive_seed(self.seed, _TASK_STREAM, [*self.tasks, name].index(name))
-        if memory is not None and name in memory.tasks:
-            agent = TaskAgent.resuming(env, memory.tasks[name], seed)
+        kernel = self._kernel_of(memory, apart_from=name)
+        if (agent := self._open.get(name)) is not None:
+            agent.set_env(env)
         else:
-            probe = memory is not None and bool(memory.models)
-            agent = TaskAgent(env, kernel=self.kernel, probe=probe, seed=seed)
-        self._commit(memory)
-        self._latest = name, agent
+            known = memory.tasks.get(name) if memory else None
+            probe = not known and bool(memory and memory.models)
+            seed = derive_seed(self.seed, Stream.TASK, [*self.tasks, name].index(name))
+            agent = TaskAgent(env, known, kernel, self.settings, probe=probe, seed=seed)
+        with uninterrupted():
+            if kernel is not None:
+                agent.learner.fix_kernel(kernel)
+            self._open.pop(name, None)
+            self._commit(memory)
+            self._latest, self._turn_began = (name, agent), agent.num_timesteps
         return agent
 
-    def _suggest_start(self, probe: _core.Transitions) -> Start:
+    def _suggest_starts(self, probe: _core.Buffer) -> tuple[list[_core.KernelFunction], float]:
         assert self._earlier is not None
-        return self._earlier.suggest_start(probe)
+        if self._given_kernel is None:
+            require_known_scale([*self._earlier.models.values()], probe, self.settings.scale_limit)
+        return self._earlier.suggest_starts(probe)
 
     def _memory(self) -> Memory | None:
         """Of all tasks, the latest as far as it has got."""
-        if self._latest is None or not len(self._latest[1].history):
+        if self._latest is None or not self._latest[1].has_played:
             return self._earlier
         name, agent = self._latest
         if self._folded is None or self._folded[0] != agent.num_timesteps:
             task = agent.as_task(self._earlier_tasks.get(name))
-            memory = self._with_task(self._earlier, name, task, agent.interface)
+            memory = self._with_task(self._earlier, name, task)
             self._folded = agent.num_timesteps, memory
         return self._folded[1]
 
@@ -296,19 +313,21 @@ class LifelongPG(Model, saved_as="LifelongPG"):
             raise ValueError("the library has no tasks yet; call learn first")
         return memory
 
-    def _with_task(
-        self, memory: Memory | None, name: TaskName, task: Task, interface: Interface
-    ) -> Memory:
+    def _with_task(self, memory: Memory | None, name: TaskName, task: Task) -> Memory:
         if memory is None:
-            seed = _core.derive_seed(self.seed, _LIBRARY_STREAM, 0)
-            memory = Memory(self._rule, interface, self._rule.start(task), {}, seed)
+            library = empty_library(task, self.settings)
+            memory = Memory(self.settings, library, {}, derive_seed(self.seed, Stream.LIBRARY, 0))
         return memory.presented(name, task)
 
+    @uninterrupted()
     def _commit(self, memory: Memory | None) -> None:
-        """Lets go of the latest agent, whose learning `memory` holds."""
-        with uninterrupted():
-            if self._latest is not None and not len(self._latest[1].history):
-                name, agent = self._latest
-                known = self._earlier_tasks.get(name)
-                self._other_timesteps += agent.num_timesteps - (known.num_timesteps if known else 0)
-            self._earlier, self._latest, self._folded = memory, None, None
+        """Ends the latest agent's turn. `memory` holds what it has learned."""
+        if self._latest is not None:
+            name, agent = self._latest
+            if not agent.has_played:
+                self._other_timesteps += agent.num_timesteps - self._turn_began
+            elif agent.num_timesteps - self._turn_began < self.settings.stage_steps:
+                self._open[name] = agent
+                if len(self._open) > self.settings.open_tasks:
+                    del self._open[next(iter(self._open))]
+        self._earlier, self._latest, self._folded = memory, None, None

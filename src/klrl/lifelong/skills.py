@@ -1,36 +1,33 @@
 """All that acting on the tasks needs: the atoms, and each task's code and residual."""
 
-from typing import TypeAlias
-
 import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Model, Stateful, entries
+from klrl.agents.actor_critic.bounds import ActionBounds
 from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Interface
 from klrl.kernels import kernel_from_state
-from klrl.lifelong.task import Task
-
-TaskName: TypeAlias = str | int
-
-# The weight of errors away from a task's sampled states, where other starts may still lead.
-RESIDUAL_RIDGE = 4e-4
+from klrl.lifelong.settings import LifelongPGSettings
+from klrl.lifelong.task import Task, TaskName
 
 
 class Skill(Stateful, saved_as="Skill"):
     """A task's `code`, and its residual's `points` and `coefficients` (points × actions)."""
 
-    _saved = entries("code", "points", "coefficients", "noise")
+    _saved = entries("code", "points", "coefficients", "noise", "interface")
 
-    def __init__(self, library: _core.SkillLibrary, task: Task, tolerance: float | None) -> None:
-        self.noise = task.noise
-        if tolerance is None:
+    def __init__(
+        self, library: _core.SkillLibrary, task: Task, settings: LifelongPGSettings
+    ) -> None:
+        self.noise, self.interface = task.noise, task.interface
+        if (tolerance := settings.residual_tolerance) is None:
             self.code = library.code(task.summary)
             self.points, self.coefficients = task.summary.states[:0], task.summary.actions[:0]
         else:
             fit = _core.fit_skill(
-                library, task.summary, RESIDUAL_RIDGE, action_tolerance(task, tolerance)
+                library, task.summary, settings.residual_ridge, action_tolerance(task, tolerance)
             )
             self.code, self.points, self.coefficients = fit.code, fit.points, fit.coefficients
 
@@ -42,9 +39,7 @@ class Skill(Stateful, saved_as="Skill"):
 class SkillSet(Model, saved_as="SkillSet"):
     """Policies centre + Σₖ codeₖ·atomₖ + residual, where atomₖ = kernel(·, pool)·atoms[:, :, k]."""
 
-    _saved = entries(
-        "kernel", "pool", "atoms", "centre", "skills", interface="interface", seed="_seed"
-    )
+    _saved = entries("kernel", "pool", "atoms", "centre", "skills", seed="_seed")
 
     def __init__(
         self,
@@ -53,7 +48,7 @@ class SkillSet(Model, saved_as="SkillSet"):
         interface: Interface,
         seed: int,
     ) -> None:
-        centre = _core.action_centre(interface.actions.low, interface.actions.high)
+        centre = ActionBounds(interface.actions.low, interface.actions.high).centre
         side_by_side = library.atom_coefficients()
         shape = (library.size, side_by_side.shape[1] // len(centre), len(centre))
         self.kernel = kernel_from_state(library.kernel.state())
@@ -61,7 +56,6 @@ class SkillSet(Model, saved_as="SkillSet"):
         self.atoms = np.ascontiguousarray(side_by_side.reshape(shape).transpose(0, 2, 1))
         self.centre = centre
         self.skills = skills
-        self.interface = interface
         self._seed = seed
 
     @property
@@ -77,11 +71,11 @@ class SkillSet(Model, saved_as="SkillSet"):
     def policy(self, task: TaskName) -> KernelPolicy:
         require_known(task, self.tasks)
         points, coefficients = self.expansion(task)
-        dictionary = _core.Dictionary(self.kernel._native, points.shape[1])
-        dictionary.admit_pivots(points, 0.0, len(points))
-        weights = _core.project_expansion(dictionary, points, coefficients)
-        native = _core.KernelPolicy(dictionary, weights, self.centre)
-        return KernelPolicy(native, self.interface, self.skills[task].noise, self._seed)
+        scaler, skill = _core.Scaler(points.shape[1]), self.skills[task]
+        function = _core.KernelFunction(
+            self.kernel._native, scaler, points, coefficients, self.centre
+        )
+        return KernelPolicy(function, skill.interface, skill.noise, self._seed)
 
     def expansion(self, task: TaskName) -> tuple[Array, Array]:
         """The points and coefficients of a task's policy, less the centre."""

@@ -55,7 +55,7 @@ def even_sample(rows: int, count: int) -> NDArray[np.intp]:
     """At most `count` row numbers. Golden-ratio steps cannot lock on to the episodes' length."""
     if rows <= count:
         return np.arange(rows)
-    return (np.arange(count) * (1 + 5**0.5) / 2 % 1 * rows).astype(np.intp)
+    return np.array(np.arange(count) * (1 + 5**0.5) / 2 % 1 * rows, np.intp)
 
 
 def function_of(
@@ -76,7 +76,7 @@ def whitened(function: _core.KernelFunction) -> tuple[_core.Dictionary, Array]:
     """A dictionary and weights from which `function_of` makes `function` again."""
     points = function.points
     dictionary = _core.Dictionary(function.kernel, points.shape[1])
-    dictionary.admit_pivots(points, 0.0, len(points))
+    dictionary.admit_in_order(points, 0.0, len(points))
     return dictionary, _core.project_expansion(dictionary, points, function.coefficients)
 
 

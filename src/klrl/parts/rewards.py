@@ -20,7 +20,9 @@ def believed_rewards(buffer: _core.Buffer, count: int | None = None) -> Array:
         return _clip_unless_recurring(rewards[first:], np.sort(rewards))
     latest = rewards[first:].copy()
     for group in (terminated, ~terminated):
-        latest[group[first:]] = _clip_unless_recurring(latest[group[first:]], np.sort(rewards[group]))
+        latest[group[first:]] = _clip_unless_recurring(
+            latest[group[first:]], np.sort(rewards[group])
+        )
     return latest
 
 

@@ -1,4 +1,4 @@
-"""Scales from data, which outliers cannot move, and a metric learned from a function's gradients."""
+"""Scales from data, which outliers cannot move, and a metric learned from gradients."""
 
 import math
 
@@ -17,16 +17,22 @@ def spreads(scales: _core.ColumnScales) -> Array:
     It is the standard deviation, but the range is at most six of it, so that rare values stay
     within reach. Two values are two spreads apart, however rare one is.
     """
-    spread = np.maximum(scales.deviation, (scales.high - scales.low) / np.where(scales.two_valued, 2, 6))
+    spread = np.maximum(
+        scales.deviation, (scales.high - scales.low) / np.where(scales.two_valued, 2, 6)
+    )
     return np.where(scales.drifting | (scales.deviation == 0), 0.0, spread)
 
 
-def unit_variance_scaler(scales: _core.ColumnScales, relevance: Array | float = 1.0) -> _core.Scaler:
+def unit_variance_scaler(
+    scales: _core.ColumnScales, relevance: Array | float = 1.0
+) -> _core.Scaler:
     """Gives the columns a total variance near 1, shared out by a `relevance` of mean square 1."""
     spread = spreads(scales)
     factors = np.divide(1, spread, np.zeros_like(spread), where=spread > 0)
     variances = np.where(scales.two_valued, (scales.deviation * factors) ** 2, spread > 0)
-    return _core.Scaler(scales.centre, (relevance * factors / math.sqrt(max(variances.sum(), 1)))[None])
+    return _core.Scaler(
+        scales.centre, (relevance * factors / math.sqrt(max(variances.sum(), 1)))[None]
+    )
 
 
 def learned_relevance(

@@ -9,7 +9,12 @@ from klrl._state import Stateful
 
 
 def setting(
-    default: Any, *, least: float = 0, most: float = math.inf, above: bool = False, below: bool = False
+    default: Any,
+    *,
+    least: float = 0,
+    most: float = math.inf,
+    above: bool = False,
+    below: bool = False,
 ) -> Any:
     """A number from `least` to `most`, or strictly `above` the one and `below` the other.
 
@@ -42,7 +47,9 @@ class Settings(Stateful):
             raise TypeError(f"settings must be a {cls.__name__}, got {settings!r}")
         names = [each.name for each in fields(cls)]
         if unknown := changes.keys() - set(names):
-            raise TypeError(f"there is no option {min(unknown)!r}; the settings are {', '.join(names)}")
+            raise TypeError(
+                f"there is no option {min(unknown)!r}; the settings are {', '.join(names)}"
+            )
         return replace(settings or cls(), **changes)
 
     def _state(self) -> dict[str, Any]:

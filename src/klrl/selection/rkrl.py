@@ -1,7 +1,8 @@
 """Replacing-kernel reinforcement learning: SMC over agents' kernels, while they learn."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
 from klrl.selection.sampler import Generation
 from klrl.selection.sarsa_population import SarsaPopulation
+from klrl.selection.settings import RKRLSettings
 from klrl.selection.shared_replay import SharedReplayPopulation
 
 _POPULATIONS: list[type[Population]] = [SarsaPopulation, SharedReplayPopulation]
@@ -38,23 +40,16 @@ class RKRL(Agent, saved_as="RKRL"):
     """A population of `agent`s whose kernels are scored, resampled and perturbed. It acts as its
     champion, which is picked on separate episodes; `num_timesteps` counts those too.
 
-    With `GPSARSA` the options are these, and any others go to the agent:
-
-    - `kernel`: the kernel whose family is searched; by default the agent's own.
-    - `expanded` (True): a factor for each column, not one for the whole kernel.
-    - `inherit` (True): children start from their parents' points and values. This is EP-RKRL.
-    - `factors`, `n_particles`, `temperature`, `perturbation`: as in `KernelFamily` and `smc`.
-    - `episodes`: for each score. By default trials start short and grow with the steps taken.
-    - `score`: "reward", or "likelihood" for the GP's predictive likelihood of the rewards.
-    - `noise`, `gamma`: each is selected along with the kernel, unless it is given.
-
-    With `GPFittedQ` the particles share one replay, and the champion learns with the kernel at
-    their weighted centre. The options are those above down to `episodes`.
+    `settings` is an `RKRL.Settings`, and any of those may also be given by name. Other options go
+    to the agent, such as the `kernel` whose family is searched. With `GPSARSA`, `noise` and `gamma`
+    are selected along with the kernel, unless they are given. With `GPFittedQ` the particles share
+    one replay, and the champion learns with the kernel at their weighted centre.
 
     `n_jobs` does not change the result, and is not saved. With workers, callbacks run after each
     batch of particles and not after each of its episodes.
     """
 
+    Settings = RKRLSettings
     _action_kind = "discrete"
     _saved = entries(population="_population")
     n_jobs: int | None = None
@@ -65,6 +60,7 @@ class RKRL(Agent, saved_as="RKRL"):
         env: Env | str,
         *,
         agent: type[Agent] = GPSARSA,
+        settings: RKRLSettings | None = None,
         n_jobs: int | None = None,
         rng: Seed = None,
         **options: Any,
@@ -76,7 +72,19 @@ class RKRL(Agent, saved_as="RKRL"):
         if not isinstance(agent, type) or agent not in kinds:
             names = " or ".join(f"klrl.{known.__name__}" for known in kinds)
             raise TypeError(f"agent must be the class {names}, got {agent!r}")
-        self._population = kinds[agent](self.env, seed=self.seed, **options)
+        ours = {
+            each.name: options.pop(each.name)
+            for each in fields(RKRLSettings)
+            if each.name in options
+        }
+        self._population = kinds[agent](
+            self.env, self.seed, RKRLSettings.of(settings, ours), options
+        )
+
+    @property
+    def settings(self) -> RKRLSettings:
+        settings: RKRLSettings = self._population.settings
+        return settings
 
     @classmethod
     def from_slides(cls, env: Env | str, **options: Any) -> Self:
@@ -90,7 +98,7 @@ class RKRL(Agent, saved_as="RKRL"):
             champion = self._population.champion
             champion.env = None  # shared, not copied
             copied = copy.deepcopy(champion)
-            copied.env = self.env
+            copied.env, copied.interface = self.env, self.interface
             return copied
 
     @property
@@ -118,8 +126,13 @@ class RKRL(Agent, saved_as="RKRL"):
         spent = self.num_timesteps
         budget = self._last_timestep - spent
         self._population.advance(
-            Context(self.env, environment, steps, budget, spent, self.n_jobs, self._count)
+            Context(
+                self.env, environment, steps, budget, spent, self.n_jobs, self.count, self._report
+            )
         )
+
+    def _report(self, diagnostics: Mapping[str, float]) -> None:
+        self.history.add_update(self.num_timesteps, diagnostics)
 
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None

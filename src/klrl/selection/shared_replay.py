@@ -1,25 +1,23 @@
 """A population of fitted-Q particles that all learn from one replay."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from klrl import _core
-from klrl._checks import MAX_COUNT, as_count
 from klrl._interrupts import uninterrupted
 from klrl._parallel import parallel_map
+from klrl._seeds import Stream, derive_seed
 from klrl._state import entries
+from klrl.agents.connection import Log
 from klrl.agents.fitted_q import GPFittedQ
+from klrl.agents.q_iteration.fit import QFit, refit
 from klrl.envs.adapter import Env
-from klrl.kernels import Kernel
-from klrl.selection.population import Context, Log, Population
+from klrl.selection.population import Context, Population
 from klrl.selection.priors import KernelFamily
-from klrl.selection.sampler import Sampler
-
-# Shares of the steps taken so far: for all trials, and for one generation's.
-_TRIAL_SHARE, _GENERATION_SHARE = 0.25, 0.06
-_FITS_FROM_SCRATCH = 5
-_TRIAL_STREAM, _SAMPLER_STREAM = MAX_COUNT + 2, MAX_COUNT + 3  # after the agent's own
+from klrl.selection.settings import RKRLSettings
 
 
 class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
@@ -30,45 +28,32 @@ class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
     """
 
     agent_class = GPFittedQ
+    defaults: ClassVar[dict[str, Any]] = {
+        "n_particles": 8,
+        "perturbation": 0.2,
+        "factors": (0.5, 2.0),
+        "generation_share": 0.06,
+    }
     _saved = entries(
-        "sampler",
         agent="_agent",
         family="_family",
-        inherit="_inherit",
-        episodes="_episodes",
-        models="_models",
+        policies="_policies",
         rounds="_rounds",
         returns="_returns",
         trial_steps="_trial_steps",
     )
 
     def __init__(
-        self,
-        env: Env,
-        *,
-        seed: int,
-        expanded: bool = True,
-        inherit: bool = True,
-        factors: tuple[float, float] = (0.5, 2.0),
-        n_particles: int = 8,
-        temperature: float | None = None,
-        perturbation: float = 0.2,
-        episodes: int | None = None,
-        **agent_options: Any,
+        self, env: Env, seed: int, settings: RKRLSettings, agent_options: dict[str, Any]
     ) -> None:
+        super().__init__(env, seed, settings, agent_options)
         self._agent = GPFittedQ(env, rng=seed, **agent_options)
-        width = self._agent.interface.observations.size if expanded else None
-        self._family = KernelFamily(self._agent.kernel, expanded=width, factors=factors)
-        self.sampler = Sampler(
-            self._family,
-            n_particles=n_particles,
-            temperature=temperature,
-            perturbation=perturbation,
-            seed=_core.derive_seed(seed, _SAMPLER_STREAM),
+        width = self._agent.interface.observations.size if settings.expanded else None
+        self._family = KernelFamily(
+            self._agent.kernel, expanded=width, factors=self.settings.factors
         )
-        self._inherit = bool(inherit)
-        self._episodes = None if episodes is None else as_count(episodes, "episodes")
-        self._models: list[_core.QModel] = []  # the particles' fits, while they are on trial
+        self._start_sampling(self._family, seed)
+        self._policies: list[_core.KernelFunction] = []  # the particles', while they are on trial
         self._rounds = 0  # in each of which every particle plays one episode
         self._returns: list[float] = []
         self._trial_steps = 0
@@ -78,48 +63,56 @@ class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
         return self._agent
 
     def advance(self, context: Context) -> None:
+        agent, learner, environment = self._agent, self._agent.learner, context.environment
+        if learner.update_is_due:
+            context.report(learner.update())
+        is_trial_due = self._trial_steps < self.settings.trial_share * context.spent
         try:
-            if self._agent._worth_checking and self._trial_steps < _TRIAL_SHARE * context.spent:
-                if not self._models:
+            if is_trial_due and learner.is_worth_checking and not environment.running:
+                if not self._policies:
                     self._begin_generation(context.n_jobs)
-                self._play_trial(context.environment)
+                self._play_trial(environment)
             else:
-                self._agent._advance(context.environment, 1)
+                learner.collect(environment, agent.seed, agent.num_segments, context.steps)
         finally:
             with uninterrupted():
-                log = Log.take(context.environment)
-                self._agent._count(log)
+                log = Log.take(environment)
+                agent.count(log)
                 context.count(log)
 
     def _begin_generation(self, n_jobs: int | None) -> None:
-        agent, replay = self._agent, self._agent._replay
-        parent, fits = agent._latest, 1
-        if not self._inherit:
-            parent, fits = agent._blank_model(), _FITS_FROM_SCRATCH
-        kernels, options = map(self._family.build, self.sampler.parameters), agent._fit_options()
-        jobs = [(parent, replay, kernel, options, fits) for kernel in kernels]
-        models = list(parallel_map(_fit, jobs, n_jobs))
-        affordable = int(_GENERATION_SHARE * agent.num_episodes / len(models))
-        self._rounds, self._models = self._episodes or max(affordable, 1), models
+        learner, settings = self._agent.learner, self.settings
+        parent, fits = learner.fit, 1
+        if not settings.inherit:
+            sizes = len(parent.relevance), len(parent.policy.offset)
+            parent, fits = QFit.blank(learner.kernel, *sizes), settings.fits_from_scratch
+        shared: dict[str, Any] = {
+            "buffer": learner.buffer,
+            "settings": learner.settings,
+            "learns_relevance": learner.learns_relevance,
+        }
+        kernels = map(self._family.build, self.sampler.parameters)
+        jobs = [(partial(refit, kernel=kernel, **shared), parent, fits) for kernel in kernels]
+        policies = list(parallel_map(_fitted_policy, jobs, n_jobs))
+        affordable = int(settings.generation_share * self._agent.num_segments / len(policies))
+        self._rounds, self._policies = settings.episodes or max(affordable, 1), policies
 
     def _play_trial(self, environment: _core.Environment) -> None:
-        played, particle = divmod(len(self._returns), len(self._models))
-        seed = _core.derive_seed(self._agent.seed, _TRIAL_STREAM, len(self.sampler.generations))
-        environment.reset(_core.episode_seed(seed, played))
-        self._agent._check(environment, self._models[particle], self._record_trial)
+        learner = self._agent.learner
+        played, particle = divmod(len(self._returns), len(self._policies))
+        seed = derive_seed(self._agent.seed, Stream.TRIAL, len(self.sampler.generations))
+        before = learner.buffer.added
+        score = learner.play(self._policies[particle], environment, seed, played)
+        with uninterrupted():
+            self._trial_steps += learner.buffer.added - before
+            self._returns.append(score)
+            if len(self._returns) == self._rounds * len(self._policies):
+                self.sampler.advance(np.reshape(self._returns, (self._rounds, -1)).mean(axis=0))
+                learner.kernel = self._family.build(self.sampler.generations[-1].centre)
+                self._policies, self._returns = [], []
 
-    def _record_trial(self, stint: _core.Stint) -> None:
-        self._trial_steps += stint.steps
-        self._returns.append(stint.reward)
-        if len(self._returns) == self._rounds * len(self._models):
-            self.sampler.advance(np.reshape(self._returns, (self._rounds, -1)).mean(axis=0))
-            self._agent.kernel = self._family.build(self.sampler.generations[-1].centre)
-            self._models, self._returns = [], []
 
-
-def _fit(
-    model: _core.QModel, replay: _core.Replay, kernel: Kernel, options: dict[str, Any], fits: int
-) -> _core.QModel:
-    for _ in range(fits):
-        model = model.refit(replay, kernel._native, **options)
-    return model
+def _fitted_policy(next_fit: Callable[[QFit], QFit], fit: QFit, times: int) -> _core.KernelFunction:
+    for _ in range(times):
+        fit = next_fit(fit)
+    return fit.policy

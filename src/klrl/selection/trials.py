@@ -1,28 +1,31 @@
 """A particle's turn at learning, here or in a worker."""
 
 from itertools import accumulate
+from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from klrl import _core
 from klrl._checks import MAX_COUNT
 from klrl._interrupts import uninterrupted
 from klrl._parallel import parallel_map, worker_count
-from klrl._state import Stateful, entries
+from klrl._state import Stateful, decode, encode, entries
+from klrl.agents.connection import Connection, Log
 from klrl.agents.gp_sarsa import GPSARSA
-from klrl.selection.population import Context, Log
+from klrl.envs.adapter import Env
+from klrl.envs.copies import Parcel
+from klrl.envs.statistics import is_adapting
+from klrl.selection.population import Context
+from klrl.selection.settings import RKRLSettings
 
-SHORTEST_TRIAL = 200  # steps
-_GENERATION_SHARE = 0.07
 
-
-def trial_steps(spent: int, count: int) -> int:
+def trial_steps(spent: int, count: int, settings: RKRLSettings) -> int:
     """The length of each of `count` trials, after `spent` steps.
 
     Early generations are short and late ones precise, so a run need not know its budget.
     """
-    return max(SHORTEST_TRIAL, int(_GENERATION_SHARE * spent / count))
+    assert settings.generation_share is not None
+    return max(settings.shortest_trial, int(settings.generation_share * spent / count))
 
 
 class Trial(Stateful, saved_as="Trial"):
@@ -40,8 +43,8 @@ class Trial(Stateful, saved_as="Trial"):
     def finished(self) -> bool:
         return self.steps_left <= 0 or self.episodes_left <= 0
 
-    def most_steps(self, longest_episode: int) -> int:
-        return min(self.steps_left + longest_episode, self.episodes_left * longest_episode)
+    def most_steps(self, longest_segment: int) -> int:
+        return min(self.steps_left + longest_segment, self.episodes_left * longest_segment)
 
     def run_here(self, context: Context) -> None:
         try:
@@ -51,16 +54,18 @@ class Trial(Stateful, saved_as="Trial"):
                 context.count(self._absorb(context.environment))
 
     def _learn(self, environment: _core.Environment, steps: int) -> None:
-        self.agent._learner.learn(
+        if not self.started:
+            environment.abandon()  # another trial's long episode
+        self.agent.learner.learn(
             environment, self.seed, self.started, min(steps, self.steps_left), self.episodes_left
         )
 
     def _absorb(self, environment: _core.Environment) -> Log:
         log = Log.take(environment)
-        self.started += log.started
-        self.steps_left -= max(log.ends, default=0)
-        self.episodes_left -= len(log.returns)
-        self.returns = np.append(self.returns, log.returns)
+        self.started += log.segments
+        self.steps_left -= max(log.segment_ends, default=0)
+        self.episodes_left -= len(log.segment_returns)
+        self.returns = np.append(self.returns, log.segment_returns)
         return log
 
 
@@ -70,8 +75,9 @@ def run_trials(trials: list[Trial], context: Context) -> None:
     Either way the trials run as they would one after another, and are counted in that order.
     """
     waiting = [i for i, trial in enumerate(trials) if not trial.finished]
-    if worker_count(context.n_jobs) > 1:
-        totals = accumulate(trials[i].most_steps(context.longest_episode) for i in waiting)
+    goes_on_here = trials[waiting[0]].started and context.environment.paused
+    if worker_count(context.n_jobs) > 1 and not goes_on_here and not is_adapting(context.env):
+        totals = accumulate(trials[i].most_steps(context.longest_segment) for i in waiting)
         batch = [i for i, total in zip(waiting, totals, strict=True) if total <= context.budget]
         if len(batch) > 1:
             return _run_in_workers(trials, batch, context)
@@ -79,20 +85,17 @@ def run_trials(trials: list[Trial], context: Context) -> None:
 
 
 def _run_in_workers(trials: list[Trial], batch: list[int], context: Context) -> None:
-    try:
-        env = cloudpickle.dumps(context.env)
-    except Exception as error:
-        raise ValueError(f"env cannot be sent to workers ({error}); use n_jobs=1") from error
-    jobs = [(env, cloudpickle.dumps(trials[i])) for i in batch]
+    env = Parcel(context.env, "env")
+    jobs = [(env, encode(trials[i])) for i in batch]
     for i, (trial, log) in zip(batch, parallel_map(_finish, jobs, context.n_jobs), strict=True):
         with uninterrupted():
             trials[i] = trial
             context.count(log)
 
 
-def _finish(pickled_env: bytes, pickled_trial: bytes) -> tuple[Trial, Log]:
-    """Takes bytes, so that threads and repeated jobs each work on their own copies."""
-    trial: Trial = cloudpickle.loads(pickled_trial)
-    environment = trial.agent.interface.connect(cloudpickle.loads(pickled_env))
+def _finish(env: Parcel[Env], state: Any) -> tuple[Trial, Log]:
+    """Threads and repeated jobs each work on their own copies."""
+    trial: Trial = decode(state)
+    environment = Connection(trial.agent.interface, env.open()).environment
     trial._learn(environment, MAX_COUNT)
     return trial, trial._absorb(environment)

@@ -8,13 +8,20 @@ from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array
+from klrl._seeds import Stream, derive_seed
 from klrl.agents.acting import Mask
 from klrl.agents.base import Agent
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.agents.state_action import default_state_kernel
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context
-from klrl.selection.sarsa_population import DEFAULT_FACTORS, OPTION_RANGES, SarsaPrior
+from klrl.selection.sarsa_population import (
+    DEFAULT_FACTORS,
+    OPTION_RANGES,
+    SarsaPopulation,
+    SarsaPrior,
+)
+from klrl.selection.settings import RKRLSettings
 from klrl.selection.trials import Trial, run_trials, trial_steps
 from klrl.selection.validation import Validation
 
@@ -39,27 +46,28 @@ class GridSearch(Agent):
         ranges = [DEFAULT_FACTORS] * factor_count + [OPTION_RANGES[name] for name in free]
         self._agents = [prior.build(point) for point in grid_points(ranges, generator)]
         self._trials: list[Trial] = []
-        self._validation = Validation(_core.derive_seed(rng, MAX_COUNT))
+        self._validation = Validation(derive_seed(rng, Stream.VALIDATION))
+        self._settings = RKRLSettings(**SarsaPopulation.defaults)
 
     @property
     def champion(self) -> Agent:
-        return self._validation.champion or self._agents[0]
+        return self._validation.champion.candidate if self._validation.champion else self._agents[0]
 
     def _advance(self, environment: _core.Environment, steps: int) -> None:
         assert self.env is not None
         spent = self.num_timesteps
-        context = Context(self.env, environment, steps, steps, spent, 1, self._count)
+        context = Context(self.env, environment, steps, steps, spent, 1, self.count, lambda _: None)
         if not self._trials or self._trials[-1].finished:
             if self._trials:
                 rewards = np.array([trial.returns.mean() for trial in self._trials])
-                self._validation.enter_leaders(self._agents, rewards, spent)
+                self._validation.enter_leaders(self._agents, rewards, spent, self._settings)
             seed, length = (
-                _core.derive_seed(self.seed, spent),
-                trial_steps(spent, len(self._agents)),
+                derive_seed(self.seed, spent),
+                trial_steps(spent, len(self._agents), self._settings),
             )
             self._trials = [Trial(a, seed, steps=length, episodes=MAX_COUNT) for a in self._agents]
         if self._validation.is_open:
-            self._validation.advance(context)
+            self._validation.advance(context, self._settings)
         else:
             run_trials(self._trials, context)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from klrl import _core
+from klrl._seeds import Stream, derive_seed
 from klrl.agents.kernel_pg import KernelPG
 from klrl.envs.families import FAMILIES
 from klrl.kernels import Kernel, Matern
@@ -17,7 +17,6 @@ from klrl.studies.statistics import mean_estimate
 from klrl.studies.streams import Protocol
 
 _PROTOCOL = Protocol(FAMILIES["physics"], steps=5000, episodes=50)
-_STREAM = 2**32  # no family has this number
 _METHODS = ("default", "grid: one bandwidth", "grid: one factor", "SMC")
 
 
@@ -25,9 +24,9 @@ def compare_kernel_choices(run: Run) -> tuple[Table, dict[str, Any]]:
     repeats, first, fresh, particles, generations = (
         (1, 1, 2, 3, 1) if run.quick else (6, 2, 30, 8, 4)
     )
-    seed = _core.derive_seed(run.seed, _STREAM)
+    seed = derive_seed(run.seed, Stream.TUNING)
     jobs = [
-        (method, _core.derive_seed(seed, repeat), first, fresh, particles, generations)
+        (method, derive_seed(seed, repeat), first, fresh, particles, generations)
         for method in _METHODS
         for repeat in range(repeats)
     ]
@@ -50,7 +49,7 @@ def compare_kernel_choices(run: Run) -> tuple[Table, dict[str, Any]]:
 def _choose_and_try(
     method: str, seed: int, first: int, fresh: int, particles: int, generations: int
 ) -> list[float]:
-    tasks = [_core.derive_seed(seed, number) for number in range(first + fresh)]
+    tasks = [derive_seed(seed, number) for number in range(first + fresh)]
     kernel, steps = _choose(method, tasks[:first], particles, generations, seed)
     returns = [
         _PROTOCOL.judge(task)(

@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from klrl import _core
 from klrl._checks import Array
+from klrl._seeds import Stream, derive_seed
 from klrl.agents.evaluation import evaluate
 from klrl.agents.kernel_pg import KernelPG
 from klrl.envs.adapter import Env
@@ -34,7 +34,6 @@ LIBRARIES: dict[str, dict[str, Any]] = {
 }
 
 _TUNING_TASKS = 8
-_TUNING_STREAM = 2**32  # no run has this number
 _BANDWIDTHS = (1.25, 2.5, 5.0, 10.0, 20.0, 40.0)
 _PENALTIES = [
     {"sparsity": mu, "regularization": lam}
@@ -50,7 +49,7 @@ def reproduce(run: Run, *, tune: bool = False) -> Report:
     kernels = {"k": RBF(tuning["bandwidth"] if tuning else BANDWIDTH), "p": LINEAR}
     runs = 1 if run.quick else RUNS
     jobs = [
-        (kernel, tuning["penalties"][prefix] if tuning else {}, _core.derive_seed(run.seed, number))
+        (kernel, tuning["penalties"][prefix] if tuning else {}, derive_seed(run.seed, number))
         for prefix, kernel in kernels.items()
         for number in range(runs)
     ]
@@ -78,7 +77,7 @@ def _reward(policy: Any, env: Env) -> float:
 
 def _new_agents(kernel: Kernel, envs: list[Env], seed: int) -> list[KernelPG]:
     return [
-        KernelPG(env, kernel=kernel, rng=_core.derive_seed(seed, number))
+        KernelPG(env, kernel=kernel, rng=derive_seed(seed, number))
         for number, env in enumerate(envs)
     ]
 
@@ -130,7 +129,7 @@ def _library(
 
 def _tune(run: Run) -> dict[str, Any]:
     """The paper's way, on 8 tasks and with seeds that no run uses."""
-    seed = _core.derive_seed(run.seed, _TUNING_STREAM)
+    seed = derive_seed(run.seed, Stream.TUNING)
     tasks = np.random.default_rng(seed).permutation(len(_environments()))[:_TUNING_TASKS].tolist()
     rewards = run.map(
         "bandwidth", _single_task_reward, [(RBF(b), tasks, seed) for b in _BANDWIDTHS]

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from klrl import _core
 from klrl._progress import progress
+from klrl._seeds import derive_seed
 from klrl.lifelong.learner import LifelongPG
 from klrl.studies.report import Report
 from klrl.studies.runs import Run
@@ -19,7 +19,7 @@ def learn_stream(
 ) -> tuple[LifelongPG, Report]:
     """Adds `count` tasks to `library`, beside learning each from scratch."""
     first = len(library.tasks)  # so that a saved library meets tasks it has not seen
-    tasks = [_core.derive_seed(run.seed, number) for number in range(first, first + count)]
+    tasks = [derive_seed(run.seed, number) for number in range(first, first + count)]
     scratch = run.map("scratch", protocol.scratch, [(task,) for task in tasks])
     references = [trace["reference"] for trace in scratch]
 

@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 
 from klrl import _core, storage
+from klrl._seeds import TaskStream, derive_seed
 from klrl._state import encode
 from klrl.agents.acting import Policy
-from klrl.agents.base import Callback, History
+from klrl.agents.base import Callback
 from klrl.agents.evaluation import evaluate
 from klrl.agents.kernel_pg import KernelPG
 from klrl.envs.adapter import Env
 from klrl.envs.families import TaskFamily
 from klrl.kernels import Polynomial
 from klrl.lifelong.learner import LifelongPG
-from klrl.lifelong.skills import RESIDUAL_RIDGE, TaskName, action_tolerance
-from klrl.lifelong.starts import Start
+from klrl.lifelong.skills import action_tolerance
+from klrl.lifelong.task import TaskName
 
 MARGIN = 0.1  # a policy is good, or unharmed, within this share of the return it is held to
 
 _CURVE_SHARES = (0.01, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
 _CHECK_GROWTH = 1.04  # a policy is checked whenever its steps have grown by this factor
 _REFERENCE_BUDGETS = 3
-_PARAMETERS, _EVALUATION, _REFERENCE, _SCRATCH = range(4)  # a task's random streams
 
 Trace = dict[str, Any]  # "steps_to_good", infinite if never, and "curve"
 
@@ -34,10 +34,10 @@ Trace = dict[str, Any]  # "steps_to_good", infinite if never, and "curve"
 class FineTuning(LifelongPG):
     """The baseline that always starts from the last task's policy, under the same guards."""
 
-    def _suggest_start(self, probe: _core.Transitions) -> Start:
+    def _suggest_starts(self, probe: _core.Buffer) -> tuple[list[_core.KernelFunction], float]:
         assert self._earlier is not None
         *_, last = self._earlier.tasks.values()
-        return Start(last.summary.policy, last.score)
+        return [last.policy], last.score
 
 
 # With one frozen atom and next to no tolerance, a residual is the task's whole policy.
@@ -64,41 +64,43 @@ class Protocol:
         return [math.ceil(share * self.steps) for share in _CURVE_SHARES]
 
     def params(self, task: int) -> dict[str, Any]:
-        return self.family.draw(_core.derive_seed(task, _PARAMETERS))
+        return self.family.draw(derive_seed(task, TaskStream.PARAMETERS))
 
     def env(self, task: int) -> Env:
         return self.family.make(self.params(task))
 
     def judge(self, task: int) -> Callable[[Policy], float]:
-        env, seed = self.env(task), _core.derive_seed(task, _EVALUATION)
+        env, seed = self.env(task), derive_seed(task, TaskStream.EVALUATION)
         return lambda policy: evaluate(policy, env, self.episodes, rng=seed).mean
 
     def scratch(self, task: int) -> Trace:
         """Learning alone. Its "reference" is the return of a separate run, three times as long."""
-        long_run = KernelPG(self.env(task), rng=_core.derive_seed(task, _REFERENCE))
+        long_run = KernelPG(self.env(task), rng=derive_seed(task, TaskStream.REFERENCE))
         reference = self.judge(task)(long_run.learn(_REFERENCE_BUDGETS * self.steps))
-        agent = KernelPG(self.env(task), rng=_core.derive_seed(task, _SCRATCH))
-        trace, watch = self._watch(task, reference, lambda: (agent, agent.history))
+        agent = KernelPG(self.env(task), rng=derive_seed(task, TaskStream.SCRATCH))
+        trace, watch = self._watch(task, reference, lambda: (agent, agent.num_timesteps))
         agent.learn(self.steps, watch)
         return trace | {"reference": reference}
 
     def learn(self, learner: LifelongPG, task: int, name: TaskName, reference: float) -> Trace:
         """The curve ends with the policy that the library keeps, not the one that was trained."""
-        trace, watch = self._watch(task, reference, lambda: (learner.policy(name), learner.history))
+        before = learner.num_timesteps
+        trace, watch = self._watch(
+            task, reference, lambda: (learner.policy(name), learner.num_timesteps - before)
+        )
         learner.learn(self.env(task), self.steps, name, callback=watch)
         trace["curve"][-1] = self.judge(task)(learner.policy(name))
         return trace
 
     def _watch(
-        self, task: int, reference: float, present: Callable[[], tuple[Policy, History]]
+        self, task: int, reference: float, present: Callable[[], tuple[Policy, int]]
     ) -> tuple[Trace, Callback]:
         trace: Trace = {"steps_to_good": math.inf, "curve": []}
         judge, checked_at = self.judge(task), 0
 
         def watch(_: object) -> None:
             nonlocal checked_at
-            policy, history = present()
-            steps = int(history.timesteps[-1])
+            policy, steps = present()
             marks = sum(mark <= steps for mark in self.curve_steps) - len(trace["curve"])
             waiting = trace["steps_to_good"] == math.inf
             if not marks and not (waiting and steps >= _CHECK_GROWTH * checked_at):
@@ -149,10 +151,9 @@ def sizes(learner: LifelongPG) -> dict[str, int]:
     """Bytes of arrays, beside those of the same tasks' own policies, whole or pruned alike."""
     memory, skills, whole, pruned = learner._memory_with_tasks(), learner.export(), 0, 0
     for task in memory.tasks.values():
-        policy = task.summary.policy
-        whole += policy.dictionary.points.nbytes + policy.weights.nbytes
-        tolerance = action_tolerance(task, memory.rule.residual_tolerance or 1e-6)
-        alone = _core.prune_policy(task.summary, RESIDUAL_RIDGE, tolerance)
+        whole += task.summary.dictionary.points.nbytes + task.summary.policy_weights.nbytes
+        tolerance = action_tolerance(task, memory.settings.residual_tolerance or 1e-6)
+        alone = _core.prune_policy(task.summary, memory.settings.residual_ridge, tolerance)
         pruned += alone.points.nbytes + alone.coefficients.nbytes
     return {
         "tasks": len(skills.tasks),

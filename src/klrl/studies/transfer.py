@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from klrl import _core
+from klrl._seeds import derive_seed
 from klrl.envs.families import FAMILIES
 from klrl.lifelong.skills import SkillSet
 from klrl.studies.kernel_choice import compare_kernel_choices
@@ -57,8 +57,8 @@ def reproduce(run: Run) -> Report:
 
 
 def _family(run: Run, name: str, protocol: Protocol, size: Size) -> tuple[dict[str, Any], SkillSet]:
-    family_seed = _core.derive_seed(run.seed, list(FAMILIES).index(name))
-    seeds = [_core.derive_seed(family_seed, library) for library in range(size.libraries)]
+    family_seed = derive_seed(run.seed, list(FAMILIES).index(name))
+    seeds = [derive_seed(family_seed, library) for library in range(size.libraries)]
     new_tasks = [task for seed in seeds for task in _tasks(seed, size.stream, size.new)]
     scratch = run.map(f"{name}, scratch", protocol.scratch, [(task,) for task in new_tasks])
     references = {task: trace["reference"] for task, trace in zip(new_tasks, scratch, strict=True)}
@@ -76,7 +76,7 @@ def _family(run: Run, name: str, protocol: Protocol, size: Size) -> tuple[dict[s
 
 
 def _tasks(seed: int, first: int, count: int) -> list[int]:
-    return [_core.derive_seed(seed, number) for number in range(first, first + count)]
+    return [derive_seed(seed, number) for number in range(first, first + count)]
 
 
 def _one_learner(

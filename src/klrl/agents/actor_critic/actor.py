@@ -4,6 +4,8 @@ In whitened features ψ, the Fisher matrix of a Gaussian policy is F = E[ψψᵀ
 natural gradient F⁻¹E[ψ·Â·ε] is therefore the regression of Â·ε on ψ.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from klrl import _core
@@ -19,14 +21,17 @@ _ROUNDING_RIDGE = 1e-9
 class Actor(Stateful, saved_as="Actor"):
     """`policy` is the mean action: centre + ψ(x)·weights."""
 
-    _saved = entries("dictionary", "weights", "policy", "fisher", "finite_rank")
+    _saved = entries("dictionary", "weights", "policy", "fisher")
 
     def __init__(self, dictionary: _core.Dictionary, weights: Array, centre: Array) -> None:
         self.dictionary, self.weights = dictionary, weights
         self.policy = function_of(dictionary, weights, centre)
         self.fisher = _core.Regression()
-        # Such a kernel has few features and needs them all, however unequal their scales.
-        self.finite_rank = _has_finite_rank(kernel_from_state(dictionary.kernel.state()))
+
+    @cached_property
+    def finite_rank(self) -> bool:
+        """Such a kernel has few features and needs them all, however unequal their scales."""
+        return _has_finite_rank(kernel_from_state(self.dictionary.kernel.state()))
 
     def features(self, states: Array, settings: KernelPGSettings) -> Array:
         """ψ(states), after the novel ones have joined the dictionary."""
@@ -36,37 +41,46 @@ class Actor(Stateful, saved_as="Actor"):
         return features
 
     def step(
-        self, features: Array, scores: Array, pull: Array, move: Array, settings: KernelPGSettings
+        self,
+        features: Array,
+        scores: Array,
+        pull: Array,
+        sigma: Array,
+        size: float,
+        settings: KernelPGSettings,
     ) -> float:
-        """Follow the regression of `scores`, typically as far as `move`, and add that of `pull`.
+        """Follow the regression of `scores`, typically by `size`·σ, and add that of `pull`.
 
-        Returns the share of `move` that was taken.
+        Returns the typical move, in σ.
         """
         fisher, centre = self.fisher, self.policy.offset
         fisher.add(features, kept=settings.memory)
         ridge = _ROUNDING_RIDGE if self.finite_rank else settings.actor_ridge
         fisher.factorize(ridge * fisher.trace)
         fitted = fisher.fit(features, np.concatenate([scores, pull], axis=1))
-        direction, pulled = fitted[:, : len(move)], fitted[:, len(move) :]
+        direction, pulled = fitted[:, : len(sigma)], fitted[:, len(sigma) :]
         typical = root_mean_square(_core.matmul(features, direction))
         if not typical > 0:
             return 0.0
         # A step that piles up on a few states, visited lately or not, can wreck a good policy.
         moves = function_of(self.dictionary, direction, 0 * centre)
         greatest = np.abs(moves(self.dictionary.points)).max()
-        share = min(1.0, settings.greatest_move * typical / greatest)
+        size = (
+            min(size, settings.greatest_move * typical / float(greatest))
+            / len(sigma) ** settings.dimp
+        )
         self.weights = (
             self.weights
-            + direction * (move * (share / typical))
+            + direction * (sigma * (size / typical))
             + pulled * (fisher.weight / len(features))
         )
         self.policy = function_of(self.dictionary, self.weights, centre)
-        return float(share)
+        return size
 
     def refitted(
         self, kernel: _core.Kernel, states: Array, tolerance: Array, settings: KernelPGSettings
     ) -> "Actor":
-        """The same policy on a new dictionary over `states`; or this actor, if its error is too large."""
+        """The same policy on a new dictionary over `states`, or this actor if that fails."""
         novelty = 0.0 if self.finite_rank else settings.novelty
         dictionary = covering_dictionary(kernel, states, with_room(settings.max_size), novelty)
         features = _core.grow_and_featurize(dictionary, states, novelty, settings.max_size)

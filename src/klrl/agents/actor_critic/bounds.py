@@ -1,5 +1,7 @@
 """The bounds of continuous actions, and the scales that follow from them."""
 
+from typing import Any
+
 import numpy as np
 
 from klrl._checks import Array
@@ -11,7 +13,7 @@ _UNBOUNDED = 1e30  # users write float32's greatest value for infinity
 class ActionBounds(Stateful, saved_as="ActionBounds"):
     """`unit` is half the range, or 1 where that is infinite or 0."""
 
-    _saved = entries("low", "high", "bounded", "centre", "unit")
+    _saved = entries("low", "high")
 
     def __init__(self, low: Array, high: Array) -> None:
         self.low, self.high = low, high
@@ -19,6 +21,9 @@ class ActionBounds(Stateful, saved_as="ActionBounds"):
         low, high = low.clip(min=-_UNBOUNDED), high.clip(max=_UNBOUNDED)
         self.centre: Array = np.where(self.bounded, (low + high) / 2, np.clip(0, low + 1, high - 1))
         self.unit: Array = np.where(self.bounded & (low < high), (high - low) / 2, 1.0)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        ActionBounds.__init__(self, state["low"], state["high"])
 
     def clip(self, actions: Array) -> Array:
         clipped: Array = np.minimum(np.maximum(actions, self.low), self.high)

@@ -30,7 +30,7 @@ class Exploration(Stateful, saved_as="Exploration"):
     def noise(self, settings: KernelPGSettings) -> tuple[Array, float]:
         """The next batch's σ, and its correlation from step to step."""
         if self.searches(settings):
-            return settings.search_noise * self.first_sigma, settings.search_correlation
+            return self.first_sigma, settings.search_correlation
         return self.sigma, settings.correlation
 
     def observe(self, blank: bool, rewards: Array) -> None:

@@ -20,8 +20,8 @@ from klrl.agents.learner import Diagnostics
 from klrl.agents.policy import with_noise
 from klrl.kernels import RBF, Kernel, Matern, kernel_from_state
 from klrl.parts.functions import covering_dictionary, root_mean_square, whitened
-from klrl.parts.scaling import spreads
 from klrl.parts.rewards import believed_rewards
+from klrl.parts.scaling import spreads
 
 _IGNORED_LENGTH = 1e30
 
@@ -58,7 +58,10 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         observed, is_trained = start.points.shape[1], bool(start.coefficients.any())
         self.settings, self.bounds, self.adapts_kernel = settings, bounds, adapts_kernel
         # It holds a few times what the statistics remember.
-        capacity = int(settings.batch_size * (settings.warm_up + 2 / (1 - settings.memory)) + 2 * settings.batch_size / math.sqrt(settings.least_fade))
+        capacity = int(
+            settings.batch_size * (settings.warm_up + 2 / (1 - settings.memory))
+            + 2 * settings.batch_size / math.sqrt(settings.least_fade)
+        )
         self.buffer = _core.Buffer(observed, 0, len(bounds.low), capacity)
         self.actor = Actor(*whitened(start), start.offset)
         self.critic = Critic(_core.Dictionary(start.kernel, observed))
@@ -126,7 +129,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
         # Fit: the critic's errors give generalised advantages.
         errors = self.critic.learn(batch, rewards, settings)
-        decays = settings.gamma * settings.trace_decay * batch.continues
+        decays = np.where(batch.continues, settings.gamma * settings.trace_decay, 0.0)
         advantages = _core.discounted_sums(errors, decays)
         advantages -= advantages.sum() / len(advantages)
         scale = root_mean_square(advantages)
@@ -143,9 +146,13 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
             margin = 2 * sigma
             allowed = np.minimum(np.maximum(means, bounds.low - margin), bounds.high + margin)
             features = self.actor.features(states, settings)[batch.states]
-            step = settings.step_size * self.fade
-            step *= self.actor.step(
-                features, scores, settings.pull * (allowed - means), step * exploration.sigma, settings
+            step = self.actor.step(
+                features,
+                scores,
+                settings.pull * (allowed - means),
+                exploration.sigma,
+                settings.step_size * self.fade,
+                settings,
             )
             if not searched and not (blank and exploration.informed):
                 exploration.adapt(scores, noise, clipped, bounds, self.fade, settings)
@@ -175,7 +182,9 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         self.adapts_kernel = False
         if kernel_from_state(self.actor.dictionary.kernel.state()) != kernel:
             any_error = np.full(len(self.bounds.low), np.inf)
-            self.actor = self.actor.refitted(kernel._native, self.buffer.observations, any_error, self.settings)
+            self.actor = self.actor.refitted(
+                kernel._native, self.buffer.observations, any_error, self.settings
+            )
         if kernel_from_state(self.guard.race.champion.candidate.kernel.state()) != kernel:
             self.guard = Guard(self.actor.policy)
 
@@ -210,7 +219,9 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
             kernel = actor.dictionary.kernel
         else:
             return
-        self.actor = actor.refitted(kernel, states, settings.refit_tolerance * self.exploration.sigma, settings)
+        self.actor = actor.refitted(
+            kernel, states, settings.refit_tolerance * self.exploration.sigma, settings
+        )
 
 
 def default_kernel(spread: Array, settings: KernelPGSettings) -> _core.Kernel:

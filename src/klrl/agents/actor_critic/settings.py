@@ -20,7 +20,8 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
 
     # The actor.
     step_size: float = setting(0.3, above=True, most=10)  # the mean action's typical move, in σ
-    greatest_move: float = setting(3.0, above=True)  # at any point, over the typical move
+    greatest_move: float = setting(1.0, above=True)  # at any point, in σ
+    dimp: float = setting(0.25)
     actor_ridge: float = setting(1e-3, above=True)  # as a share of the Fisher matrix's trace
     pull: float = setting(0.3, most=1)  # of a mean action's distance past the bounds and 2σ
 
@@ -31,8 +32,7 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
     noise_rate: float = setting(0.5)  # of the gradient step on log σ
     entropy_bonus: float = setting(0.12)  # times fade, added to that gradient
     correlation: float = setting(0.3, most=1, below=True)  # of the noise, from step to step
-    search_noise: float = setting(2.5, above=True)  # times the first σ, while rewards are blank
-    search_correlation: float = setting(0.9, most=1, below=True)
+    search_correlation: float = setting(0.9, most=1, below=True)  # while rewards are blank
     search_cycle: int = setting(4, least=1)  # one batch in this many does not search
 
     # The schedule.

@@ -17,13 +17,13 @@ class Backup:
         self.settings, self.states, self.next_states = settings, buffer.states, buffer.next_states
         self.rewards = rewards = believed_rewards(buffer)
         self.discounts = settings.gamma * ~buffer.terminated
-        self.decays = settings.gamma * buffer.continues
+        self.decays = np.where(buffer.continues, settings.gamma, 0.0)
         for_ever = rewards / (1 - self.discounts)
         self.lowest, self.highest = min(for_ever.min(), 0), max(for_ever.max(), 0)
         # An episode that was cut short is taken to go on earning its last reward.
         returns = _core.discounted_sums(np.where(buffer.continues, rewards, for_ever), self.decays)
         self.best, spread = float(returns.max()), float(np.ptp(returns))
-        self.spread = spread if spread > 1e-6 * abs(self.best) else abs(self.best) or 1.0
+        self.spread = spread if spread > 1e-6 * abs(self.best) else (abs(self.best) or 1.0)
 
     def targets(self, values: Array, taken: Array, prior: float) -> Array:
         """From V of each state and Q of each transition. With gap = V(s) − Q(s, a):

@@ -66,12 +66,12 @@ def refit(
     # Values from before the first reward are in no unit at all.
     afresh = previous.policy.size == 0 or rewarded > previous.rewarded
 
-    def iterate(start: _core.KernelFunction, prior: float, iterations: int) -> tuple[Array, Array]:
+    def iterate(start: _core.KernelFunction, prior: float) -> tuple[Array, Array]:
         if afresh:
             values, taken = np.full(len(states), backup.best), np.full(buffer.size, backup.best)
         else:
             values, taken = regression.values_of(start)
-        for _ in range(iterations):
+        for _ in range(settings.iterations):
             targets = backup.targets(values, taken, prior)
             weights = regression.fit(targets - prior)
             values, taken = (prior + each for each in regression.values(weights))
@@ -79,8 +79,8 @@ def refit(
 
     high = backup.best + settings.optimism * backup.spread
     low = backup.best - settings.pessimism * backup.spread
-    hopeful, _ = iterate(previous.explorer, high, settings.explorer_iterations)
-    cautious, errors = iterate(previous.policy, low, settings.policy_iterations)
+    hopeful, _ = iterate(previous.explorer, high)
+    cautious, errors = iterate(previous.policy, low)
 
     noise, relevance = previous.noise, previous.relevance
     evidence = _evidence_noise(regression, cautious / backup.spread, errors / backup.spread)
@@ -100,7 +100,7 @@ def refit(
 
 
 def _budget(buffer: _core.Buffer, actions: int, settings: GPFittedQSettings) -> int:
-    """A fit costs states·points², so a problem with few distinct states affords a point for each."""
+    """A fit costs states·points², so few distinct states afford a point for each."""
     affordable = settings.points_per_root_step * buffer.size / math.sqrt(buffer.state_count)
     storable = math.sqrt(_MOST_INVERSE_ENTRIES / actions)
     return int(min(max(affordable, settings.first_fit), storable, settings.max_size))

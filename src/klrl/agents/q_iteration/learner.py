@@ -67,11 +67,17 @@ class QIteration(Stateful, saved_as="QIteration"):
         added, race = self.buffer.added, self.race
         is_check_due = self.checked_steps < self.settings.check_share * added
         if environment.running or not (is_check_due and self.is_worth_checking):
-            explorer = _core.GreedyActor(self.fit.explorer, self.settings.epsilon, self.settings.longest_run)
-            _core.collect(explorer, environment, self.buffer, seed, segment, 1, self.next_fit - added)
+            explorer = _core.GreedyActor(
+                self.fit.explorer, self.settings.epsilon, self.settings.longest_run
+            )
+            _core.collect(
+                explorer, environment, self.buffer, seed, segment, 1, self.next_fit - added
+            )
             return
         # A champion that holds on is checked again, which exposes luck.
-        entrant = race.challenger if len(race.challenger.returns) <= self.defences else race.leader()
+        entrant = (
+            race.challenger if len(race.challenger.returns) <= self.defences else race.leader()
+        )
         score = self.play(entrant.candidate, environment, seed, segment)
         with uninterrupted():
             entrant.record(segment, score)
@@ -95,7 +101,9 @@ class QIteration(Stateful, saved_as="QIteration"):
         with uninterrupted():
             self.fit, self.race = fit, Race(self.race.leader(), Entrant(fit.policy))
             self.defences, self.fitted_at = 0, buffer.added
-            self.next_fit = buffer.added + max(settings.first_fit, math.ceil(settings.fit_growth * cost))
+            self.next_fit = buffer.added + max(
+                settings.first_fit, math.ceil(settings.fit_growth * cost)
+            )
         return {
             "reward": batch.rewards.mean(),
             "noise": settings.epsilon,

@@ -1,0 +1,190 @@
+"""Learns one task of a stream, in stages. Every step of every stage counts as the task's.
+
+probe      act at random, so that the library can recognise the task
+trial      try the library's start, and if it falls short, race its other suggestions against it
+refine     if the best came close to the return expected of it, train it with little noise
+recover    if it fell short, train it boldly: with wide noise and long steps
+challenge  train a rival, since a start can sit in a poor local optimum: a bold copy after
+           refining, or a learner from zero if recovery did not succeed
+train      go on with the better one
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._interrupts import uninterrupted
+from klrl._state import Stateful, entries
+from klrl.agents.acting import Mask
+from klrl.agents.actor_critic.exploration import Exploration
+from klrl.agents.actor_critic.learner import ActorCritic
+from klrl.agents.connection import SEGMENT_STEPS
+from klrl.agents.learner import Diagnostics
+from klrl.kernels import Kernel
+from klrl.lifelong.settings import LifelongPGSettings
+from klrl.parts.race import Entrant, Race
+
+# From a probe: policies to start from, the likeliest first, and the return expected of that one.
+Adviser: TypeAlias = Callable[[_core.Buffer], tuple[list[_core.KernelFunction], float]]
+
+
+class StagedLearner(Stateful, saved_as="StagedLearner"):
+    """The task's policy is that of `own`. A `rival` plays instead while there is one."""
+
+    _saved = entries(
+        "settings",
+        "stage",
+        "stage_steps",
+        "own",
+        "rival",
+        "reserve",
+        "starts",
+        "expected",
+        "first_steps",
+        "episode",
+    )
+    adviser: Adviser  # lent by `LifelongPG` for each call of `learn`
+
+    def __init__(self, learner: ActorCritic, settings: LifelongPGSettings, *, probe: bool) -> None:
+        self.settings = settings
+        self.stage, self.stage_steps = "probe" if probe else "train", 0
+        self.own = Entrant(learner)
+        self.rival: Entrant[ActorCritic] | None = None
+        self.reserve: Entrant[ActorCritic] | None = None  # the next rival
+        self.starts: list[_core.KernelFunction] = []  # that have not been tried
+        self.expected = 0.0
+        self.first_steps = learner.buffer.latest(0)  # the most like a later task's probe
+        self.episode = 0  # the number of the one that is being played
+
+    def fix_kernel(self, kernel: Kernel) -> None:
+        for entrant in filter(None, (self.own, self.rival, self.reserve)):
+            entrant.candidate.fix_kernel(kernel)
+
+    @property
+    def update_is_due(self) -> bool:
+        return self._player.candidate.update_is_due
+
+    def update(self) -> Diagnostics:
+        return self._player.candidate.update()
+
+    def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
+        player, learner = self._player, self._player.candidate
+        if not environment.running:
+            self.episode = self._episode_to_replay(default=segment)
+        before, is_last_stage = learner.buffer.added, self.stage == "train"
+        returns = learner.collect(environment, seed, self.episode, steps if is_last_stage else 1)
+        with uninterrupted():
+            taken = learner.buffer.added - before
+            wanted = min(taken, max(SEGMENT_STEPS - self.first_steps.added, 0))
+            self.first_steps.extend(learner.buffer, learner.buffer.size - taken, wanted)
+            self.stage_steps += taken
+            for score in returns:
+                player.record(self.episode, score, keep=learner.settings.race_batches)
+                self.episode += 1
+        if returns and not is_last_stage:
+            getattr(self, f"_after_{self.stage}")()
+
+    def act(
+        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
+    ) -> Array:
+        return self.own.candidate.act(observations, masks, rng)
+
+    def native_policy(self) -> _core.Actor:
+        return self.own.candidate.native_policy()
+
+    @property
+    def _player(self) -> Entrant[ActorCritic]:
+        return self.rival or self.own
+
+    def _episode_to_replay(self, default: int) -> int:
+        """A rival ends its training on the episodes that `own` did, so the race costs no steps."""
+        is_racing = self.stage == "trial" or self.stage_steps >= self.settings.stage_steps
+        if not (self.rival and is_racing):
+            return default
+        return min(self.own.returns.keys() - self.rival.returns.keys(), default=default)
+
+    def _after_probe(self) -> None:
+        if self.stage_steps >= self.settings.probe_steps:
+            (start, *others), expected = self.adviser(self.first_steps)
+            with uninterrupted():
+                self.starts, self.expected = others, expected
+                self._enter("trial", self._started_from(start), reserve=self.own)
+
+    @uninterrupted()
+    def _after_trial(self) -> None:
+        settings, from_zero = self.settings, self.reserve
+        assert from_zero is not None
+        if self.rival:
+            is_ahead = Race(self.own, self.rival).lead()[0] > 0
+            if is_ahead and len(self.rival.returns) < len(self.own.returns):
+                return
+            self.own, self.rival = self.rival if is_ahead else self.own, None
+        elif len(self.own.returns) < min(settings.trial_episodes, settings.agent.race_batches):
+            return
+        shortfall = _shortfall(self.own.score, self.expected, from_zero.score)
+        if shortfall < settings.close_shortfall:
+            self._enter("refine", self.own, reserve=self._bold_copy())
+        elif self.starts:
+            self.rival = self._started_from(self.starts.pop(0))
+        elif shortfall < settings.failing_shortfall:
+            self._enter("recover", self._bold_copy(), reserve=Entrant(from_zero.candidate))
+        else:
+            self._enter("train", from_zero)
+
+    def _after_refine(self) -> None:
+        if self.settings.stage_steps == 0:
+            self._enter("train", self.own)
+        elif 3 * self.stage_steps >= self.settings.stage_steps:
+            self._enter("challenge", self.own, rival=self.reserve)
+
+    def _after_recover(self) -> None:
+        if self.stage_steps >= self.settings.stage_steps:
+            returns = np.array([*self.own.returns.values()])
+            recovered = returns.mean() + 2 * returns.std() >= self.expected
+            if recovered or self.settings.stage_steps == 0:
+                self._enter("train", self.own)
+            else:
+                self._enter("challenge", self.own, rival=self.reserve)
+
+    def _after_challenge(self) -> None:
+        own, rival = self.own, self._player
+        if own.returns.keys() <= rival.returns.keys():
+            # The rival is still improving, so it wins unless the start is clearly better.
+            self._enter("train", Race(own, rival).leader(doubt=1))
+        elif len(rival.returns) >= len(own.returns) and rival.score > own.score:
+            self._enter("train", rival)
+
+    def _started_from(self, start: _core.KernelFunction) -> Entrant[ActorCritic]:
+        return Entrant(ActorCritic(start, self.own.candidate.bounds, self.settings.agent))
+
+    def _bold_copy(self) -> Entrant[ActorCritic]:
+        bold, boldness = copy.deepcopy(self.own.candidate), self.settings.boldness
+        usual = bold.settings
+        bold.settings = replace(usual, step_size=min(boldness * usual.step_size, 10))
+        bold.exploration = Exploration(boldness * usual.first_noise * bold.bounds.unit)
+        return Entrant(bold)
+
+    @uninterrupted()
+    def _enter(
+        self,
+        stage: str,
+        own: Entrant[ActorCritic],
+        *,
+        rival: Entrant[ActorCritic] | None = None,
+        reserve: Entrant[ActorCritic] | None = None,
+    ) -> None:
+        self.stage, self.stage_steps = stage, 0
+        self.own, self.rival, self.reserve = own, rival, reserve
+        if stage != "trial":
+            self.starts = []
+
+
+def _shortfall(achieved: float, expected: float, random: float) -> float:
+    if expected > random:
+        return (expected - achieved) / (expected - random)
+    return float(achieved <= random)  # the task pays more than its neighbours, even at random
