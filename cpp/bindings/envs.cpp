@@ -63,6 +63,7 @@ void bind_envs(py::module_& module) {
       .def("legal_actions", [](const Environment& e) { return mask_array(e.legal_actions()); })
       .def_property_readonly("running", &Environment::running)
       .def_property_readonly("paused", &Environment::paused)
+      .def_property_readonly("logged_steps", &Environment::logged_steps)
       .def("set_segment_limit", &Environment::set_segment_limit, "steps"_a)
       .def("abandon", &Environment::abandon)
       .def("reset", &Environment::reset, "seed"_a)

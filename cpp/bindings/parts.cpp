@@ -51,8 +51,8 @@ void bind_buffer(py::module_& module) {
       .def(py::init<const KernelFunction&, Vector, double>(), "mean"_a, "sigma"_a,
            "correlation"_a = 0.0, py::keep_alive<1, 2>());
   bind_class<GreedyActor, Actor>(module, "GreedyActor")
-      .def(py::init<const KernelFunction&, std::optional<double>, double>(), "values"_a,
-           "epsilon"_a = py::none(), "longest_run"_a = 1.0, py::keep_alive<1, 2>());
+      .def(py::init<const KernelFunction&, std::optional<double>>(), "values"_a,
+           "epsilon"_a = py::none(), py::keep_alive<1, 2>());
   module.def("collect", &collect, "actor"_a, "environment"_a, "buffer"_a, "seed"_a, "segment"_a,
              "least"_a, "most"_a, ReleaseGil());
 }
@@ -104,6 +104,9 @@ void bind_regression(py::module_& module) {
            "weights"_a = py::none(), ReleaseGil());
   module.def("grow_and_featurize", &grow_and_featurize, "dictionary"_a, "x"_a, "novelty"_a,
              "max_size"_a, ReleaseGil());
+  module.def("values_at_points", [](const Dictionary& dictionary, ConstMatrixRef weights) {
+        return product(Matrix(dictionary.upper().triangularView<Eigen::Upper>()), weights, Product::kAtB);
+      }, "dictionary"_a, "weights"_a);
   // NumPy's own products round differently with the number of threads.
   module.def(
       "matmul",

@@ -149,7 +149,16 @@ Matrix grow_and_featurize(Dictionary& dictionary, ConstMatrixRef batch, double t
   }
   if (novel.empty()) return features;
   admit_pivots(dictionary, Matrix(batch(novel, Eigen::placeholders::all)), threshold, max_size);
-  return dictionary.features(batch);
+
+  // Only the new columns of Ψ = K·U⁻¹ are missing.
+  const Index known = features.cols(), added = dictionary.size() - known;
+  Matrix more = gram(dictionary.kernel(), batch, dictionary.points().bottomRows(added));
+  add_product(more, -1, features, dictionary.upper().topRightCorner(known, added));
+  solve_upper_right(dictionary.upper().bottomRightCorner(added, added), more);
+  Matrix grown(batch.rows(), dictionary.size());
+  grown.leftCols(known) = features;
+  grown.rightCols(added) = more;
+  return grown;
 }
 
 }  // namespace klrl

@@ -92,6 +92,7 @@ class Environment {
   // Likewise for segments.
   void set_segment_limit(Index steps) { segment_limit_ = steps; }
 
+  Index logged_steps() const { return log_.steps; }
   EpisodeLog take_log();
 
  protected:

@@ -53,11 +53,9 @@ Outcome GaussianActor::step(Environment& environment) {
   return environment.step(action_.data());
 }
 
-GreedyActor::GreedyActor(const KernelFunction& values, std::optional<double> epsilon,
-                         double longest_run)
+GreedyActor::GreedyActor(const KernelFunction& values, std::optional<double> epsilon)
     : function_(values),
       epsilon_(epsilon),
-      longest_run_(longest_run),
       scratch_(values.new_scratch()),
       values_(values.outputs()) {}
 
@@ -86,7 +84,7 @@ Outcome GreedyActor::step(Environment& environment) {
   const Index drawn = random_legal_action(environment.legal_actions(), random_);
   if (run_left_ <= 0 || !environment.legal_actions()[held_]) {
     const bool starts = random_.uniform() < *epsilon_;
-    run_left_ = starts ? std::min(longest_run_, 1 / (1 - random_.uniform())) : 0;
+    run_left_ = starts ? 1 / (1 - random_.uniform()) : 0;
     held_ = drawn;
   }
   return environment.step(run_left_-- > 0 ? held_ : best_from(drawn, environment));

@@ -31,11 +31,11 @@ class GaussianActor : public Actor {
 // The first of the legal actions of highest value. The function must outlive the actor.
 //
 // With an `epsilon`, it breaks ties at random, and that is the chance that a step starts a run of
-// one random action. A run lasts more than n steps with probability 1/n, up to `longest_run`, and
-// so gets further than dithering does.
+// one random action. A run lasts more than n steps with probability 1/n, and so gets
+// further than dithering does.
 class GreedyActor : public Actor {
  public:
-  GreedyActor(const KernelFunction& values, std::optional<double> epsilon, double longest_run);
+  GreedyActor(const KernelFunction& values, std::optional<double> epsilon);
 
   void require_spaces(const Spaces& spaces) const override;
   void restart(std::uint64_t seed) override;
@@ -46,7 +46,7 @@ class GreedyActor : public Actor {
 
   const KernelFunction& function_;
   std::optional<double> epsilon_;
-  double longest_run_, run_left_ = 0;
+  double run_left_ = 0;
   Index held_ = 0;
   Random random_;
   Vector scratch_, values_;

@@ -58,6 +58,7 @@ class Regression(_NativeState):
 def grow_and_featurize(
     dictionary: Dictionary, x: Array, novelty: float, max_size: int
 ) -> Array: ...
+def values_at_points(dictionary: Dictionary, weights: Array) -> Array: ...
 def matmul(a: Array, b: Array, transpose_a: bool = False) -> Array: ...
 
 class Buffer(_NativeState):
@@ -85,7 +86,7 @@ class GaussianActor(Actor):
 
 class GreedyActor(Actor):
     def __init__(
-        self, values: KernelFunction, epsilon: float | None = None, longest_run: float = 1.0
+        self, values: KernelFunction, epsilon: float | None = None
     ) -> None: ...
 
 def collect(

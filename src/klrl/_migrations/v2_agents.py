@@ -32,8 +32,7 @@ def actor_critic(old: Node, more_experience: list[Node] | None = None) -> Node:
     table = np.vstack([recent["table"], *(each["table"] for each in more_experience or ())])
     learned = count_steps(table[: old["batch_starts"][-1]])
     settings = {name: old[name] for name in ("step_size", "max_size", "narrows_kernel")}
-    if old["discount"] or old["updates"]:
-        settings["gamma"] = old["discount"] or 1 - 1 / min(max(old["longest_episode"] / 3, 15), 100)
+    settings["gamma"] = old["discount"] or None
     state = {
         "settings": python_object("KernelPGSettings", settings),
         "bounds": python_object(
@@ -72,10 +71,12 @@ def actor_critic(old: Node, more_experience: list[Node] | None = None) -> Node:
         ),
         "held_updates": max(old["held_updates"] - old["updates"], 0),
         "progress": old["progress"],
-        "spreads": old["actor_refresh"]["spreads"],
+        "episode_length": max(old["longest_episode"], 1),
+        "spreads": 0 * old["actor_refresh"]["spreads"],
+        "widest_spreads": old["actor_refresh"]["spreads"],
         "batch_start": learned,
         "batch_returns": [],
-        "rebuilt_at": learned,
+        "checked_at": 0,
     }
     return python_object("ActorCritic", state)
 
@@ -94,7 +95,7 @@ def q_function(model: Node, head: int = 2) -> Node:
 
 
 def _contender(old: Node, first_episode: int) -> Node:
-    """Only the mean and spread of its returns were kept, so stand-ins with those take their place."""
+    """Only the mean and spread of its returns were kept, so stand-ins with those are made."""
     offsets = np.arange(old["count"]) - (old["count"] - 1) / 2
     returns = old["mean"] + old["spread"] * offsets / (math.hypot(*offsets) or 1)
     numbered = dict(enumerate(returns.tolist(), first_episode))

@@ -78,7 +78,8 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
 
     @property
     def gamma(self) -> float:
-        return self.settings.gamma
+        """The present discount."""
+        return self.learner.gamma
 
     def recent_states(self) -> tuple[Array, Array]:
         """The states (n × d) acted in over the last few batches, and their episodes' returns."""

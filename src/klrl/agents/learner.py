@@ -51,8 +51,8 @@ class LearnerAgent(Agent, Generic[AnyLearner]):
         if not self.learner.update_is_due:  # it may be, after Ctrl-C
             self.learner.collect(environment, self.seed, self.num_segments, steps)
         if self.learner.update_is_due:
-            self._record(environment)
-            self.history.add_update(self.num_timesteps, self.learner.update())
+            timestep = self.num_timesteps + environment.logged_steps
+            self.history.add_update(timestep, self.learner.update())
 
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None

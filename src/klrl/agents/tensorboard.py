@@ -8,7 +8,7 @@ from klrl.agents.history import History
 
 
 class TensorBoard:
-    """A callback for `learn`, which writes episodes' returns and updates' diagnostics to `folder`."""
+    """A callback for `learn`, which writes the returns and the diagnostics to `folder`."""
 
     def __init__(self, folder: str | PathLike[str]) -> None:
         try:

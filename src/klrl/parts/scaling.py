@@ -24,15 +24,19 @@ def spreads(scales: _core.ColumnScales) -> Array:
 
 
 def unit_variance_scaler(
-    scales: _core.ColumnScales, relevance: Array | float = 1.0
+    scales: _core.ColumnScales, relevance: Array | float = 1.0, label_gap: float = 1.0
 ) -> _core.Scaler:
-    """Gives the columns a total variance near 1, shared out by a `relevance` of mean square 1."""
+    """Gives the columns a total variance near 1, shared out by a `relevance` of mean square 1.
+
+    If none is continuous, the rows are mere labels. One-hot ones then differ by `label_gap`.
+    """
     spread = spreads(scales)
     factors = np.divide(1, spread, np.zeros_like(spread), where=spread > 0)
-    variances = np.where(scales.two_valued, (scales.deviation * factors) ** 2, spread > 0)
-    return _core.Scaler(
-        scales.centre, (relevance * factors / math.sqrt(max(variances.sum(), 1)))[None]
-    )
+    total = float(np.where(scales.two_valued, (scales.deviation * factors) ** 2, spread > 0).sum())
+    width = math.sqrt(max(total, 1))
+    if scales.two_valued.all():  # a one-hot code has a total of 4
+        width = min(width, max(total, 4) / (2 * label_gap))
+    return _core.Scaler(scales.centre, (relevance * factors / width)[None])
 
 
 def learned_relevance(

@@ -4,6 +4,7 @@ In whitened features ψ, the Fisher matrix of a Gaussian policy is F = E[ψψᵀ
 natural gradient F⁻¹E[ψ·Â·ε] is therefore the regression of Â·ε on ψ.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
+from klrl.agents.actor_critic.bounds import ActionBounds
 from klrl.agents.actor_critic.settings import KernelPGSettings
 from klrl.kernels import Constant, Kernel, Linear, Polynomial, Product, Sum, kernel_from_state
 from klrl.parts.functions import covering_dictionary, function_of, padded, root_mean_square
@@ -33,66 +35,52 @@ class Actor(Stateful, saved_as="Actor"):
         """Such a kernel has few features and needs them all, however unequal their scales."""
         return _has_finite_rank(kernel_from_state(self.dictionary.kernel.state()))
 
-    def features(self, states: Array, settings: KernelPGSettings) -> Array:
-        """ψ(states), after the novel ones have joined the dictionary."""
-        novelty = 0.0 if self.finite_rank else settings.novelty
-        features = _core.grow_and_featurize(self.dictionary, states, novelty, settings.max_size)
-        self.weights = padded(self.weights, self.dictionary.size)
-        return features
-
     def step(
         self,
-        features: Array,
+        batch: _core.Buffer,
         scores: Array,
-        pull: Array,
+        means: Array,
         sigma: Array,
+        bounds: ActionBounds,
         size: float,
         settings: KernelPGSettings,
     ) -> float:
-        """Follow the regression of `scores`, typically by `size`·σ, and add that of `pull`.
+        """Follow the regression of `scores` by at most `size`·σ, in root mean square.
 
-        Returns the typical move, in σ.
+        Far outside the bounds no sample differs from another and the gradient vanishes, so such
+        `means` are also pulled back. Returns the size that was taken.
         """
-        fisher, centre = self.fisher, self.policy.offset
+        dictionary, fisher = self.dictionary, self.fisher
+        novelty = 0.0 if self.finite_rank else settings.novelty
+        features = _core.grow_and_featurize(
+            dictionary, batch.observations, novelty, settings.max_size
+        ).take(batch.states, axis=0)
+        self.weights = padded(self.weights, dictionary.size)
         fisher.add(features, kept=settings.memory)
         ridge = _ROUNDING_RIDGE if self.finite_rank else settings.actor_ridge
         fisher.factorize(ridge * fisher.trace)
-        fitted = fisher.fit(features, np.concatenate([scores, pull], axis=1))
-        direction, pulled = fitted[:, : len(sigma)], fitted[:, len(sigma) :]
-        typical = root_mean_square(_core.matmul(features, direction))
-        if not typical > 0:
+        direction = fisher.fit(features, scores)
+        if not (typical := root_mean_square(_core.matmul(features, direction))) > 0:
             return 0.0
         # A step that piles up on a few states, visited lately or not, can wreck a good policy.
-        moves = function_of(self.dictionary, direction, 0 * centre)
-        greatest = np.abs(moves(self.dictionary.points)).max()
-        size = (
-            min(size, settings.greatest_move * typical / float(greatest))
-            / len(sigma) ** settings.dimp
-        )
-        self.weights = (
-            self.weights
-            + direction * (sigma * (size / typical))
-            + pulled * (fisher.weight / len(features))
-        )
-        self.policy = function_of(self.dictionary, self.weights, centre)
+        greatest = math.sqrt(np.square(_core.values_at_points(dictionary, direction)).sum(axis=1).max())
+        allowed = settings.greatest_move / math.sqrt(root_mean_square(sigma / bounds.unit))
+        size = min(size, allowed * typical / greatest)
+        self.weights = self.weights + direction * (sigma * (size / typical))
+        if (excess := means - bounds.clip(means, margin=2 * sigma)).any():
+            self.weights -= fisher.fit(features, excess) * (settings.pull * fisher.weight / batch.size)
+        self.policy = function_of(dictionary, self.weights, self.policy.offset)
         return size
 
-    def refitted(
-        self, kernel: _core.Kernel, states: Array, tolerance: Array, settings: KernelPGSettings
-    ) -> "Actor":
-        """The same policy on a new dictionary over `states`, or this actor if that fails."""
+    def refitted(self, kernel: _core.Kernel, states: Array, settings: KernelPGSettings) -> "Actor":
+        """The nearest policy on `states`, over a new dictionary of them."""
         novelty = 0.0 if self.finite_rank else settings.novelty
         dictionary = covering_dictionary(kernel, states, with_room(settings.max_size), novelty)
-        features = _core.grow_and_featurize(dictionary, states, novelty, settings.max_size)
-        targets = self.policy(states) - self.policy.offset
+        features, centre = dictionary.features(states), self.policy.offset
         fisher = _core.Regression()
         fisher.add(features)
         fisher.factorize(_ROUNDING_RIDGE * fisher.trace)
-        weights = fisher.fit(features, targets)
-        errors = (_core.matmul(features, weights) - targets) / tolerance
-        if not root_mean_square(errors) <= 1:
-            return self
-        actor = Actor(dictionary, weights, self.policy.offset)
+        actor = Actor(dictionary, fisher.fit(features, self.policy(states) - centre), centre)
         actor.fisher = fisher
         return actor
 

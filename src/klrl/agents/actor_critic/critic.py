@@ -17,13 +17,13 @@ class Critic(Stateful, saved_as="Critic"):
         self.regression = _core.Regression()  # Σ z(φ − γφ′)ᵀ
         self.moments: Array = np.zeros((0, 1))  # Σ z·r
 
-    def learn(self, batch: _core.Buffer, rewards: Array, settings: KernelPGSettings) -> Array:
+    def learn(self, batch: _core.Buffer, rewards: Array, gamma: float, settings: KernelPGSettings) -> Array:
         """Fit the values to one more batch, and return its errors r + γV(x′) − V(x)."""
         features = _core.grow_and_featurize(
             self.dictionary, batch.observations, settings.novelty, critic_size(settings)
         )
         traces, differences, targets = _core.lstd_rows(
-            batch, features, rewards, settings.gamma, settings.trace_decay, settings.anchor
+            batch, features, rewards, gamma, settings.trace_decay, settings.anchor
         )
         self.regression.add_instrumented(traces, differences, kept=settings.memory)
         earlier = settings.memory * padded(self.moments, self.regression.size)

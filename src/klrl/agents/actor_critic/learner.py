@@ -40,10 +40,12 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         "guard",
         "held_updates",
         "progress",
+        "episode_length",
         "spreads",
+        "widest_spreads",
         "batch_start",
         "batch_returns",
-        "rebuilt_at",
+        "checked_at",
     )
 
     def __init__(
@@ -74,8 +76,9 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         self.guard = Guard(start)
         self.held_updates = settings.warm_up * is_trained  # in which only the critic learns
         self.progress = 0  # steps in batches that were not blank
-        self.spreads = np.zeros(observed)  # that the policy's kernel was made for
-        self.batch_start = self.rebuilt_at = 0  # in steps added to the buffer
+        self.episode_length = 1.0  # the greatest mean that the buffer has had
+        self.spreads = self.widest_spreads = np.zeros(observed)  # that kernels were made for
+        self.batch_start = self.checked_at = 0  # in steps added to the buffer
         self.batch_returns: list[float] = []
 
     @property
@@ -86,6 +89,11 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
     @property
     def fade(self) -> float:
         return max(1 / (1 + self.progress / self.settings.halving_steps), self.settings.least_fade)
+
+    @property
+    def gamma(self) -> float:
+        horizon = max(self.settings.horizon * math.sqrt(self.episode_length), 1)
+        return self.settings.gamma or 1 - 1 / horizon
 
     @property
     def update_is_due(self) -> bool:
@@ -121,15 +129,14 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         if self.batch_returns and not searched:
             score = statistics.fmean(self.batch_returns)
             self.guard.record(self.actor.policy, score, settings)
-        states = batch.observations
-        means = self.actor.policy(states)[batch.states]
+        means = self.actor.policy(batch.observations).take(batch.states, axis=0)
         noise, clipped = (batch.actions - means) / sigma, bounds.clip(means)
-        if self.buffer.added >= settings.rebuild_growth * self.rebuilt_at:
-            self._rebuild_dictionaries(batch.size)
+        if self.buffer.added >= settings.rebuild_growth * self.checked_at:
+            self._follow_states(batch.size)
 
         # Fit: the critic's errors give generalised advantages.
-        errors = self.critic.learn(batch, rewards, settings)
-        decays = np.where(batch.continues, settings.gamma * settings.trace_decay, 0.0)
+        errors = self.critic.learn(batch, rewards, self.gamma, settings)
+        decays = np.where(batch.continues, self.gamma * settings.trace_decay, 0.0)
         advantages = _core.discounted_sums(errors, decays)
         advantages -= advantages.sum() / len(advantages)
         scale = root_mean_square(advantages)
@@ -142,18 +149,8 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         has_signal = scale > 1e-9 * abs(rewards[0]) and not (blank and searched)
         if has_signal and not self.held_updates:
             scores = (advantages / scale)[:, None] * noise
-            # Far outside the bounds no sample differs from another, and the gradient vanishes.
-            margin = 2 * sigma
-            allowed = np.minimum(np.maximum(means, bounds.low - margin), bounds.high + margin)
-            features = self.actor.features(states, settings)[batch.states]
-            step = self.actor.step(
-                features,
-                scores,
-                settings.pull * (allowed - means),
-                exploration.sigma,
-                settings.step_size * self.fade,
-                settings,
-            )
+            size = settings.step_size * self.fade
+            step = self.actor.step(batch, scores, means, exploration.sigma, bounds, size, settings)
             if not searched and not (blank and exploration.informed):
                 exploration.adapt(scores, noise, clipped, bounds, self.fade, settings)
         self.held_updates = max(self.held_updates - 1, 0)
@@ -181,10 +178,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         """From now on the policy has this kernel."""
         self.adapts_kernel = False
         if kernel_from_state(self.actor.dictionary.kernel.state()) != kernel:
-            any_error = np.full(len(self.bounds.low), np.inf)
-            self.actor = self.actor.refitted(
-                kernel._native, self.buffer.observations, any_error, self.settings
-            )
+            self.actor = self.actor.refitted(kernel._native, self.buffer.observations, self.settings)
         if kernel_from_state(self.guard.race.champion.candidate.kernel.state()) != kernel:
             self.guard = Guard(self.actor.policy)
 
@@ -193,42 +187,42 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         batches = self.settings.warm_up if not (self.batch_start or self.held_updates) else 1
         size = int(batches * self.settings.batch_size / math.sqrt(self.fade))
         collected = self.buffer.added - self.batch_start
-        return size - size // 4 - collected, size + size // 2 - collected
+        return size - size // 5 - collected, size + size // 2 - collected
 
-    def _rebuild_dictionaries(self, batch_size: int) -> None:
+    def _follow_states(self, batch_size: int) -> None:
         """The states move as the policy learns, and the kernels and their points must follow."""
         settings, states, actor = self.settings, self.buffer.observations, self.actor
-        spread = spreads(_core.ColumnScales(states))
-        kernel = default_kernel(spread, settings)
-        size = with_room(critic_size(settings))
-        self.critic = Critic(covering_dictionary(kernel, states, size, settings.novelty))
-        remembered = int(batch_size / (1 - settings.memory))
-        earlier = self.buffer.latest(batch_size + remembered)
-        if earlier.size > batch_size:
-            replay = earlier.latest(0)
-            replay.extend(earlier, 0, earlier.size - batch_size)
-            rewards = believed_rewards(self.buffer, earlier.size)[: replay.size]
-            self.critic.learn(replay, rewards, settings)
-        self.rebuilt_at = self.buffer.added
+        self.checked_at = self.buffer.added
+        episodes = np.count_nonzero(~self.buffer.continues)
+        self.episode_length = max(self.episode_length, self.buffer.size / episodes)
+        spread, growth = spreads(_core.ColumnScales(states)), settings.rebuild_growth
+        has_moved = ((spread > growth * self.spreads) | (growth * spread < self.spreads)).any()
+        if has_moved:
+            self.spreads, self.widest_spreads = spread, np.maximum(spread, self.widest_spreads)
 
-        # A given kernel's policy may know states that are not in the buffer, which a refit loses.
-        if self.adapts_kernel:
-            self.spreads = spread if settings.narrows_kernel else np.maximum(spread, self.spreads)
-            kernel = default_kernel(self.spreads, settings)
+        if has_moved or not 0 < self.critic.dictionary.size < critic_size(settings):
+            kernel, size = default_kernel(spread, settings, trend=False), critic_size(settings)
+            self.critic = Critic(covering_dictionary(kernel, states, with_room(size), settings.novelty))
+            earlier, end = self.buffer.latest(0), self.buffer.size - batch_size
+            remembered = min(end, int(batch_size * settings.memory / (1 - settings.memory)))
+            earlier.extend(self.buffer, end - remembered, remembered)
+            rewards = believed_rewards(self.buffer, remembered + batch_size)[:remembered]
+            self.critic.learn(earlier, rewards, self.gamma, settings) if remembered else None
+
+        # A given policy may know states that are not in the buffer, which a refit would lose.
+        if self.adapts_kernel and (has_moved or not actor.dictionary.size):
+            scales = spread if settings.narrows_kernel else self.widest_spreads
+            self.actor = actor.refitted(default_kernel(scales, settings), states, settings)
         elif actor.dictionary.size >= settings.max_size and not self.held_updates:
-            kernel = actor.dictionary.kernel
-        else:
-            return
-        self.actor = actor.refitted(
-            kernel, states, settings.refit_tolerance * self.exploration.sigma, settings
-        )
+            self.actor = actor.refitted(actor.dictionary.kernel, states, settings)
 
 
-def default_kernel(spread: Array, settings: KernelPGSettings) -> _core.Kernel:
-    """Matérn 5/2, plus a wider RBF that carries the trend to states that have not been seen.
+def default_kernel(spread: Array, settings: KernelPGSettings, *, trend: bool = True) -> _core.Kernel:
+    """Matérn 5/2, plus a wider RBF that carries the `trend` to states that have not been seen.
 
     More columns need smoother functions, so the length scales grow with their number.
     """
     lengths = settings.length_scale * np.count_nonzero(spread) * spread
     lengths[spread == 0] = _IGNORED_LENGTH
-    return (Matern(lengths, 2.5) + RBF(settings.trend_length * lengths, 2.0))._native
+    local = Matern(lengths, 2.5)
+    return (local + RBF(settings.trend_length * lengths, 2.0) if trend else local)._native

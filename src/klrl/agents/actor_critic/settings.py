@@ -13,23 +13,23 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
     """
 
     # The critic.
-    gamma: float = setting(0.98, above=True, most=1, below=True)  # the discount
+    gamma: float | None = setting(None, above=True, most=1, below=True)  # the discount
+    horizon: float = setting(2.5, above=True)  # without it, 1/(1 − γ) is this times √episode length
     trace_decay: float = setting(0.8, most=1)  # λ, of both LSTD and the advantages
     anchor: float = setting(0.5)  # the weight that ties a time limit's value to the last rewards
     critic_ridge: float = setting(3e-7, above=True)  # for each step
 
     # The actor.
     step_size: float = setting(0.3, above=True, most=10)  # the mean action's typical move, in σ
-    greatest_move: float = setting(1.0, above=True)  # at any point, in σ
-    dimp: float = setting(0.25)
+    greatest_move: float = setting(0.8, above=True)  # of the action vector anywhere, in √(σ·half range)
     actor_ridge: float = setting(1e-3, above=True)  # as a share of the Fisher matrix's trace
-    pull: float = setting(0.3, most=1)  # of a mean action's distance past the bounds and 2σ
+    pull: float = setting(0.3, most=1)  # back, of a mean action's distance past the bounds and 2σ
 
     # Exploration.
     first_noise: float = setting(0.6, above=True)  # σ, in halves of the action's range
     warm_noise: float = setting(0.4, above=True)  # for a given policy, in its actions' spread
-    noise_floor: float = setting(0.25, above=True)  # times fade², of the mean actions' spread
-    noise_rate: float = setting(0.5)  # of the gradient step on log σ
+    noise_floor: float = setting(0.35, above=True)  # times fade², of the mean actions' spread
+    noise_rate: float = setting(0.7)  # of the gradient step on log σ
     entropy_bonus: float = setting(0.12)  # times fade, added to that gradient
     correlation: float = setting(0.3, most=1, below=True)  # of the noise, from step to step
     search_correlation: float = setting(0.9, most=1, below=True)  # while rewards are blank
@@ -48,8 +48,7 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
     narrows_kernel: bool = True  # False keeps the policy's kernel wide enough for other tasks
     max_size: int = setting(200, least=1, most=1000)  # points in the policy
     novelty: float = setting(0.004, most=1, below=True)  # share of k(x, x) that admits a point
-    rebuild_growth: float = setting(1.3, least=1)  # of the steps, from one rebuild to the next
-    refit_tolerance: float = setting(0.3)  # how far a rebuild may move the policy, in σ
+    rebuild_growth: float = setting(1.3, least=1)  # of the steps and of a spread, for a rebuild
 
     # The guard.
     race_batches: int = setting(8, least=2)  # whose returns score a policy

@@ -53,7 +53,7 @@ def refit(
     """The fit that follows `previous`, which gives the first values."""
     states, actions = buffer.observations, len(previous.policy.offset)
     scales = _core.ColumnScales(states)
-    scaler = unit_variance_scaler(scales, previous.relevance)
+    scaler = unit_variance_scaler(scales, previous.relevance, settings.label_gap)
     inputs = scaler(states)
     dictionary = covering_dictionary(kernel._native, inputs, _budget(buffer, actions, settings))
     variance = float(kernel.diag(dictionary.points).mean()) if dictionary.size else 1.0
