@@ -29,7 +29,7 @@ bool is_far(double value, double low, double high) {
 
 // Grows the range of the middle values outwards, up to the first wide gap on each side.
 std::pair<double, double> inlier_range(std::vector<double> values) {
-  const Index n = std::ssize(values), tail = 1 + static_cast<Index>(kOutlierShare * n);
+  const Index n = std::ssize(values), tail = 1 + std::max<Index>(kOutlierShare * n, n >= 20);
   std::vector<double> highest(tail);
   std::ranges::partial_sort_copy(values, highest, std::greater());
   std::ranges::partial_sort(values, values.begin() + tail);

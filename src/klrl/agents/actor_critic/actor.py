@@ -72,15 +72,22 @@ class Actor(Stateful, saved_as="Actor"):
         self.policy = function_of(dictionary, self.weights, self.policy.offset)
         return size
 
-    def refitted(self, kernel: _core.Kernel, states: Array, settings: KernelPGSettings) -> "Actor":
-        """The nearest policy on `states`, over a new dictionary of them."""
+    def refitted(
+        self, kernel: _core.Kernel, states: Array, sigma: Array, settings: KernelPGSettings
+    ) -> "Actor":
+        """The same policy over a new dictionary of `states`, or this actor if that fails."""
         novelty = 0.0 if self.finite_rank else settings.novelty
         dictionary = covering_dictionary(kernel, states, with_room(settings.max_size), novelty)
         features, centre = dictionary.features(states), self.policy.offset
         fisher = _core.Regression()
         fisher.add(features)
         fisher.factorize(_ROUNDING_RIDGE * fisher.trace)
-        actor = Actor(dictionary, fisher.fit(features, self.policy(states) - centre), centre)
+        targets = self.policy(states) - centre
+        weights = fisher.fit(features, targets)
+        errors = _core.matmul(features, weights) - targets
+        if root_mean_square(errors / sigma) > settings.refit_tolerance:
+            return self
+        actor = Actor(dictionary, weights, centre)
         actor.fisher = fisher
         return actor
 

@@ -146,12 +146,12 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
         # Improve: a natural gradient step on the mean, and one on σ.
         step = 0.0
-        has_signal = scale > 1e-9 * abs(rewards[0]) and not (blank and searched)
+        has_signal = scale > 1e-9 * abs(rewards[0]) and not (blank and (searched or exploration.informed))
         if has_signal and not self.held_updates:
             scores = (advantages / scale)[:, None] * noise
             size = settings.step_size * self.fade
             step = self.actor.step(batch, scores, means, exploration.sigma, bounds, size, settings)
-            if not searched and not (blank and exploration.informed):
+            if not searched:
                 exploration.adapt(scores, noise, clipped, bounds, self.fade, settings)
         self.held_updates = max(self.held_updates - 1, 0)
         self.batch_start, self.batch_returns = self.buffer.added, []
@@ -178,7 +178,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         """From now on the policy has this kernel."""
         self.adapts_kernel = False
         if kernel_from_state(self.actor.dictionary.kernel.state()) != kernel:
-            self.actor = self.actor.refitted(kernel._native, self.buffer.observations, self.settings)
+            self.actor = self.actor.refitted(kernel._native, self.buffer.observations, np.array(np.inf), self.settings)
         if kernel_from_state(self.guard.race.champion.candidate.kernel.state()) != kernel:
             self.guard = Guard(self.actor.policy)
 
@@ -209,12 +209,13 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
             rewards = believed_rewards(self.buffer, remembered + batch_size)[:remembered]
             self.critic.learn(earlier, rewards, self.gamma, settings) if remembered else None
 
+        sigma = self.exploration.sigma
         # A given policy may know states that are not in the buffer, which a refit would lose.
         if self.adapts_kernel and (has_moved or not actor.dictionary.size):
             scales = spread if settings.narrows_kernel else self.widest_spreads
-            self.actor = actor.refitted(default_kernel(scales, settings), states, settings)
+            self.actor = actor.refitted(default_kernel(scales, settings), states, sigma, settings)
         elif actor.dictionary.size >= settings.max_size and not self.held_updates:
-            self.actor = actor.refitted(actor.dictionary.kernel, states, settings)
+            self.actor = actor.refitted(actor.dictionary.kernel, states, sigma, settings)
 
 
 def default_kernel(spread: Array, settings: KernelPGSettings, *, trend: bool = True) -> _core.Kernel:

@@ -28,7 +28,7 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
     # Exploration.
     first_noise: float = setting(0.6, above=True)  # σ, in halves of the action's range
     warm_noise: float = setting(0.4, above=True)  # for a given policy, in its actions' spread
-    noise_floor: float = setting(0.35, above=True)  # times fade², of the mean actions' spread
+    noise_floor: float = setting(0.25, above=True)  # times fade², of the mean actions' spread
     noise_rate: float = setting(0.7)  # of the gradient step on log σ
     entropy_bonus: float = setting(0.12)  # times fade, added to that gradient
     correlation: float = setting(0.3, most=1, below=True)  # of the noise, from step to step
@@ -49,6 +49,7 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
     max_size: int = setting(200, least=1, most=1000)  # points in the policy
     novelty: float = setting(0.004, most=1, below=True)  # share of k(x, x) that admits a point
     rebuild_growth: float = setting(1.3, least=1)  # of the steps and of a spread, for a rebuild
+    refit_tolerance: float = setting(0.3)  # how far a rebuild may move the policy, in σ
 
     # The guard.
     race_batches: int = setting(8, least=2)  # whose returns score a policy
