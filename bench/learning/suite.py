@@ -101,7 +101,9 @@ def row(problem, runs):
         f"{median_estimate(returns):.4g}",
         f"{min(returns):.4g}",
         f"{np.median(scores[:, -1]):.2f}",
-        f"{(np.maximum.accumulate(scores, axis=1) - scores).max():.2f}" if scores.shape[1] > 1 else "-",
+        f"{(np.maximum.accumulate(scores, axis=1) - scores).max():.2f}"
+        if scores.shape[1] > 1
+        else "-",
         f"{np.median([run['seconds'] for run in runs]):.2f}",
     ]
 
@@ -138,7 +140,9 @@ def main():
     parser.add_argument("--checks", type=int, default=1, help="of the policy, evenly spaced")
     arguments = parser.parse_args()
 
-    problems = [replace(p, steps=arguments.steps or p.steps) for p in named_problems(arguments.problems)]
+    problems = [
+        replace(p, steps=arguments.steps or p.steps) for p in named_problems(arguments.problems)
+    ]
     options = parse_values(split_pairs(arguments.set, "--set"), {})
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     results = run_suite(
@@ -155,7 +159,9 @@ def main():
         f"Interquartile mean of the normalised scores: {overall:.3f}",
         "Brackets hold 95% bootstrap intervals. A fall is from a run's best earlier check.",
     ]
-    table = Table(f"Seeds {seeds[0]} to {seeds[-1]}", COLUMNS, [*map(row, results, results.values())], notes)
+    table = Table(
+        f"Seeds {seeds[0]} to {seeds[-1]}", COLUMNS, [*map(row, results, results.values())], notes
+    )
     runs = [{"problem": p.name, "runs": each} for p, each in results.items()]
     show([table], {"interquartile_mean": overall, "rows": runs}, as_json=arguments.json)
 

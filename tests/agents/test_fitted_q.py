@@ -100,8 +100,8 @@ def test_a_time_limit_is_not_an_ending():
 
 
 def test_it_learns_within_one_long_episode():
-    agent = klrl.GPFittedQ(Slider(length=3000), rng=0).learn(1)
-    assert agent.num_timesteps == 3000
+    agent = klrl.GPFittedQ(Slider(length=3000), rng=0).learn(3000)
+    assert agent.num_episodes == 1
     assert klrl.evaluate(agent, Slider(), 20, rng=1).mean > 7
 
 
@@ -137,7 +137,11 @@ def test_every_step_counts_and_the_state_stays_bounded():
     env = Slider()
     agent = klrl.GPFittedQ(env, buffer_size=400, max_size=20, rng=np.int64(3)).learn(3000)
     assert agent.num_timesteps == env.steps == 3000
-    assert agent.size <= 20 and agent._replay.size <= 400 and agent._replay.state_count <= 421
+    assert (
+        agent.size <= 20
+        and agent.learner.buffer.size <= 400
+        and agent.learner.buffer.state_count <= 421
+    )
     assert klrl.evaluate(agent, env, 20, rng=1).mean > 7
 
 
@@ -161,7 +165,7 @@ def test_ctrl_c_leaves_an_agent_that_goes_on(tmp_path):
     with ctrl_c():
         agent.learn(10**9)
     copy = copies_of(agent, tmp_path, env=CAR)[0]
-    assert agent.num_timesteps == agent._replay.added > 0
+    assert agent.num_timesteps == agent.learner.buffer.added > 0
     assert_same_state(agent.learn(300), copy.learn(300))
 
 

@@ -100,7 +100,7 @@ def test_it_equals_gp_regression_on_returns(rng, gamma, truncates, afterstates, 
     assert_allclose(
         np.reshape(agent.values(states, return_std=True), (2, -1)), [mean, std], atol=1e-7
     )
-    assert agent._learner.log_likelihood == pytest.approx(likelihood)
+    assert agent.learner.log_likelihood == pytest.approx(likelihood)
     assert agent.num_timesteps == agent.size == sum(map(len, env.episodes))
 
 
@@ -120,10 +120,10 @@ def test_a_time_limit_bootstraps_if_discounted_and_else_ends_the_return(gamma, v
     assert agent.values(0) == pytest.approx([value], rel=0.01)
 
 
-def test_an_heir_keeps_the_values_and_forgets_their_certainty():
+def test_a_child_keeps_the_values_and_forgets_their_certainty():
     parent = klrl.GPSARSA(Drift(), kernel=klrl.RBF(1.0), noise=1, rng=0).learn(80)
-    child = parent._variant(klrl.RBF(0.8), parent.action_kernel, parent, gamma=0.9)
-    points = child._learner.state()["dictionary"]["points"]
+    child = parent.variant(klrl.RBF(0.8), parent.action_kernel, parent, gamma=0.9)
+    points = child.learner.state()["dictionary"]["points"]
     chosen = np.arange(len(points)), points[:, 2].astype(int) + 1
     mean, std = child.values(points[:, :2], return_std=True)
     assert len(points) > 20

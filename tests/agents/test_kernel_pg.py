@@ -210,8 +210,8 @@ def test_recent_states_are_those_acted_in_with_their_episodes_returns():
     agent = klrl.KernelPG(SPRING, rng=0)
     assert agent.recent_states()[0].shape == (0, 2)
     states, returns = agent.learn(5000).recent_states()
-    assert 1000 < len(states) < 3000
-    assert (states[::50] == [7, 0]).all()
+    assert 1000 < len(states) < 5000
+    assert (states[-50::-50] == [7, 0]).all()
     np.testing.assert_allclose(returns, np.repeat(agent.history.returns, 50)[-len(states) :])
 
 
@@ -232,7 +232,7 @@ def test_an_initial_policy_is_kept_while_the_critic_learns_and_then_refined(swin
     assert agent.noise < klrl.KernelPG(PENDULUM).noise
     states, _ = swinger.recent_states()
     np.testing.assert_allclose(
-        *(each.predict(states, deterministic=True)[0] for each in (agent.learn(1000), swinger)),
+        *(each.predict(states, deterministic=True)[0] for each in (agent.learn(600), swinger)),
         atol=1e-6,
     )
     assert score(agent.learn(2000), 50) > score(swinger, 50) - 30
@@ -245,10 +245,10 @@ def test_an_initial_policy_is_kept_while_the_critic_learns_and_then_refined(swin
 
 
 def test_a_kernel_that_may_not_narrow():
-    class Wide(klrl.KernelPG):
-        _narrows_kernel = False
-
-    narrow, wide = (kind(SPRING, rng=0).learn(10_000).kernel for kind in (klrl.KernelPG, Wide))
+    narrow, wide = (
+        klrl.KernelPG(SPRING, narrows_kernel=each, rng=0).learn(10_000).kernel
+        for each in (True, False)
+    )
     assert wide.k1.length_scale[0] > 2 * narrow.k1.length_scale[0]
 
 
@@ -269,8 +269,9 @@ def test_a_kernel_that_sees_nothing():
 
 
 def test_gamma_follows_the_episodes_length_unless_given():
-    assert klrl.KernelPG(SPRING).learn(1).gamma == pytest.approx(1 - 3 / 50)
-    assert klrl.KernelPG(PENDULUM).learn(1).gamma == pytest.approx(1 - 3 / 200)
+    assert (
+        0.9 < klrl.KernelPG(SPRING).learn(600).gamma < klrl.KernelPG(PENDULUM).learn(600).gamma < 1
+    )
     assert klrl.KernelPG(PENDULUM, gamma=0.5).learn(1).gamma == 0.5
 
 

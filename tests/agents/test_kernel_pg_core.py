@@ -1,17 +1,18 @@
-"""KernelPG's roll-outs, critic and natural step, against dense linear algebra."""
+"""KernelPG's critic, natural step and guard, against dense linear algebra and plain cases."""
 
-from types import SimpleNamespace
+import copy
 
 import gymnasium
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import klrl
 import oracles
-from klrl import _core
+from klrl import parts
+from klrl.agents.actor_critic.guard import Guard
 from klrl.kernels import kernel_from_state
 
-STEP, TERMINAL, TRUNCATED = 0, 1, 3
 GAMMA = 0.9
 
 
@@ -31,148 +32,126 @@ class Drift(gymnasium.Env):
         return self.x, -np.abs(self.x - 0.5).sum(), self.x[1] > 1.8, self.steps == 20, {}
 
 
-def rows_of(table):
-    states, means, noise, actions = np.split(table[:, 3:], 4, axis=1)
-    kinds, rewards, returns = table[:, :3].T
-    return SimpleNamespace(**locals(), steps=np.flatnonzero(kinds == STEP))
-
-
-def after_next_update(agent):
-    """The learner's state, and the batch that it has just learned from."""
-    updates = agent._learner.state()["updates"]
-    while (state := agent.learn(1)._learner.state())["updates"] == updates:
-        pass
-    return state, rows_of(state["recent"]["table"][slice(*state["batch_starts"][-2:])])
-
-
-def features_of(dictionary, states):
-    return oracles.features(kernel_from_state(dictionary["kernel"]), dictionary["points"], states)
+def next_update(agent):
+    """The batch that the learner's next update learns from, and the rewards that it believes."""
+    learner, count = agent.learner, len(agent.history.updates.get("timestep", ()))
+    start = learner.batch_start
+    agent.learn(10**6, lambda _: len(agent.history.updates.get("timestep", ())) == count)
+    batch = learner.buffer.latest(learner.batch_start - start)
+    return batch, parts.believed_rewards(learner.buffer, batch.size)
 
 
 def forward_view(batch, decay):
-    """T[t, u] = decay^(u − t) for the steps u ≥ t of t's run."""
-    run = np.cumsum(batch.kinds != STEP)[batch.steps]
-    lag = batch.steps[None] - batch.steps[:, None]
-    return np.where((run[None] == run[:, None]) & (lag >= 0), decay ** np.abs(lag), 0)
+    """T[t, u] = decay^(u − t) for the steps u ≥ t of t's episode."""
+    episode, step = np.cumsum(np.append(0, ~batch.continues[:-1])), np.arange(batch.size)
+    lag = step[None] - step[:, None]
+    return np.where((episode[None] == episode[:, None]) & (lag >= 0), decay ** np.abs(lag), 0)
 
 
-def critic_statistics(state, batch):
-    """LSTD(λ)'s A and b with the anchors at time limits, and the differences φ − γφ′."""
-    features = features_of(state["critic"]["dictionary"], batch.states)
+def critic_statistics(learner, batch, rewards):
+    """LSTD(λ)'s A and b with the anchors at time limits, the differences φ − γφ′, and the rows."""
+    dictionary, settings = learner.critic.dictionary, learner.settings
+    kernel = kernel_from_state(dictionary.kernel.state())
+    features = oracles.features(kernel, dictionary.points, batch.observations)
     phi = np.c_[np.ones(len(features)), features]
-    goes_on = batch.kinds[batch.steps + 1, None] != TERMINAL
-    differences = phi[batch.steps] - GAMMA * goes_on * phi[batch.steps + 1]
-    view, rewards = forward_view(batch, GAMMA * 0.8), batch.rewards[batch.steps, None]
-    weighted, is_last = phi[batch.steps].T @ view, batch.kinds[batch.steps + 1] == TRUNCATED
-    ends, end_view = phi[batch.kinds == TRUNCATED], view.T[is_last]
-    end_values = end_view @ rewards / end_view.sum(1, keepdims=True) / (1 - GAMMA)
-    system = weighted @ differences + 0.5 * ends.T @ ends
-    return system, weighted @ rewards + 0.5 * ends.T @ end_values, differences
-
-
-def standardised(values):
-    return (values - values.mean()) / values.std()
+    differences = phi[batch.states] - GAMMA * ~batch.terminated[:, None] * phi[batch.next_states]
+    view = forward_view(batch, GAMMA * settings.trace_decay)
+    traces, truncated = phi[batch.states].T @ view, ~batch.continues & ~batch.terminated
+    ends, end_view = phi[batch.next_states[truncated]], view.T[truncated]
+    end_values = end_view @ rewards / end_view.sum(1) / (1 - GAMMA)
+    system = traces @ differences + settings.anchor * ends.T @ ends
+    moments = traces @ rewards + settings.anchor * ends.T @ end_values
+    return system, moments, differences, batch.size + len(ends)
 
 
 def test_the_critic_fades_and_adds_lstd_statistics():
-    agent, system, target = klrl.KernelPG(Drift(), gamma=GAMMA, rng=0), np.zeros((0, 0)), 0
+    agent = klrl.KernelPG(Drift(), gamma=GAMMA, memory=0.6, rebuild_growth=100, rng=0)
+    system, moments = np.zeros((0, 0)), np.zeros(0)
     for _ in range(3):
-        state, batch = after_next_update(agent)
-        assert set(batch.kinds) == {STEP, TERMINAL, TRUNCATED}
-        added, new_target, _ = critic_statistics(state, batch)
-        grown = len(added) - len(system)
-        target = new_target + (0.7 * np.pad(target, [(0, grown), (0, 0)]) if len(system) else 0)
-        system = added + 0.7 * np.pad(system, (0, grown))
-        np.testing.assert_allclose(state["critic"]["system"], system, atol=1e-6)
-        np.testing.assert_allclose(state["critic"]["target"], target, atol=1e-6)
+        batch, rewards = next_update(agent)
+        assert batch.terminated.any() and (~batch.continues & ~batch.terminated).any()
+        added, more, *_ = critic_statistics(agent.learner, batch, rewards)
+        grown = (0, len(added) - len(system))
+        system, moments = added + 0.6 * np.pad(system, grown), more + 0.6 * np.pad(moments, grown)
+        assert_allclose(agent.learner.critic.regression.state()["gram"], system, atol=1e-6)
+        assert_allclose(agent.learner.critic.moments[:, 0], moments, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("kernel", "ridge"), [(None, 1e-3), (3 * klrl.RBF(1.5), 1e-3), (klrl.Polynomial(1), 1e-9)]
-)
-def test_the_first_step_is_the_natural_gradient(kernel, ridge):
-    sigma, half_range = np.array([0.9, 1.2]), np.array([1, 3])
-    agent = klrl.KernelPG(Drift(), kernel=kernel, noise=sigma, gamma=GAMMA, step_size=0.4, rng=1)
-    state, batch = after_next_update(agent)
-    count, states, noise = len(batch.steps), batch.states[batch.steps], batch.noise[batch.steps]
-    # The gradient below takes the raw samples, though many were clipped.
-    assert np.mean(np.abs(batch.actions[batch.steps, 0]) == 1) > 0.2
-
-    system, target, differences = critic_statistics(state, batch)
-    penalty = 3e-7 * count * np.diag(np.arange(len(system)) > 0)
-    errors = (
-        batch.rewards[batch.steps] - differences @ np.linalg.solve(system + penalty, target)[:, 0]
+@pytest.mark.parametrize("kernel", [3 * klrl.RBF(1.5), klrl.Polynomial(1)], ids=str)
+@pytest.mark.parametrize("greatest_move", [0.1, 100])
+def test_the_first_step_is_the_natural_gradient(kernel, greatest_move):
+    sigma, centre, half_range = np.array([0.9, 1.2]), np.array([0, 3]), np.array([1, 3])
+    agent = klrl.KernelPG(
+        Drift(), kernel=kernel, noise=sigma, gamma=GAMMA, greatest_move=greatest_move, rng=1
     )
-    advantages = standardised(standardised(forward_view(batch, GAMMA * 0.85) @ errors).clip(-6, 6))
+    batch, rewards = next_update(agent)
+    settings, states = agent.settings, batch.observations[batch.states]
+    noise = (batch.actions - centre) / sigma
+    assert np.mean(np.abs(batch.actions[:, 0]) > 1) > 0.2  # the gradient takes the raw samples
 
-    # In the coefficients α the Fisher matrix is KᵀK/n, and the RKHS norm is αᵀK_DD·α.
+    system, moments, differences, rows = critic_statistics(agent.learner, batch, rewards)
+    penalty = settings.critic_ridge * rows * np.eye(len(system))
+    errors = rewards - differences @ np.linalg.solve(system + penalty, moments)
+    advantages = forward_view(batch, GAMMA * settings.trace_decay) @ errors
+
+    # In the coefficients α the Fisher matrix is KᵀK, and the RKHS norm is αᵀK_DD·α.
     points = agent.policy.points
-    rows, inner = (oracles.gram(agent.kernel, X, points) for X in (states, points))
-    reached = oracles.gram(agent.kernel, batch.states, points)  # they chose the dictionary
-    fisher = (rows.T @ rows / count + 0.8 * reached.T @ reached / len(reached)) / 1.8
-    metric = fisher + ridge * np.trace(np.linalg.solve(inner, fisher)) * inner
-    direction = np.linalg.solve(metric, rows.T @ (advantages[:, None] * noise) / count)
-    direction /= np.sqrt(np.mean((rows @ direction) ** 2))
-    width = np.mean(sigma / half_range)
-    size = 0.4 / (1 + count / 20_000) / (1 + width)
-    size *= min(1, (3 + 0.05 / width) / np.abs(inner @ direction).max())
-
-    expected = [0, 3] + size * sigma * (rows @ direction)
-    np.testing.assert_allclose(agent.predict(states, deterministic=True)[0], expected, atol=1e-5)
-
-
-def test_a_roll_out_records_the_policy_and_its_noise():
-    agent = klrl.KernelPG(Drift(), rng=0).learn(1000)
-    sigma, environment = np.array([2.0, 0]), agent.interface.connect(agent.env)
-    episode = _core.roll_out(agent._learner.policy, sigma, environment, 7, 3)
-    rows = rows_of(episode.state()["table"])
-    policy = agent.policy
-    means = policy.centre + oracles.gram(policy.kernel, rows.states, policy.points) @ (
-        policy.coefficients
+    gram, inner = (oracles.gram(kernel, X, points) for X in (states, points))
+    ridge = 0 if isinstance(kernel, klrl.Polynomial) else settings.actor_ridge
+    metric = gram.T @ gram + ridge * np.trace(np.linalg.solve(inner, gram.T @ gram)) * inner
+    direction = np.linalg.solve(
+        metric, gram.T @ ((advantages - advantages.mean())[:, None] * noise)
     )
-    np.testing.assert_allclose(rows.means[:-1], means[:-1], atol=1e-9)
-    raw = rows.means + sigma * rows.noise
-    np.testing.assert_allclose(rows.actions[:-1], raw.clip([-1, 0], [1, 6])[:-1], atol=1e-12)
-    moved = 0.9 * rows.states + 0.3 * (rows.actions - [0, 3])
-    np.testing.assert_allclose(rows.states[1:], moved[:-1], atol=1e-12)
-    states, returns = episode.steps()
-    np.testing.assert_array_equal(states, rows.states[:-1])
-    np.testing.assert_allclose(returns, rows.rewards.sum())
-
-
-def test_only_episodes_of_the_starting_policy_are_reused():
-    first, second = (klrl.KernelPG(Drift(), rng=seed).learn(1000) for seed in (0, 1))
-    environment = first.interface.connect(first.env)
-    own, foreign = (
-        _core.roll_out(agent._learner.policy, agent.noise, environment, 0, 0)
-        for agent in (first, second)
+    direction /= np.sqrt(np.mean((gram @ direction) ** 2))
+    allowed = greatest_move / np.mean((sigma / half_range) ** 2) ** 0.25
+    size = min(
+        settings.step_size * agent.learner.fade,
+        allowed / np.linalg.norm(inner @ direction, axis=1).max(),
     )
-    first._learner = first._learner.restarted(first._learner.policy)
-    assert [first._learner.reuse(episode) for episode in (foreign, own)] == [False, True]
-    np.testing.assert_array_equal(first.recent_states()[0], own.steps()[0])
+
+    assert agent.history.updates["step_length"] == pytest.approx([size], rel=1e-4)
+    expected = centre + size * sigma * (gram @ direction)
+    assert_allclose(agent.policy.function(states), expected, atol=1e-4)
+
+
+def test_a_fixed_kernel_takes_over_the_policy_that_was_learned():
+    learner = klrl.KernelPG(Drift(), rng=0).learn(3000).learner
+    moved, states = copy.deepcopy(learner), learner.buffer.observations
+    moved.fix_kernel(klrl.Matern(2.0))
+    assert kernel_from_state(moved.policy.kernel.state()) == klrl.Matern(2.0)
+    assert np.abs(moved.actor.policy(states) - learner.actor.policy(states)).mean() < 0.1 * learner.actor.policy(states).std()
+
+
+SETTINGS = klrl.KernelPG.Settings(race_batches=4)
+
+
+def guard_after(scores):
+    guard = Guard("start")
+    for number, score in enumerate(scores):
+        guard.record(number, score, SETTINGS)
+    return guard
 
 
 @pytest.mark.parametrize(
-    ("path", "spoil"),
+    ("scores", "trails"),
     [
-        (["batch_starts"], lambda starts: starts + 1),
-        (["batch_starts"], lambda starts: starts * 1000),
-        (["batch_starts"], lambda starts: starts[:0]),
-        (["recent", "table"], lambda table: table[:-1]),
-        (["recent", "table"], lambda table: table[:, :-1]),
-        (["critic", "system"], lambda system: system[1:]),
-        (["actor", "fisher"], lambda fisher: fisher[1:]),
-        (["actor", "path"], lambda path: path[:, :1]),
-        (["exploration", "sigma"], lambda sigma: 0 * sigma),
-        (["actor_refresh", "spreads"], lambda spreads: spreads[:1]),
-        (["action_low"], lambda low: low[:1]),
-        (["max_size"], lambda size: 0),
+        ([1, 2, 3, 4, 5, 6], False),
+        ([100, 110, 90, 100, 95, 92], False),
+        ([100, 110, 90, 100, 20], True),
+        ([100, 110, 90, 100, *range(95, 50, -2)], True),  # a slow decline, too
+        ([100, 110, 90, 100, 20, 100, 110, 90, 100], False),
     ],
 )
-def test_a_damaged_state_is_refused(path, spoil):
-    state = parent = klrl.KernelPG(Drift(), rng=0).learn(600)._learner.state()
-    for name in path[:-1]:
-        parent = parent[name]
-    parent[path[-1]] = spoil(parent[path[-1]])
-    with pytest.raises(ValueError):
-        _core.ActorCritic.from_state(state)
+def test_the_guard_notices_a_learner_that_is_clearly_worse(scores, trails):
+    guard = guard_after(scores)
+    assert guard.trails == trails
+    assert guard.race.champion.score >= max(np.convolve(scores, np.ones(4) / 4, "valid"))
+
+
+def test_a_champion_of_an_easier_environment_gives_way():
+    guard = guard_after([100, 101, 99, 100])
+    for _ in range(30):
+        guard.record("learner", 50, SETTINGS)
+        if guard.retest_is_due:
+            guard.record_retest(30, SETTINGS)
+    assert not guard.trails

@@ -62,14 +62,16 @@ def test_a_familiar_task_is_solved_by_one_probe(learner, params):
 
 def test_a_wrong_start_is_not_trusted_and_the_task_is_learned_anyway(learner):
     env, stages = pendulum(angle_offset=np.pi / 2), set()
-    learner.learn(env, 20_000, "sideways", callback=lambda own: stages.add(own._latest[1].stage))
+    learner.learn(
+        env, 20_000, "sideways", callback=lambda own: stages.add(own._latest[1].learner.stage)
+    )
     assert "refine" not in stages
     assert score(learner.policy("sideways"), env) > -300
 
 
 def test_every_step_of_every_stage_is_counted(learner):
     env, stages = Counting(pendulum()), set()
-    learner.learn(env, 15_000, callback=lambda own: stages.add(own._latest[1].stage))
+    learner.learn(env, 15_000, callback=lambda own: stages.add(own._latest[1].learner.stage))
     assert stages == {"trial", "refine", "challenge", "train"}
     assert env.steps == learner.num_timesteps - 40_000 == learner.history.timesteps[-1] == 15_000
 

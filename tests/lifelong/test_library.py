@@ -17,13 +17,18 @@ ATOMS, MU, LAMBDA, RHO = 3, 0.02, 1e-3, 1e-2
 def make_task(rng, actions, states=15, max_states=100):
     dictionary = _core.Dictionary(KERNEL._native, 2)
     dictionary.admit_in_order(rng.normal(size=(6, 2)), 0.0, 6)
-    policy = _core.KernelPolicy(dictionary, rng.normal(size=(6, actions)), np.zeros(actions))
-    return _core.TaskSummary(policy, rng.normal(size=(states, 2)), rng.random(states), max_states)
+    return _core.TaskSummary(
+        dictionary,
+        rng.normal(size=(6, actions)),
+        rng.normal(size=(states, 2)),
+        rng.random(states),
+        max_states,
+    )
 
 
 def expansion(task):
-    dictionary = task.policy.dictionary
-    return dictionary.points, dictionary.coefficients(task.policy.weights)
+    dictionary = task.dictionary
+    return dictionary.points, dictionary.coefficients(task.policy_weights)
 
 
 def atoms_of(library):
@@ -168,7 +173,7 @@ def test_a_skill_is_within_its_tolerance_at_the_tasks_states(tasks, tolerance):
 def test_thinning_keeps_the_hessian(rng):
     whole = make_task(np.random.default_rng(1), 1, states=5000, max_states=5000)
     thinned = make_task(np.random.default_rng(1), 1, states=5000, max_states=400)
-    points = whole.policy.dictionary.points
+    points = whole.dictionary.points
     ratio = np.linalg.solve(*(hessian_products(t, points, points, 0) for t in (whole, thinned)))
     assert len(thinned.states) <= 400
     assert_allclose(np.linalg.eigvals(ratio).real, 1, atol=0.25)

@@ -19,7 +19,7 @@ def selector(**options):
 def test_it_learns_and_every_step_joins_the_replay(inherit):
     agent = selector(inherit=inherit, max_size=100).learn(5000)
     champion = agent.champion
-    assert champion._replay.added == champion.num_timesteps == agent.num_timesteps
+    assert champion.learner.buffer.added == champion.num_timesteps == agent.num_timesteps
     np.testing.assert_allclose(champion.kernel.length_scale, 1.2 * agent.generations[-1].centre)
     assert klrl.evaluate(agent, CAR, 200, rng=1).mean > -250  # random actions: below -700
 
@@ -47,4 +47,4 @@ def test_ctrl_c_leaves_an_agent_that_goes_on():
     agent = selector()
     with ctrl_c():
         agent.learn(10**9)
-    assert agent.learn(500).num_timesteps == agent.champion._replay.added
+    assert agent.learn(500).num_timesteps == agent.champion.learner.buffer.added

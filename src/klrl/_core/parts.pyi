@@ -85,9 +85,7 @@ class GaussianActor(Actor):
     def __init__(self, mean: KernelFunction, sigma: Array, correlation: float = 0.0) -> None: ...
 
 class GreedyActor(Actor):
-    def __init__(
-        self, values: KernelFunction, epsilon: float | None = None
-    ) -> None: ...
+    def __init__(self, values: KernelFunction, epsilon: float | None = None) -> None: ...
 
 def collect(
     actor: Actor,

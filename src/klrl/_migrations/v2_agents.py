@@ -71,7 +71,7 @@ def actor_critic(old: Node, more_experience: list[Node] | None = None) -> Node:
         ),
         "held_updates": max(old["held_updates"] - old["updates"], 0),
         "progress": old["progress"],
-        "episode_length": max(old["longest_episode"], 1),
+        "time_limit": min(max(old["longest_episode"], 1), 1000),
         "spreads": 0 * old["actor_refresh"]["spreads"],
         "widest_spreads": old["actor_refresh"]["spreads"],
         "batch_start": learned,

@@ -57,7 +57,7 @@ def continuous_buffer(
     state = {
         "action_count": 0,
         "action_size": actions.shape[1],
-        "capacity": max(len(states), 3500),
+        "capacity": max(len(states), 4000),
         "added": len(states),
         "observations": visited[is_new],
         "illegal": np.empty(0, np.int64),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from klrl._state import Stateful, entries
@@ -20,13 +21,19 @@ class Entrant(Stateful, Generic[Candidate], saved_as="Entrant"):
         self.candidate = candidate
         self.returns = dict(returns or {})
 
+    @cached_property
+    def moments(self) -> tuple[float, float]:
+        """The mean and the standard deviation of the returns."""
+        return _mean_and_deviation(self.returns.values())
+
     @property
     def score(self) -> float:
         """The mean return; NaN before the first."""
-        return _mean_and_deviation(self.returns.values())[0]
+        return self.moments[0]
 
     def record(self, episode: int, episode_return: float, keep: int | None = None) -> None:
         """Note a return, and forget all but the latest `keep`."""
+        vars(self).pop("moments", None)
         self.returns[episode] = episode_return
         while keep is not None and len(self.returns) > keep:
             del self.returns[next(iter(self.returns))]
@@ -49,7 +56,7 @@ class Race(Stateful, Generic[Candidate], saved_as="Race"):
         if len(new) > 1 and new.keys() <= old.keys():
             mean, deviation = _mean_and_deviation([new[n] - old[n] for n in new])
             return mean, deviation / math.sqrt(len(new))
-        mean, deviation = _mean_and_deviation(old.values())
+        mean, deviation = self.champion.moments
         return self.challenger.score - mean, deviation * math.sqrt(1 / len(old) + 1 / len(new))
 
     def leader(self, doubt: float = _DOUBT) -> Entrant[Candidate]:
@@ -65,6 +72,6 @@ class Race(Stateful, Generic[Candidate], saved_as="Race"):
 def _mean_and_deviation(returns: Iterable[float]) -> tuple[float, float]:
     if not (values := list(returns)):
         return math.nan, math.nan
-    mean = values[0] + math.fsum(value - values[0] for value in values) / len(values)
-    spread = math.hypot(*(value - mean for value in values))
+    mean = math.fsum(values) / len(values) if min(values) < max(values) else values[0]
+    spread = math.dist(values, [mean] * len(values))
     return mean, spread / math.sqrt(max(len(values) - 1, 1))

@@ -31,7 +31,8 @@ class Finalist(Entrant[GPSARSA], saved_as="Finalist"):
         finally:
             with uninterrupted():
                 log = Log.take(environment)
-                self.returns |= dict(enumerate(log.segment_returns, len(self.returns)))
+                for score in log.segment_returns:
+                    self.record(len(self.returns), score)
                 self.steps += max(log.segment_ends, default=0)
                 context.count(log)
 

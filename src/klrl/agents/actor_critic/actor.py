@@ -63,12 +63,16 @@ class Actor(Stateful, saved_as="Actor"):
         if not (typical := root_mean_square(_core.matmul(features, direction))) > 0:
             return 0.0
         # A step that piles up on a few states, visited lately or not, can wreck a good policy.
-        greatest = math.sqrt(np.square(_core.values_at_points(dictionary, direction)).sum(axis=1).max())
+        greatest = math.sqrt(
+            np.square(_core.values_at_points(dictionary, direction)).sum(axis=1).max()
+        )
         allowed = settings.greatest_move / math.sqrt(root_mean_square(sigma / bounds.unit))
         size = min(size, allowed * typical / greatest)
         self.weights = self.weights + direction * (sigma * (size / typical))
         if (excess := means - bounds.clip(means, margin=2 * sigma)).any():
-            self.weights -= fisher.fit(features, excess) * (settings.pull * fisher.weight / batch.size)
+            self.weights -= fisher.fit(features, excess) * (
+                settings.pull * fisher.weight / batch.size
+            )
         self.policy = function_of(dictionary, self.weights, self.policy.offset)
         return size
 

@@ -17,7 +17,9 @@ class Critic(Stateful, saved_as="Critic"):
         self.regression = _core.Regression()  # Σ z(φ − γφ′)ᵀ
         self.moments: Array = np.zeros((0, 1))  # Σ z·r
 
-    def learn(self, batch: _core.Buffer, rewards: Array, gamma: float, settings: KernelPGSettings) -> Array:
+    def learn(
+        self, batch: _core.Buffer, rewards: Array, gamma: float, settings: KernelPGSettings
+    ) -> Array:
         """Fit the values to one more batch, and return its errors r + γV(x′) − V(x)."""
         features = _core.grow_and_featurize(
             self.dictionary, batch.observations, settings.novelty, critic_size(settings)

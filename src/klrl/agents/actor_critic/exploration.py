@@ -30,7 +30,7 @@ class Exploration(Stateful, saved_as="Exploration"):
     def noise(self, settings: KernelPGSettings) -> tuple[Array, float]:
         """The next batch's σ, and its correlation from step to step."""
         if self.searches(settings):
-            return self.first_sigma, settings.search_correlation
+            return settings.search_noise * self.first_sigma, settings.search_correlation
         return self.sigma, settings.correlation
 
     def observe(self, blank: bool, rewards: Array) -> None:
@@ -52,8 +52,8 @@ class Exploration(Stateful, saved_as="Exploration"):
     ) -> None:
         """log σ takes a natural gradient step E[Â·ε²]/2, between a floor and a ceiling that fade.
 
-        Steps are in units of σ, so without the floor learning could stall. Without the ceiling,
-        noise that hides its own harm would grow, and teach the mean to lie beyond the bounds.
+        Steps are in units of σ, so without the floor learning could stall. Wide noise teaches
+        the mean to hide beyond the bounds, so it has a ceiling, and is cut fast when it does harm.
         """
         count = len(noise)
         gradient = (scores * noise).sum(axis=0) / (2 * count) + settings.entropy_bonus * fade
@@ -61,5 +61,6 @@ class Exploration(Stateful, saved_as="Exploration"):
         floor = np.maximum(settings.noise_floor * fade**2 * spread, 1e-9 * bounds.unit)
         widest = np.where(bounds.bounded, settings.first_noise * bounds.unit, _WIDEST_UNBOUNDED)
         ceiling = fade * np.maximum(widest, self.first_sigma)
-        sigma = self.sigma * np.exp(settings.noise_rate * gradient)
+        cut = settings.wide_noise_rate * bounds.bounded * self.sigma / bounds.unit * (gradient < 0)
+        sigma = self.sigma * np.exp(np.maximum((settings.noise_rate + cut) * gradient, -1))
         self.sigma = np.minimum(np.maximum(sigma, floor), ceiling)

@@ -27,7 +27,7 @@ class Guard(Stateful, saved_as="Guard"):
         self.rounds += 1
         learner.record(self.rounds, score, keep=settings.race_batches)
         has_enough = len(learner.returns) >= len(race.champion.returns)
-        if has_enough and race.leader(doubt=0) is learner:
+        if len(race.champion.returns) < 2 or (has_enough and race.leader(doubt=0) is learner):
             race.champion = Entrant(policy, learner.returns)
         is_behind = race.leader() is not learner
         last_batch = Entrant(policy, {self.rounds: score})  # a collapse shows here first

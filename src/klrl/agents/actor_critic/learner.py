@@ -16,6 +16,7 @@ from klrl.agents.actor_critic.critic import Critic, critic_size
 from klrl.agents.actor_critic.exploration import Exploration
 from klrl.agents.actor_critic.guard import Guard
 from klrl.agents.actor_critic.settings import KernelPGSettings
+from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
 from klrl.agents.policy import with_noise
 from klrl.kernels import RBF, Kernel, Matern, kernel_from_state
@@ -40,7 +41,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         "guard",
         "held_updates",
         "progress",
-        "episode_length",
+        "time_limit",
         "spreads",
         "widest_spreads",
         "batch_start",
@@ -59,11 +60,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
     ) -> None:
         observed, is_trained = start.points.shape[1], bool(start.coefficients.any())
         self.settings, self.bounds, self.adapts_kernel = settings, bounds, adapts_kernel
-        # It holds a few times what the statistics remember.
-        capacity = int(
-            settings.batch_size * (settings.warm_up + 2 / (1 - settings.memory))
-            + 2 * settings.batch_size / math.sqrt(settings.least_fade)
-        )
+        capacity = int(2 * settings.batch_size * max(settings.warm_up, 1 / settings.least_fade))
         self.buffer = _core.Buffer(observed, 0, len(bounds.low), capacity)
         self.actor = Actor(*whitened(start), start.offset)
         self.critic = Critic(_core.Dictionary(start.kernel, observed))
@@ -76,7 +73,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         self.guard = Guard(start)
         self.held_updates = settings.warm_up * is_trained  # in which only the critic learns
         self.progress = 0  # steps in batches that were not blank
-        self.episode_length = 1.0  # the greatest mean that the buffer has had
+        self.time_limit = 1.0  # estimated, by the steps for each truncation
         self.spreads = self.widest_spreads = np.zeros(observed)  # that kernels were made for
         self.batch_start = self.checked_at = 0  # in steps added to the buffer
         self.batch_returns: list[float] = []
@@ -92,7 +89,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
     @property
     def gamma(self) -> float:
-        horizon = max(self.settings.horizon * math.sqrt(self.episode_length), 1)
+        horizon = max(self.settings.horizon * math.sqrt(self.time_limit), 1)
         return self.settings.gamma or 1 - 1 / horizon
 
     @property
@@ -146,7 +143,9 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
         # Improve: a natural gradient step on the mean, and one on σ.
         step = 0.0
-        has_signal = scale > 1e-9 * abs(rewards[0]) and not (blank and (searched or exploration.informed))
+        has_signal = scale > 1e-9 * abs(rewards[0]) and not (
+            blank and (searched or exploration.informed)
+        )
         if has_signal and not self.held_updates:
             scores = (advantages / scale)[:, None] * noise
             size = settings.step_size * self.fade
@@ -178,23 +177,26 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         """From now on the policy has this kernel."""
         self.adapts_kernel = False
         if kernel_from_state(self.actor.dictionary.kernel.state()) != kernel:
-            self.actor = self.actor.refitted(kernel._native, self.buffer.observations, np.array(np.inf), self.settings)
+            self.actor = self.actor.refitted(
+                kernel._native, self.buffer.observations, np.array(np.inf), self.settings
+            )
         if kernel_from_state(self.guard.race.champion.candidate.kernel.state()) != kernel:
             self.guard = Guard(self.actor.policy)
 
     def _steps_to_batch_end(self) -> tuple[int, int]:
         """A batch ends with an episode where it can: the least and the most steps that it lacks."""
         batches = self.settings.warm_up if not (self.batch_start or self.held_updates) else 1
-        size = int(batches * self.settings.batch_size / math.sqrt(self.fade))
+        size = int(batches * self.settings.batch_size / self.fade)
         collected = self.buffer.added - self.batch_start
-        return size - size // 5 - collected, size + size // 2 - collected
+        return size - size // 4 + 1 - collected, size + size // 2 - collected
 
     def _follow_states(self, batch_size: int) -> None:
         """The states move as the policy learns, and the kernels and their points must follow."""
         settings, states, actor = self.settings, self.buffer.observations, self.actor
         self.checked_at = self.buffer.added
-        episodes = np.count_nonzero(~self.buffer.continues)
-        self.episode_length = max(self.episode_length, self.buffer.size / episodes)
+        cut_short = np.count_nonzero(~self.buffer.continues[:-1] & ~self.buffer.terminated[:-1])
+        length = min(self.buffer.size / (cut_short + 1), SEGMENT_STEPS)
+        self.time_limit = max(self.time_limit, float(length))
         spread, growth = spreads(_core.ColumnScales(states)), settings.rebuild_growth
         has_moved = ((spread > growth * self.spreads) | (growth * spread < self.spreads)).any()
         if has_moved:
@@ -202,7 +204,9 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
         if has_moved or not 0 < self.critic.dictionary.size < critic_size(settings):
             kernel, size = default_kernel(spread, settings, trend=False), critic_size(settings)
-            self.critic = Critic(covering_dictionary(kernel, states, with_room(size), settings.novelty))
+            self.critic = Critic(
+                covering_dictionary(kernel, states, with_room(size), settings.novelty)
+            )
             earlier, end = self.buffer.latest(0), self.buffer.size - batch_size
             remembered = min(end, int(batch_size * settings.memory / (1 - settings.memory)))
             earlier.extend(self.buffer, end - remembered, remembered)
@@ -218,7 +222,9 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
             self.actor = actor.refitted(actor.dictionary.kernel, states, sigma, settings)
 
 
-def default_kernel(spread: Array, settings: KernelPGSettings, *, trend: bool = True) -> _core.Kernel:
+def default_kernel(
+    spread: Array, settings: KernelPGSettings, *, trend: bool = True
+) -> _core.Kernel:
     """Matérn 5/2, plus a wider RBF that carries the `trend` to states that have not been seen.
 
     More columns need smoother functions, so the length scales grow with their number.

@@ -67,9 +67,7 @@ class QIteration(Stateful, saved_as="QIteration"):
         added, race = self.buffer.added, self.race
         is_check_due = self.checked_steps < self.settings.check_share * added
         if environment.running or not (is_check_due and self.is_worth_checking):
-            explorer = _core.GreedyActor(
-                self.fit.explorer, self.settings.epsilon
-            )
+            explorer = _core.GreedyActor(self.fit.explorer, self.settings.epsilon)
             _core.collect(
                 explorer, environment, self.buffer, seed, segment, 1, self.next_fit - added
             )

@@ -1,0 +1,74 @@
+"""What each update records, and the places where users see it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
+
+import klrl
+from klrl.cli.app import main
+from klrl.cli.plot import learning_curves
+
+pytestmark = pytest.mark.portable
+
+PENDULUM = "klrl.envs:klrl/Pendulum-v0"
+
+
+def test_kernel_pg_records_what_it_did():
+    agent, seen = klrl.KernelPG(PENDULUM, rng=0), {}
+    agent.learn(
+        6000, lambda a: seen.update({a.num_timesteps: (a.noise[0], a.learner.actor.policy.size)})
+    )
+    updates = agent.history.updates
+    noise, size = np.array([seen[step] for step in updates["timestep"]]).T
+    assert_allclose(updates["noise"][1:], noise[:-1] / 2)
+    assert_array_equal(updates["dictionary_size"], size)
+    assert updates["reward"][0] == pytest.approx(agent.history.returns[:3].mean() / 200, rel=0.02)
+    assert updates["champion"][-1] > updates["champion"][0] == agent.history.returns[:3].mean()
+    assert updates["saturated"][0] == 0 < updates["saturated"][-5:].max() < 1
+    assert (updates["step_length"] > 0).all() and (updates["critic_error"] > 0).all()
+    assert not updates["endings"].any()
+
+
+def test_fitted_q_records_what_it_did():
+    agent = klrl.GPFittedQ("CartPole-v1", rng=0).learn(4000)
+    updates = agent.history.updates
+    endings = updates["endings"] * np.diff(updates["timestep"], prepend=0)
+    ended = agent.history.timesteps[agent.history.returns < 500] <= updates["timestep"][-1]
+    assert endings.sum() == pytest.approx(ended.sum())
+    assert np.isnan(updates["champion"][0]) and updates["champion"][-1] > 100
+    assert 0 < updates["step_length"].mean() < 1
+
+
+@pytest.mark.parametrize("kind", [klrl.GPSARSA, klrl.RKRL])
+def test_the_other_agents_record_too(kind):
+    updates = (
+        kind("klrl.envs:klrl/MountainCar-v0", max_size=30, rng=0).learn(40_000).history.updates
+    )
+    assert updates["dictionary_size"][-1] == 30 and (updates["critic_error"] > 0).all()
+
+
+def test_the_csv_the_plot_and_tensorboard_show_the_history(tmp_path):
+    run, logs = tmp_path / "run", tmp_path / "logs"
+    assert (
+        main(["train", PENDULUM, "--steps", "2000", "--out", str(run), "--tensorboard", str(logs)])
+        == 0
+    )
+    history = klrl.load(run / "model.klrl").history
+    table = pd.read_csv(run / "updates.csv", float_precision="round_trip")
+    np.testing.assert_equal(
+        table.to_dict("list"), {n: c.tolist() for n, c in history.updates.items()}
+    )
+
+    drawn = [axes.lines[0].get_ydata() for axes in learning_curves({"run": history}).axes[1:]]
+    assert_array_equal(drawn, [*history.updates.values()][1:])
+
+    events = EventAccumulator(str(logs), {"tensors": 0}).Reload()
+    for tag, steps, values in [
+        ("episode/return", history.timesteps, history.returns),
+        ("update/noise", history.updates["timestep"], history.updates["noise"]),
+    ]:
+        logged = [(each.step, make_ndarray(each.tensor_proto)) for each in events.Tensors(tag)]
+        assert_allclose(logged, np.c_[steps, values], rtol=1e-6)

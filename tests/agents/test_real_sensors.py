@@ -1,0 +1,122 @@
+"""Bad readings, clocks, long episodes and many actions leave the agents learning as usual."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+import klrl
+from plants import Tank
+from sensors import Faulty, Timestamped, with_cauchy_rewards
+
+pytestmark = pytest.mark.portable
+
+PENDULUM = "klrl.envs:klrl/Pendulum-v0"
+FAULTS = {
+    "early reading": lambda env: Faulty(env, 100, reading=9999),
+    "late reading": lambda env: Faulty(env, 3000, reading=100),
+    "penalty": lambda env: Faulty(env, 1500, reward=-10_000),
+    "prize": lambda env: Faulty(env, 1500, reward=10_000),
+    "Cauchy rewards": with_cauchy_rewards,
+    "timestamp": Timestamped,
+}
+
+
+def median_return(kind, make_env, judge, steps, episodes):
+    agents = [kind(make_env(), rng=seed).learn(steps) for seed in range(3)]
+    return np.median([klrl.evaluate(agent, judge, episodes, rng=1).mean for agent in agents])
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize(
+    ("kind", "env_id", "steps", "episodes", "least"),
+    [(klrl.KernelPG, PENDULUM, 20_000, 50, -220), (klrl.GPFittedQ, "CartPole-v1", 10_000, 5, 400)],
+    ids=["KernelPG", "GPFittedQ"],
+)
+def test_a_fault_does_not_stop_learning(kind, env_id, steps, episodes, least, fault):
+    judge = gymnasium.make(env_id)
+    judge = Timestamped(judge, now=2e9) if fault == "timestamp" else judge
+    score = median_return(
+        kind, lambda: FAULTS[fault](gymnasium.make(env_id)), judge, steps, episodes
+    )
+    assert score > least
+
+
+def test_one_reading_does_not_widen_gp_sarsas_kernel():
+    car = "klrl.envs:klrl/MountainCar-v0"
+    agent = klrl.GPSARSA(Faulty(gymnasium.make(car), 300, reading=9999), rng=0).learn(5000)
+    assert agent.kernel.length_scale[0] < 1.8  # the length of the track
+
+
+class Shortcut(gymnasium.Env):
+    """A positive action pays double, but 1 time in 25 it costs about 100."""
+
+    observation_space = Box(0, 1, (1,), np.float64)
+
+    def __init__(self, actions):
+        self.action_space = actions
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.random(1), {}
+
+    def step(self, action):
+        crashes = action > 0 and self.np_random.random() < 0.04
+        reward = -self.np_random.uniform(80, 120) if crashes else 1.0 + (action > 0)
+        return self.np_random.random(1), reward, False, False, {}
+
+
+@pytest.mark.parametrize("spoil", [lambda env: env, with_cauchy_rewards], ids=["clean", "Cauchy"])
+@pytest.mark.parametrize(
+    ("kind", "actions"), [(klrl.GPFittedQ, Discrete(2)), (klrl.KernelPG, Box(-1, 1, ()))]
+)
+def test_a_rare_penalty_that_recurs_is_avoided(kind, actions, spoil):
+    env = spoil(gymnasium.wrappers.TimeLimit(Shortcut(actions), 50))
+    agent = kind(env, gamma=0.5, rng=0).learn(10_000)
+    assert np.mean(agent.predict(np.linspace(0, 1, 50)[:, None], deterministic=True)[0] > 0) < 0.2
+
+
+def test_the_tank_is_learned_as_well_from_long_episodes():
+    def tank(length):
+        return gymnasium.wrappers.TimeLimit(Tank(integral=True), length)
+
+    short, long = (
+        median_return(klrl.KernelPG, lambda n=n: tank(n), tank(200), 40_000, 20)
+        for n in (200, 4000)
+    )
+    assert long > 1.3 * short > -15
+
+
+class Mixer(gymnasium.Env):
+    """Every one of many actions should be 0.5x + 0.2."""
+
+    observation_space = Box(-1, 1, (1,), np.float64)
+
+    def __init__(self, size):
+        self.action_space = Box(-1, 1, (size,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.steps = self.np_random.uniform(-1, 1, 1), 0
+        return self.x, {}
+
+    def step(self, action):
+        reward = -np.mean((action - 0.5 * self.x - 0.2) ** 2)
+        self.x, self.steps = self.np_random.uniform(-1, 1, 1), self.steps + 1
+        return self.x, reward, False, self.steps == 50, {}
+
+
+@pytest.mark.parametrize("size", [50, 100])
+def test_many_actions(size):
+    agent = klrl.KernelPG(Mixer(size), rng=0)
+    untrained = klrl.evaluate(agent, Mixer(size), 5, rng=1).mean
+    assert klrl.evaluate(agent.learn(100_000), Mixer(size), 5, rng=1).mean > 0.02 * untrained
+
+
+def test_training_that_goes_wrong_does_not_replace_a_good_policy():
+    agent = klrl.KernelPG(PENDULUM, rng=0).learn(15_000)
+    good = klrl.evaluate(agent, PENDULUM, 100, rng=1).mean
+    agent.learner.settings = klrl.KernelPG.Settings(step_size=10, greatest_move=100)
+    agent.learn(10_000)
+    assert agent.history.returns[-5:].mean() < 3 * good  # the learner itself is ruined
+    assert klrl.evaluate(agent, PENDULUM, 100, rng=1).mean > 1.5 * good
