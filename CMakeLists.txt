@@ -47,6 +47,8 @@ foreach(isa IN LISTS KLRL_ISAS)
   # Renaming the namespace keeps the sets' inline code from being merged.
   target_compile_definitions(klrl_${isa} PUBLIC klrl=klrl_${isa} KLRL_ISA=${isa}
     $<$<BOOL:${KLRL_VECTOR_BYTES}>:KLRL_VECTOR_BYTES=${KLRL_VECTOR_BYTES}>)
+  # Eigen would otherwise block, and so round, by each machine's cache sizes.
+  target_compile_definitions(klrl_${isa} PUBLIC EIGEN_NO_CPUID)
   # g++'s own AVX-512 header trips -Wmaybe-uninitialized.
   target_compile_options(klrl_${isa} PUBLIC -Wall -Wextra -fno-math-errno -ffp-contract=fast
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-psabi>)

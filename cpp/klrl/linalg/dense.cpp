@@ -1,6 +1,7 @@
-// The factorisations. Both halve their matrix, so that nearly all the work is in products.
+// The factorisations. Cholesky's halves its matrix, so that nearly all the work is in products.
 #include "klrl/linalg/dense.hpp"
 
+#include <Eigen/LU>
 #include <cmath>
 
 #include "klrl/linalg/panel.hpp"
@@ -33,40 +34,6 @@ bool factorize_upper(MatrixRef a, Interrupt interrupt) {
   return true;
 }
 
-// Applies the elimination of columns [first, middle) to columns [middle, last).
-void carry_elimination(Matrix& a, Index first, Index middle, Index last) {
-  const Index done = middle - first, below = a.rows() - middle;
-  Matrix unit_upper = a.block(first, first, done, done).transpose();
-  unit_upper.diagonal().setOnes();
-  MatrixRef right = a.block(first, middle, done, last - middle);
-  solve_upper_transposed(unit_upper, right);
-  add_product(a.block(middle, middle, below, last - middle), -1,
-              a.block(middle, first, below, done), right);
-}
-
-// LU with partial pivoting on columns [first, last) of a, whose whole rows it swaps. L's unit
-// diagonal is not stored.
-void eliminate_columns(Matrix& a, Index first, Index last) {
-  if (last - first > panel::kWidth) {
-    const Index middle = first + round_up((last - first) / 2, panel::kWidth);
-    eliminate_columns(a, first, middle);
-    carry_elimination(a, first, middle, last);
-    return eliminate_columns(a, middle, last);
-  }
-  for (Index j = first; j < last; ++j) {
-    Index pivot = j;
-    for (Index i = j + 1; i < a.rows(); ++i) {
-      if (std::abs(a(i, j)) > std::abs(a(pivot, j))) pivot = i;
-    }
-    a.row(j).swap(a.row(pivot));
-    if (a(j, j) == 0) continue;
-    for (Index i = j + 1; i < a.rows(); ++i) {
-      a(i, j) /= a(j, j);
-      axpy(-a(i, j), &a(j, j) + 1, &a(i, j) + 1, last - j - 1);
-    }
-  }
-}
-
 }  // namespace
 
 bool cholesky(MatrixRef a, Interrupt interrupt) {
@@ -87,13 +54,9 @@ Matrix solve_general(ConstMatrixRef a, ConstMatrixRef b) {
   const Index m = b.rows();
   require(a.rows() == m && a.cols() == m, "a ", a.rows(), " × ", a.cols(),
           " system cannot solve for ", m, " unknowns");
-  Matrix both(m, m + b.cols());
-  both.leftCols(m) = a;
-  both.rightCols(b.cols()) = b;
-  eliminate_columns(both, 0, m);
-  carry_elimination(both, 0, m, both.cols());
-  solve_upper(both.leftCols(m), both.rightCols(b.cols()));
-  return both.rightCols(b.cols());
+  // Eigen's own copies are aligned, so the rounding does not depend on the arguments' addresses.
+  const Eigen::MatrixXd solution = Eigen::PartialPivLU<Eigen::MatrixXd>(a).solve(Eigen::MatrixXd(b));
+  return solution;
 }
 
 }  // namespace klrl

@@ -1,5 +1,5 @@
 // Matrix products, factorisations and solves. Call these in place of Eigen's operator*, llt() and
-// triangularView(), which compile slowly and round differently from one address to another.
+// triangularView(), which cannot use the pool or be interrupted, and round by an array's address.
 #pragma once
 
 #include "klrl/support/interrupt.hpp"
@@ -41,7 +41,7 @@ void upper_inverse_of_gram(ConstMatrixRef u, MatrixRef out,
 // A⁻¹B for a positive definite A. Throws if A is not.
 Matrix solve_positive(Matrix a, Matrix b);
 
-// A⁻¹B for any square A, by Gaussian elimination with partial pivoting.
+// A⁻¹B for any square A, by Eigen's LU. It is serial and cannot be interrupted.
 Matrix solve_general(ConstMatrixRef a, ConstMatrixRef b);
 
 // A vector seen as a matrix of one column.
