@@ -154,7 +154,7 @@ def test_extreme_scales_give_zeros_and_ones(kind, dtype):
     X = np.array([0, 1, 1e30], dtype)
     assert_array_equal(kind(1e-310)(X), np.eye(3))
     assert_array_equal(kind(1e300)(X), np.ones((3, 3)))
-    assert kind(1.0)(X)[0, 2] < 1e-59
+    assert float(kind(1.0)(X)[0, 2]) <= (3e-60 if kind is klrl.RationalQuadratic else 0)
 
 
 def test_timestamps_keep_their_digits():

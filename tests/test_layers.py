@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 PYTHON_LAYERS = [
     "_core _checks _migrations _seeds _state _interrupts _parallel _progress runtime",
     "kernels pruning sparse_coding gp fitting",
-    "storage capi sklearn _evidence",
+    "storage capi sklearn",
     "envs",
     "agents",
     "lifelong selection",

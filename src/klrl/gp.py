@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 # By default a point is admitted for this share of k(x, x), or this share of the noise.
-_NOVELTY, _NOISE_SHARE = 1e-6, 0.01
+NOVELTY, NOISE_SHARE = 1e-6, 0.01
 
 
 class OnlineGP(Model, saved_as="OnlineGP"):
@@ -155,8 +155,29 @@ class OnlineGP(Model, saved_as="OnlineGP"):
     def _prior(self, dimension: int, outputs: int) -> _core.OnlineGP:
         options = self._options
         if options["novelty"] is None:
-            options = options | {"novelty": _NOVELTY, "noise_share": _NOISE_SHARE}
+            options = options | {"novelty": NOVELTY, "noise_share": NOISE_SHARE}
         return _core.OnlineGP(self._kernel._native, dimension, outputs, **options)
+
+    def _condition(
+        self,
+        dictionary: _core.Dictionary,
+        information: Array,
+        projection: Array,
+        rows: int,
+        log_likelihood_of_zero: float,
+    ) -> Self:
+        """Starts from a batch's sums over `dictionary`, as `OnlineGP::condition` describes."""
+        native = self._fix_shapes(dictionary.points.shape[1], projection.shape[1], flat=False)
+        native.condition(dictionary, information, projection, rows, log_likelihood_of_zero)
+        return self
+
+    def _update_robustly(self, x: Array, y: Array, weights: Array, max_error: float) -> Any:
+        """`predict_update` with deviations, for float64 matrices and a model that has its shapes.
+
+        A row further off than `max_error` deviations gets the noise that would explain it.
+        """
+        assert self._native is not None
+        return self._native.predict_update(x, y, self._options["noise"] / weights, True, max_error)
 
     def _native_for(self, dimension: int, outputs: int) -> _core.OnlineGP:
         """The core's model, which must have these shapes, or a new one if there is none yet."""

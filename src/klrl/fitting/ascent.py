@@ -10,6 +10,8 @@ from klrl._checks import Array
 
 _MAX_RADIUS = 2.0  # the most that a step moves one logarithm
 _MIN_RADIUS = 1e-4
+# Along a flat ridge, the climb ends once this many steps have gained this little.
+_PATIENCE, _CREEP = 6, 0.01
 
 
 class Point(NamedTuple):
@@ -30,8 +32,10 @@ def ascend(
 ) -> Point | None:
     """Climbs until a step promises less than `tolerance`. None if the start has no value."""
     point, radius = evaluate(start), _MAX_RADIUS
-    for _ in range(max_steps):
-        if point is None or radius < _MIN_RADIUS:
+    values: list[float] = []
+    while point is not None and len(values) < max_steps and radius > _MIN_RADIUS:
+        values.append(point.value)
+        if len(values) > _PATIENCE and values[-1] - values[-1 - _PATIENCE] < _CREEP:
             break
         step = _step(point, bounds, radius)
         slope = float((point.gradient * step).sum())

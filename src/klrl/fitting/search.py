@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from klrl import _core
 from klrl._checks import Array
 from klrl.fitting.ascent import Point, ascend
 from klrl.fitting.likelihood import Blocks, Indices, Likelihood, Rows, block_terms
@@ -23,8 +24,11 @@ _ROUGH_SIZE = 250  # up to this many rows, the cheap likelihood is the exact one
 _ROUGH_BLOCKS = Blocks(anchors=100, rows=64, count=6)
 _FINE_BLOCKS = 16
 _REACH = 30.0  # how far a logarithm may move from where the data's scales put it
+_VARIANCE_REACH = math.log(1e6)  # upwards: beyond it, the jitter would stand in for the noise
 _RUNG = math.log(3)  # between the length scales tried
-_NOISE_SHARES = (0.1, 0.002)  # of the kernel's variance, at the starts
+_NOISE_SHARE = 0.1  # of the kernel's variance, at the starts
+_QUIETER = math.log(30)  # how much less noise an escape allows
+_HELD_STEPS = 4
 _MAX_SHORTENED = 24  # length scales that are tried one at a time
 
 
@@ -36,7 +40,7 @@ class Search:
         kernel: Kernel,
         rows: Rows,
         *,
-        noise: float | None,
+        noise: float | Array | None,
         fixed: set[str],
         exact_size: int,
         seed: int,
@@ -52,22 +56,25 @@ class Search:
         self.space = space = Space(kernel, fixed, len(self._groups), rows.x.shape[1])
         self._power = float(np.mean(rows.y**2)) or 1.0
         self._given = space.given.copy()
-        self._given[space.noises] = math.log(noise or _NOISE_SHARES[0] * self._power)
+        self._given[space.noises] = np.log(_NOISE_SHARE * self._power if noise is None else noise)
         space.free[space.noises] = noise is None
-        self._centre = self._natural_position(kernel)
+        self.centre = self._natural_position(kernel)
+        ceiling = self.centre + _REACH
+        ceiling[space.variances] += _VARIANCE_REACH - _REACH
         self._bounds = (
-            np.where(space.free, np.minimum(self._centre - _REACH, self._given), self._given),
-            np.where(space.free, np.maximum(self._centre + _REACH, self._given), self._given),
+            np.where(space.free, np.minimum(self.centre - _REACH, self._given), self._given),
+            np.where(space.free, np.maximum(ceiling, self._given), self._given),
         )
         self._rough = self._likelihood(min(_ROUGH_SIZE, exact_size), _ROUGH_BLOCKS, self._spreads)
 
-    def explore(self) -> Array:
-        """The best position on the cheap likelihood."""
+    def explore(self, *, from_given: bool = True) -> Array:
+        """The best position on the cheap likelihood. `from_given` starts at the kernel's own too."""
         lengths = [scale for scale in self.space.lengths if self.space.free[scale.place]]
-        natural = self._with_best_periods(self._centre)
-        starts = [self._tidied(natural)[1], self._best_of(self._shortened(natural, lengths))]
-        if np.any(np.abs(self._given - natural)[self.space.loudness == 0] > 0.1):
-            starts += [self._tidied(self._given)[1], self._tidied(self._centre)[1]]
+        natural = self._with_best_periods(self.centre)
+        ladder = [self._tidied(start) for start in [natural, *self._shortened(natural, lengths)]]
+        starts = [ladder[0][1], max(ladder, key=lambda tried: tried[0])[1]]
+        if from_given and np.any(np.abs(self._given - natural)[self.space.loudness == 0] > 0.1):
+            starts += [self._tidied(self._given)[1], self._tidied(self.centre)[1]]
         best = self._highest_peak(starts)
         if best is None:
             raise ValueError("the kernel is not positive semidefinite on X, or its values overflow")
@@ -78,12 +85,12 @@ class Search:
             best = found
         return best.position
 
-    def climb(self, start: Array) -> Point | None:
+    def climb(
+        self, start: Array, bounds: tuple[Array, Array] | None = None, max_steps: int = 25
+    ) -> Point | None:
         """The nearest peak of the cheap likelihood."""
-        evaluate = partial(self._point, self._rough)
-        return ascend(
-            evaluate, np.clip(start, *self._bounds), self._bounds, tolerance=0.05, max_steps=25
-        )
+        evaluate, bounds = partial(self._point, self._rough), bounds or self._bounds
+        return ascend(evaluate, np.clip(start, *bounds), bounds, tolerance=0.1, max_steps=max_steps)
 
     def polish(self, start: Array, tolerance: float) -> Array:
         """The nearest peak of the full likelihood."""
@@ -114,15 +121,15 @@ class Search:
         return Point(
             position,
             found.log_likelihood + self._log_prior(position),
-            found.gradient - self._precision * (position - self._centre),
+            found.gradient - self._precision * (position - self.centre),
             found.information + self._precision * np.eye(len(position)),
         )
 
     def _log_prior(self, position: Array) -> float:
-        return -self._precision * float(np.sum((position - self._centre) ** 2)) / 2
+        return -self._precision * float(np.sum((position - self.centre) ** 2)) / 2
 
-    def _highest_peak(self, starts: Iterable[Array | None]) -> Point | None:
-        distinct = {start.tobytes(): start for start in starts if start is not None}
+    def _highest_peak(self, starts: Iterable[Array]) -> Point | None:
+        distinct = {start.tobytes(): start for start in starts}
         peaks = filter(None, map(self.climb, distinct.values()))
         return max(peaks, key=lambda peak: peak.value, default=None)
 
@@ -142,13 +149,13 @@ class Search:
         )
         return np.where(space.free, position, self._given)
 
-    def _tidied(self, start: Array, noise_share: float = _NOISE_SHARES[0]) -> tuple[float, Array]:
-        """A start with this much noise, at its most likely overall variance, and its value."""
+    def _tidied(self, start: Array) -> tuple[float, Array]:
+        """A start with the usual noise, at its most likely overall variance, and its value."""
         space, position = self.space, np.clip(start, *self._bounds)
         kernel = space.split(position)[0]
         if space.free[-1]:
             variance = float(kernel.diag(self._rows.x[:_ROUGH_SIZE]).mean()) or self._power
-            position[space.noises] = math.log(noise_share * variance)
+            position[space.noises] = math.log(_NOISE_SHARE * variance)
         found = self._rough(kernel, np.exp(position[space.noises]), derivatives=False)
         if found is None:
             return -math.inf, position
@@ -159,41 +166,52 @@ class Search:
             position = np.clip(position + shift * space.loudness, *self._bounds)
         return value + self._log_prior(position), position
 
-    def _best_of(
-        self, starts: Iterable[Array], shares: tuple[float, ...] = _NOISE_SHARES
-    ) -> Array | None:
-        tried = (self._tidied(start, share) for start in starts for share in shares)
-        return max(tried, key=lambda pair: pair[0], default=(0.0, None))[1]
-
-    def _shortened(
-        self, position: Array, scales: list[Scale], rung: float = _RUNG
-    ) -> Iterator[Array]:
+    def _shortened(self, position: Array, scales: list[Scale], rung: float = _RUNG) -> list[Array]:
         """The position with these lengths ever shorter, down to the spacing of the rows."""
         places = [scale.place for scale in scales]
-        top = np.minimum(position, self._centre)[places]
-        for drop in np.arange(rung, math.log(len(self._rows.x)) + 1, rung) if places else ():
-            if (top - drop < self._centre[places] - math.log(len(self._rows.x)) - 1).all():
-                break
-            shorter = position.copy()
-            shorter[places] = top - drop
-            yield shorter
+        top = np.minimum(position, self.centre)[places]
+        depth = (
+            math.log(len(self._rows.x)) + 1 + max((top - self.centre[places]), default=-math.inf)
+        )
+        drops = np.arange(rung, max(depth, 0), rung)
+        ladder = np.tile(position, (len(drops), 1))
+        ladder[:, places] = top - drops[:, None]
+        return list(ladder)
 
-    def _escapes(self, peak: Array, lengths: list[Scale]) -> Iterator[Array | None]:
-        """Starts that read as structure some of what the peak calls noise."""
-        # A long length scale goes with a large variance, which a short one cannot keep.
+    def _escapes(self, peak: Array, lengths: list[Scale]) -> Iterator[Array]:
+        """Starts that read as structure most of what the peak calls noise."""
+        space, places = self.space, [scale.place for scale in lengths]
+        # Very long length scales go with a large variance, which a short one cannot keep.
         calm = peak.copy()
-        calm[self.space.variances] = self._centre[self.space.variances]
-        parts = [
-            [s for s in lengths if s.part == part] for part in sorted({s.part for s in lengths})
+        calm[space.variances] = self.centre[space.variances]
+        calm[places] = np.minimum(peak, self.centre + _RUNG)[places]
+        calm[space.noises] -= _QUIETER * space.free[space.noises]
+        quiet = tuple(
+            np.r_[bound[: space.noises.start], calm[space.noises]] for bound in self._bounds
+        )
+
+        parts = sorted({scale.part for scale in lengths})
+        trials = [
+            [*self._shortened(calm, [s for s in lengths if s.part == part])] for part in parts
         ]
-        for scales in parts:
-            yield self._best_of(self._shortened(calm, scales), _NOISE_SHARES[1:])
         if len(lengths) > len(parts):
-            shortest = sorted(lengths, key=lambda scale: (peak - self._centre)[scale.place])
-            singly = (
-                self._shortened(calm, [scale], 2 * _RUNG) for scale in shortest[:_MAX_SHORTENED]
+            shortest = sorted(lengths, key=lambda scale: (peak - self.centre)[scale.place])
+            trials.append(
+                [
+                    start
+                    for s in shortest[:_MAX_SHORTENED]
+                    for start in self._shortened(calm, [s], 1.5 * _RUNG)[:3]
+                ]
             )
-            yield self._best_of((start for starts in singly for start in starts), (0.01,))
+        for starts in filter(None, trials):
+            start = max(starts, key=self._value)
+            # With the noise free from the first step, the climb would fall back to the same peak.
+            if held := self.climb(start, (quiet[0], quiet[1]), max_steps=_HELD_STEPS):
+                yield held.position
+
+    def _value(self, position: Array) -> float:
+        found = self._rough(*self.space.split(position), derivatives=False)
+        return -math.inf if found is None else found.log_likelihood
 
     def _with_best_periods(self, position: Array) -> Array:
         """Each period in turn is the best of its own and those that a periodogram suggests."""
@@ -209,7 +227,7 @@ class Search:
         return position
 
 
-def column_spreads(x):
-    low, high = np.quantile(x, [0.1, 0.9], axis=0)
-    s = np.where(high > low, (high - low) / 2.56, x.std(axis=0))
-    return np.where(s > 1e-14 * np.abs(high), s, 1.0)
+def column_spreads(x: Array) -> Array:
+    """Standard deviations without outliers, and 1 for a constant column."""
+    deviation = _core.ColumnScales(x).deviation
+    return np.where(deviation > 0, deviation, 1.0)

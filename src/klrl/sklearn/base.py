@@ -1,0 +1,281 @@
+"""What the regressors share: their arguments' checks, and a `Stream` behind scikit-learn's API."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from klrl import _core
+from klrl._checks import Array, as_array, as_count, as_real
+from klrl.fitting.likelihood import Rows
+from klrl.kernels import Kernel, as_any_kernel
+from klrl.pruning import komp
+from klrl.sklearn.adapter import KernelAdapter
+from klrl.sklearn.ridge import FIRST_SIZE, Ridge, empty_dictionary
+from klrl.sklearn.stream import Stream
+from klrl.sklearn.times import with_seconds
+from klrl.sklearn.tuning import Choices, Tuning
+from klrl.sklearn.warp import Warp
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+# The most points, unless `max_size` says otherwise. A stream pays their square for every row.
+MAX_FIT_SIZE, MAX_STREAM_SIZE = 4000, 1000
+
+
+@dataclass(frozen=True)
+class Budget:
+    max_size: int | None
+
+    def limit(self, *, streaming: bool) -> int:
+        """A small `max_size` is better served by pruning a larger fit."""
+        if self.max_size is None:
+            return MAX_STREAM_SIZE if streaming else MAX_FIT_SIZE
+        return max(self.max_size, FIRST_SIZE)
+
+    def room(self, ridge: Ridge) -> int:
+        """The most points while rows are learned."""
+        return self.max_size or max(MAX_STREAM_SIZE, len(ridge.points))
+
+    def pruned(self, ridge: Ridge, tol: float = 0.0) -> Ridge:
+        """Solved again on the points that KOMP keeps."""
+        if tol == 0 and len(ridge.points) <= self.room(ridge):
+            return ridge
+        kept = komp(
+            ridge.tuning.kernel, ridge.points, ridge.coefficients, tol, max_size=self.room(ridge)
+        )
+        dictionary = empty_dictionary(ridge.rows, ridge.tuning)
+        dictionary.admit_pivots(ridge.points[kept.indices], 0.0, len(kept.indices))
+        return Ridge(dictionary, ridge.rows, ridge.tuning)
+
+
+class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    kernel: Kernel | KernelAdapter | None
+    noise: ArrayLike | None
+    max_size: int | None
+    normalize_y: bool
+    tuning_size: int
+    random_state: Any
+    _stream: Stream[Any]
+    _flat: bool
+    _time_columns: tuple[int, ...] | None  # None in a model from before times became seconds
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn from scratch, with y of shape (n,) or (n, outputs).
+
+        A row's noise variance is divided by its `sample_weight`.
+        """
+        ridge = self._start(X, y, sample_weight, streaming=False)
+        if len(ridge.points) == self._recipe().limit(streaming=False) and ridge.shortfall() > 1:
+            warnings.warn(
+                f"{len(ridge.points)} points leave more of the function unexplained than there is "
+                "noise; a larger max_size would fit these rows better",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn more rows, in order, and retune if they call for it."""
+        if not self.__sklearn_is_fitted__():
+            self._start(X, y, sample_weight, streaming=True)
+            return self
+        rows, outputs = self._rows(X, y, sample_weight), len(self._stream.tuning.y_mean)
+        if rows.y.shape[1] != outputs:
+            raise ValueError(f"y has {rows.y.shape[1]} outputs, expected {outputs}")
+        if len(rows.x):
+            self._stream.learn(rows)
+        return self
+
+    def _start(self, X: Any, y: Any, sample_weight: Any, *, streaming: bool) -> Ridge:
+        """Works on a copy, which replaces this model only if no error or Ctrl-C comes first."""
+        draft = copy.copy(self)
+        X, draft._time_columns = with_seconds(X)
+        x, targets = validate_data(draft, X, y, dtype=np.float64, multi_output=True)
+        draft._flat = targets.ndim == 1
+        rows = _as_rows(as_array(x, "X"), as_array(targets, "y"), sample_weight)
+        if not len(rows.x):
+            raise ValueError("sample_weight must hold at least one weight that is not zero")
+        draft._stream, ridge = Stream.start(
+            rows, self._recipe(), self._choices(rows.y.shape[1]), streaming=streaming
+        )
+        self.__dict__ = dict(vars(draft))
+        return ridge
+
+    def _recipe(self) -> Any:
+        raise NotImplementedError
+
+    def _max_size(self) -> int | None:
+        return None if self.max_size is None else as_count(self.max_size, "max_size")
+
+    def _choices(self, outputs: int) -> Choices:
+        kernel = self.kernel.kernel if isinstance(self.kernel, KernelAdapter) else self.kernel
+        noises = None
+        if self.noise is not None:
+            given = list(np.asarray(self.noise)) if np.ndim(self.noise) else [self.noise] * outputs
+            noises = np.array([as_real(noise, "noise", positive=True) for noise in given])
+            if len(noises) != outputs:
+                raise ValueError(f"noise has {len(noises)} values for {outputs} outputs")
+        return Choices(
+            None if kernel is None else as_any_kernel(kernel),
+            noises,
+            bool(self.normalize_y),
+            as_count(self.tuning_size, "tuning_size"),
+            int(check_random_state(self.random_state).randint(2**31)),
+        )
+
+    def _is_plain(self, X: Any) -> bool:
+        """Whether X needs no conversion. scikit-learn's checks cost far more than a row does."""
+        return (
+            _core.is_clean(X)
+            and X.ndim == 2
+            and X.shape[1] == self.n_features_in_
+            and X.itemsize == 8
+            and len(X) > 0
+            and not self._time_columns
+            and "feature_names_in_" not in vars(self)
+        )
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        if not (
+            self._is_plain(X)
+            and _core.is_clean(y)
+            and y.shape[:1] == X.shape[:1]
+            and y.ndim < 3
+            and y.itemsize == 8
+        ):
+            X, y = validate_data(
+                self, self._timed(X), y, reset=False, dtype=np.float64, multi_output=True
+            )
+            X, y = as_array(X, "X"), as_array(y, "y")
+        return _as_rows(X, y, sample_weight)
+
+    def _query(self, X: Any) -> Array:
+        """X as the kernel reads it."""
+        if "_stream" not in vars(self):
+            check_is_fitted(self)
+        if not self._is_plain(X):
+            X = as_array(validate_data(self, self._timed(X), reset=False, dtype=np.float64), "X")
+        return self._stream.tuning.warp(X)
+
+    def _timed(self, X: Any) -> Any:
+        if self._time_columns is None:
+            return X
+        X, columns = with_seconds(X)
+        if columns != self._time_columns:
+            raise ValueError(
+                f"X has dates or durations in columns {list(columns)}, but the model was fitted "
+                f"with them in columns {list(self._time_columns)}"
+            )
+        return X
+
+    def _shaped(self, by_output: Array) -> Array:
+        return by_output[..., 0] if self._flat else by_output
+
+    def _unscaled(self, mean: Array) -> Array:
+        tuning = self._stream.tuning
+        return self._shaped(mean * tuning.y_scale + tuning.y_mean)
+
+    @property
+    def kernel_(self) -> Kernel:
+        return self._stream.tuning.kernel
+
+    @property
+    def warp_(self) -> Warp:
+        return self._stream.tuning.warp
+
+    @property
+    def noise_(self) -> float | Array:
+        tuning = self._stream.tuning
+        return (
+            float(tuning.noises[0]) if len(tuning.groups) == 1 else tuning.by_output(tuning.noises)
+        )
+
+    @property
+    def noise_std_(self) -> Any:
+        return self._shaped((np.sqrt(self.noise_) * self._stream.scale * self.y_scale_)[None])[0]
+
+    @property
+    def y_mean_(self) -> Array:
+        return self._stream.tuning.y_mean
+
+    @property
+    def y_scale_(self) -> Array:
+        return self._stream.tuning.y_scale
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_stream" in vars(self)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(self.kernel, Kernel):
+            params |= {f"kernel__{name}": value for name, value in self.kernel.params.items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """`kernel__length_scale` and the like replace the kernel, which is immutable."""
+        kernel = params.get("kernel", self.kernel)
+        nested = [name for name in params if name.startswith("kernel__")]
+        if nested and not isinstance(kernel, KernelAdapter):
+            changes = {name.removeprefix("kernel__"): params.pop(name) for name in nested}
+            params["kernel"] = as_any_kernel(kernel).with_params(**changes)
+        super().set_params(**params)
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        old = {name: state.pop(name) for name in _OLD_ENTRIES if name in state}
+        super().__setstate__(state)
+        if old:
+            self._upgrade(old)
+
+    def _upgrade(self, old: dict[str, Any]) -> None:
+        """From a pickle of klrl 0.1. It can retune only if it still holds its first rows."""
+        outputs, early = len(old["y_mean_"]), old["_early_rows"]
+        tuning = Tuning(
+            Warp(),
+            old["kernel_"],
+            [np.arange(outputs)],
+            np.array([old["noise_"]]),
+            old["y_mean_"],
+            old["y_scale_"],
+        )
+        choices = self._choices(outputs) if early else None
+        self._time_columns = None
+        self._stream = Stream(tuning, self._old_learner(old, tuning), self._recipe(), choices)
+        if early:
+            self._stream.remember(Rows(early[0], early[1], np.ones(len(early[0]))))
+
+    def _old_learner(self, old: dict[str, Any], tuning: Tuning) -> Any:
+        raise NotImplementedError
+
+
+_OLD_ENTRIES = (
+    *("kernel_", "noise_", "noise_std_", "y_mean_", "y_scale_", "_early_rows", "_next_tuning"),
+    *("gp_", "points_", "weights_", "_iterate", "_rows_visited", "_rows_known"),
+)
+
+
+def _as_rows(x: Array, y: Any, sample_weight: ArrayLike | None) -> Rows:
+    """Without the rows of weight 0."""
+    n = len(x)
+    if sample_weight is None:
+        return Rows(x, y.reshape(n, -1), np.ones(n))
+    weights = as_array(sample_weight, "sample_weight")
+    if weights.shape not in ((), (n,)):
+        raise ValueError(f"sample_weight must have shape ({n},), got {weights.shape}")
+    if not ((weights == 0) | ((weights >= 1e-100) & (weights <= 1e100))).all():
+        raise ValueError("sample_weight must be 0 or positive, between 1e-100 and 1e100")
+    weights = np.full(n, weights)
+    return Rows(x, y.reshape(n, -1), weights).take(weights > 0)

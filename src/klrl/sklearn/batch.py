@@ -1,0 +1,81 @@
+"""One whole fit: tune, solve, leave the outliers out, and again if they mattered."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl.fitting.likelihood import Indices, Rows
+from klrl.fitting.search import column_spreads
+from klrl.sklearn.outliers import Mask, gross_outliers, unlikely_rows
+from klrl.sklearn.ridge import Ridge, grown_ridge
+from klrl.sklearn.tuning import Choices, Tuning, tune
+
+_MAX_ROUNDS = 3
+_WORTH_RETUNING = 0.15  # the outliers' share of the squared standardised errors
+
+
+class Solution(NamedTuple):
+    ridge: Ridge
+    used: Indices
+    """Which rows the ridge holds, in its order."""
+
+    def errors(self, rows: Rows) -> tuple[Array, Array]:
+        """Each row's scaled error and its variance, in the order given."""
+        ridge, (x, y, weights) = self.ridge, self.ridge.tuning.scaled(rows)
+        errors = y - ridge.predict(x)
+        variances = (
+            np.median(ridge.variances * ridge.rows.weights[:, None], axis=0) / weights[:, None]
+        )
+        errors[self.used], variances[self.used] = ridge.errors, ridge.variances
+        return errors, variances
+
+
+def solve(
+    rows: Rows, choices: Choices, limit: int, novelty: float | None, change: int = 0
+) -> Solution:
+    """The rows before and after `change` are searched for outliers apart."""
+    n = len(rows.x)
+    order = np.random.default_rng(choices.seed).permutation(n)
+    robust = choices.noise is None
+    eras = [order[order < change], order[order >= change]] if robust else []
+    outliers: Mask = np.zeros(n, bool)
+    for era in eras:
+        outliers[era] = gross_outliers(rows.take(era))
+
+    tuning: Tuning | None = None
+    for _ in range(_MAX_ROUNDS):
+        tuning = tuning or tune(rows.take(~outliers), choices)
+        used = order[~outliers[order]]
+        solution = Solution(
+            grown_ridge(tuning.scaled(rows.take(used)), tuning, limit, novelty), used
+        )
+        errors, variances = solution.errors(rows)
+        x, y, _ = tuning.scaled(rows)
+        x = x / (column_spreads(x) if choices.kernel else tuning.kernel.params["length_scale"])
+        found = np.zeros(n, bool)
+        for era in eras:
+            found[era] = unlikely_rows(x[era], y[era], errors[era], variances[era])
+        changed, outliers = found != outliers, found
+        squares = errors**2 / variances
+        share = squares[changed].sum(axis=0) / (squares[changed | ~found].sum(axis=0) + 1e-300)
+        if share.max() > _WORTH_RETUNING:
+            tuning = None
+        elif share.max() < _WORTH_RETUNING / 3:
+            break
+    return solution
+
+
+def without_copies(rows: Rows) -> Rows:
+    """Sorted, and with copies of a row as its weight, since they would suggest there is no noise.
+
+    Where some x has two targets, its repeats are real measurements, and all rows stay.
+    """
+    rows = rows.take(np.lexsort((*rows.y.T, *rows.x.T[::-1])))
+    same_x = (rows.x[1:] == rows.x[:-1]).all(axis=1)
+    if (rows.y[1:] != rows.y[:-1])[same_x].any():
+        return rows
+    firsts = np.flatnonzero(np.r_[True, ~same_x])
+    return Rows(rows.x[firsts], rows.y[firsts], np.add.reduceat(rows.weights, firsts))

@@ -1,0 +1,203 @@
+"""The online GP as a scikit-learn regressor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from klrl._checks import Array
+from klrl.fitting.likelihood import Rows
+from klrl.gp import OnlineGP
+from klrl.kernels import Constant, Kernel
+from klrl.sklearn.base import Budget, StreamRegressor
+from klrl.sklearn.ridge import FIRST_SIZE, Ridge
+from klrl.sklearn.stream import Stream
+from klrl.sklearn.tuning import Tuning
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from klrl.sklearn.adapter import KernelAdapter
+
+# Past the first few hundred, a point joins a stream's dictionary for this share of the noise.
+_THINNING = 0.05
+
+
+class _GroupGPs:
+    """An online GP for each group of outputs."""
+
+    rows_at_once = 48
+
+    def __init__(self, gps: list[OnlineGP], tuning: Tuning) -> None:
+        self.gps, self._groups = gps, tuning.groups
+        self._outputs = len(tuning.y_mean)
+
+    def joined(self, parts: list[Array]) -> Array:
+        """One array from each GP's, whose second axis is its outputs, or has length 1."""
+        if len(parts) == 1 and parts[0].shape[1] == self._outputs:
+            return parts[0]
+        whole = np.empty((len(parts[0]), self._outputs, *parts[0].shape[2:]))
+        for outputs, part in zip(self._groups, parts, strict=True):
+            whole[:, outputs] = part
+        return whole
+
+    def predict(self, x: Array) -> Array:
+        return self.joined([gp.predict(x) for gp in self.gps])
+
+    def predict_with_variance(self, x: Array) -> tuple[Array, Array]:
+        return self._moments([gp.predict(x, True) for gp in self.gps])
+
+    def learn(self, rows: Rows, max_error: float) -> tuple[Array, Array]:
+        x, y, weights = rows
+        targets = (
+            [y]
+            if len(self.gps) == 1
+            else [np.ascontiguousarray(y[:, outputs]) for outputs in self._groups]
+        )
+        return self._moments(
+            [
+                gp._update_robustly(x, own, weights, max_error)
+                for gp, own in zip(self.gps, targets, strict=True)
+            ]
+        )
+
+    def _moments(self, predictions: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+        return self.joined([mean for mean, _ in predictions]), self.joined(
+            [(std * std)[:, None] for _, std in predictions]
+        )
+
+
+@dataclass(frozen=True)
+class _Recipe(Budget):
+    novelty: float | None
+    forgetting: float
+
+    def learner(self, ridge: Ridge, in_order: Rows) -> _GroupGPs:
+        tuning, novelty, room = ridge.tuning, self.novelty, self.room(ridge)
+        if novelty is None and len(ridge.points) >= FIRST_SIZE // 2:
+            prior = float(tuning.kernel.diag(ridge.points).mean())
+            share = _THINNING * tuning.noises.min() / ridge.rows.weights.mean() / prior
+            novelty = min(share, _THINNING) if share > 1e-10 else None
+        gps = [
+            OnlineGP(
+                tuning.kernel, noise, novelty=novelty, max_size=room, forgetting=self.forgetting
+            )
+            for noise in tuning.noises
+        ]
+        if self.forgetting < 1:
+            for gp, outputs in zip(gps, tuning.groups, strict=True):
+                gp.update(in_order.x, in_order.y[:, outputs], noise=gp.noise / in_order.weights)
+            return _GroupGPs(gps, tuning)
+        ridge = self.pruned(ridge)
+        for gp, (regression, projection, at_zero) in zip(gps, ridge.sums, strict=True):
+            information = regression.state()["gram"]
+            gp._condition(ridge.dictionary, information, projection, len(in_order.x), at_zero)
+        return _GroupGPs(gps, tuning)
+
+
+class OnlineGPRegressor(StreamRegressor):
+    """Sparse GP regression by `klrl.OnlineGP`, in time linear in the number of rows.
+
+    Parameters
+    ----------
+    kernel : klrl.Kernel or None
+        None finds a Matérn 5/2 kernel with a length scale for each column.
+    noise : float, one for each output, or None
+        The noise variance of the scaled targets. None finds it, ignores outliers, and keeps the
+        intervals true to the errors that the model makes.
+    max_size : int or None
+        The most points. None keeps what the data need: up to 4000 in `fit`, and 1000 in a stream.
+    novelty, forgetting
+        As in `klrl.OnlineGP`. With forgetting, `fit` keeps the order of the rows.
+    normalize_y : bool
+        Scale each output to mean 0 and variance 1.
+    tuning_size : int
+        The most rows for the exact marginal likelihood, whose cost is cubic. More are taken in
+        blocks. A stream keeps up to three times this many rows, to retune on.
+    random_state : int, RandomState or None
+        Draws the blocks, and the candidates for the dictionary.
+
+    Attributes
+    ----------
+    kernel_, noise_ : what was given or found, for the scaled targets.
+    warp_ : the function that X passes through before the kernel. It changes only skewed columns.
+    noise_std_ : each output's noise deviation in the units of y, for a row of weight 1.
+    y_mean_, y_scale_ : the scaling of each output.
+    gps_ : a `klrl.OnlineGP` of the scaled targets for each level of noise. `gp_` is the only one.
+    """
+
+    _stream: Stream[_GroupGPs]
+
+    def __init__(
+        self,
+        kernel: Kernel | KernelAdapter | None = None,
+        noise: ArrayLike | None = None,
+        *,
+        max_size: int | None = None,
+        novelty: float | None = None,
+        forgetting: float = 1.0,
+        normalize_y: bool = True,
+        tuning_size: int = 1000,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.max_size = max_size
+        self.novelty = novelty
+        self.forgetting = forgetting
+        self.normalize_y = normalize_y
+        self.tuning_size = tuning_size
+        self.random_state = random_state
+
+    def predict(self, X: ArrayLike, return_std: bool = False, return_cov: bool = False) -> Any:
+        """The mean, and optionally the deviation of the latent function, both shaped like y.
+
+        `return_cov` gives its covariance instead: (n, n), or (n, n, outputs).
+        """
+        if return_std and return_cov:
+            raise ValueError("ask for return_std or return_cov, not both")
+        x = self._query(X)
+        learner = self._stream.learner
+        if not (return_std or return_cov):
+            return self._unscaled(learner.predict(x))
+        scale = self._stream.scale * self._stream.tuning.y_scale
+        if return_std:
+            mean, variance = learner.predict_with_variance(x)
+            return self._unscaled(mean), self._shaped(np.sqrt(variance) * scale)
+        covariance = learner.joined(
+            [gp.predict(x, return_cov=True)[1][:, None] for gp in learner.gps]
+        )
+        return self._unscaled(learner.predict(x)), self._shaped(
+            covariance.swapaxes(1, 2) * scale**2
+        )
+
+    def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
+        """Joint draws of the latent function: (n, n_samples), or (n, outputs, n_samples)."""
+        x = self._query(X)
+        learner, random = self._stream.learner, check_random_state(random_state)
+        draws = learner.joined(
+            [gp.sample(x, n_samples, rng=random.randint(2**31)) for gp in learner.gps]
+        )
+        mean = learner.predict(x)
+        samples = self._unscaled(mean + (np.moveaxis(draws, 2, 0) - mean) * self._stream.scale)
+        return np.moveaxis(samples, 0, -1)
+
+    @property
+    def gps_(self) -> list[OnlineGP]:
+        return self._stream.learner.gps
+
+    @property
+    def gp_(self) -> OnlineGP:
+        if len(self.gps_) > 1:
+            raise AttributeError("the outputs have several levels of noise; use gps_")
+        return self.gps_[0]
+
+    def _recipe(self) -> _Recipe:
+        checked = OnlineGP(Constant(), novelty=self.novelty, forgetting=self.forgetting)
+        return _Recipe(self._max_size(), checked.novelty, checked.forgetting)
+
+    def _old_learner(self, old: dict[str, Any], tuning: Tuning) -> _GroupGPs:
+        return _GroupGPs([old["gp_"]], tuning)

@@ -1,0 +1,201 @@
+"""Kernel ridge regression, kept small by KOMP."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array, as_count, as_real
+from klrl.fitting.likelihood import Rows
+from klrl.kernels import Kernel
+from klrl.pruning import komp
+from klrl.sklearn.base import Budget, StreamRegressor
+from klrl.sklearn.ridge import Ridge
+from klrl.sklearn.stream import Stream
+from klrl.sklearn.tuning import Tuning
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from klrl.sklearn.adapter import KernelAdapter
+
+_ROWS_FOR_MASSES = 5000
+
+
+@dataclass(frozen=True)
+class _Recipe(Budget):
+    tol: float
+    step_size: float
+    batch_size: int
+    novelty = 0.0
+
+    def learner(self, ridge: Ridge, in_order: Rows) -> _Expansion:
+        room, ridge = self.room(ridge), self.pruned(ridge, self.tol)
+        x, _, weights = ridge.rows.take(slice(_ROWS_FOR_MASSES))
+        masses = _gathered(ridge.tuning.kernel, ridge.points, x, weights)
+        masses *= ridge.rows.weights.sum() / weights.sum()
+        return _Expansion(self, ridge.tuning, ridge.points, ridge.coefficients, masses, room)
+
+
+class _Expansion:
+    """f = k(·, points) @ weights. A point's mass is the weight of the past rows nearest to it."""
+
+    def __init__(
+        self,
+        recipe: _Recipe,
+        tuning: Tuning,
+        points: Array,
+        weights: Array,
+        masses: Array,
+        room: int,
+    ) -> None:
+        self._recipe, self._tuning, self._room = recipe, tuning, room
+        self.points, self.weights, self._masses = points, weights, masses
+        self.rows_at_once = recipe.batch_size
+
+    def predict(self, x: Array) -> Array:
+        return np.asarray(self._tuning.kernel.matvec(x, self.points, self.weights), float)
+
+    def predict_with_variance(self, x: Array) -> None:
+        return None
+
+    def learn(self, rows: Rows, max_error: float) -> tuple[Array, Array]:
+        """One implicit step, which holds f in place as firmly as past rows support it:
+
+        f ← argmin Σ w·(y − f(x))² + Σ mass·(f − f_old)²(point)/step_size + noise·|f − f_old|².
+        """
+        kernel, old = self._tuning.kernel, len(self.points)
+        points = np.vstack([self.points, rows.x])
+        targets = np.vstack([0 * self.weights, rows.y - self.predict(rows.x)])
+        # A point that stands for no row is still held a little.
+        trust = np.r_[
+            self._masses / self._recipe.step_size + 1e-6 * rows.weights.mean(), rows.weights
+        ]
+        errors, variances = self._left_out(points, targets, trust)
+        noises = self._tuning.by_output(self._tuning.noises) / rows.weights[:, None]
+        predicted = rows.y - errors[old:], (variances[old:] - noises).clip(0)
+        surprise = (errors[old:] ** 2 / variances[old:]).max(axis=1)
+        if max_error and surprise.max() > max_error**2:
+            trust[old:] /= (surprise / max_error**2).clip(1) ** 2
+            errors, variances = self._left_out(points, targets, trust)
+        weights = np.vstack([self.weights, 0 * rows.y]) + errors / variances
+
+        # The losses of all the steps add in squares, so each gets its share of `tol`.
+        masses = np.r_[self._masses, trust[old:]]
+        tol = self._recipe.tol * math.sqrt(masses[old:].sum() / masses.sum())
+        kept = komp(kernel, points, weights, tol, max_size=self._room)
+        dropped = np.delete(np.arange(len(points)), kept.indices)
+        masses = masses[kept.indices] + _gathered(
+            kernel, points[kept.indices], points[dropped], masses[dropped]
+        )
+        self.points, self.weights, self._masses = points[kept.indices], kept.weights, masses
+        return predicted
+
+    def _left_out(self, points: Array, targets: Array, trust: Array) -> tuple[Array, Array]:
+        """Leave-one-out errors and their variances, whose ratio is the ridge solution."""
+        errors, variances = np.empty_like(targets), np.empty_like(targets)
+        for noise, outputs in zip(self._tuning.noises, self._tuning.groups, strict=True):
+            found = _core.evidence(
+                self._tuning.kernel._native, points, targets[:, outputs], noise / trust, True
+            )
+            if found is None:
+                raise ValueError("the kernel is not positive semidefinite on X, or it overflows")
+            errors[:, outputs], variances[:, outputs] = found[4], found[5][:, None]
+        return errors, variances
+
+
+def _gathered(kernel: Kernel, points: Array, x: Array, masses: Array) -> Array:
+    """The total mass of the rows of x that are nearest to each point, in the kernel's own space."""
+    if not len(points):
+        return np.zeros(0)
+    nearest = (kernel.diag(points) - 2 * kernel(x, points)).argmin(axis=1)
+    return np.bincount(nearest, masses, len(points)).astype(float)
+
+
+class KompRegressor(StreamRegressor):
+    """Kernel ridge regression, kept small by KOMP.
+
+    It minimises Σ(y − f(x))² + noise·|f|². `fit` solves that and prunes the result. `partial_fit`
+    takes an implicit gradient step on each batch, which is stable at any step size, and prunes.
+
+    Parameters
+    ----------
+    kernel : klrl.Kernel or None
+        None finds a Matérn 5/2 kernel with a length scale for each column.
+    noise : float, one for each output, or None
+        The ridge penalty, which is the noise variance of the scaled targets. None finds it.
+    tol : float
+        As in `klrl.komp`. The steps of a stream share it.
+    step_size : float
+        At 1, new rows count as much as earlier ones. Above 1 they count more.
+    batch_size : int
+        The most rows in a step.
+    n_epochs : int
+        Has no effect, since `fit` solves its problem directly.
+    max_size, normalize_y, tuning_size, random_state
+        As in `OnlineGPRegressor`.
+
+    Attributes
+    ----------
+    points_, weights_ : the scaled prediction is kernel_(warp_(X), points_) @ weights_.
+    kernel_, warp_, noise_, noise_std_, y_mean_, y_scale_ : as in `OnlineGPRegressor`.
+    """
+
+    _stream: Stream[_Expansion]
+
+    def __init__(
+        self,
+        kernel: Kernel | KernelAdapter | None = None,
+        noise: ArrayLike | None = None,
+        *,
+        tol: float = 0.1,
+        max_size: int | None = None,
+        step_size: float = 1.0,
+        batch_size: int = 500,
+        n_epochs: int = 2,
+        normalize_y: bool = True,
+        tuning_size: int = 1000,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.tol = tol
+        self.max_size = max_size
+        self.step_size = step_size
+        self.batch_size = batch_size
+        self.n_epochs = n_epochs
+        self.normalize_y = normalize_y
+        self.tuning_size = tuning_size
+        self.random_state = random_state
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The function at the rows of X, shaped like y."""
+        x = self._query(X)
+        return self._unscaled(self._stream.learner.predict(x))
+
+    @property
+    def points_(self) -> Array:
+        return self._stream.learner.points
+
+    @property
+    def weights_(self) -> Array:
+        return self._stream.learner.weights
+
+    def _recipe(self) -> _Recipe:
+        return _Recipe(
+            self._max_size(),
+            as_real(self.tol, "tol", minimum=0),
+            as_real(self.step_size, "step_size", positive=True),
+            as_count(self.batch_size, "batch_size"),
+        )
+
+    def _old_learner(self, old: dict[str, Any], tuning: Tuning) -> _Expansion:
+        points, recipe = old["points_"], self._recipe()
+        masses = np.full(len(points), old["_rows_known"] / max(len(points), 1))
+        return _Expansion(
+            recipe, tuning, points, old["weights_"], masses, recipe.max_size or len(points)
+        )

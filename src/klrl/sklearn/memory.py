@@ -1,0 +1,62 @@
+"""The rows that a stream keeps for retuning: the latest ones, and an even sample of the rest."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl.fitting.likelihood import Indices, Rows
+
+# Multiples of it have evenly spread fractions, which rank the older rows without a generator.
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+class Memory:
+    """Holds every row up to 3·size of them, and then the latest `size` and `size` older ones."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.first = self.end = 0
+        """The rows numbered from `first` up to `end` are those that count."""
+        self._chunks: list[tuple[Rows, Indices]] = []
+        self._held = 0
+
+    @property
+    def complete(self) -> bool:
+        return self._held == self.end - self.first
+
+    def add(self, rows: Rows) -> None:
+        count = len(rows.x)
+        self._chunks.append((rows, np.arange(self.end, self.end + count)))
+        self.end += count
+        self._held += count
+        if self._held > 3 * self.size:
+            numbers = self.rows()[1]
+            older = np.argsort(numbers[: -self.size] * _GOLDEN_RATIO % 1)[: self.size]
+            self._keep(np.r_[np.sort(older), len(numbers) - self.size : len(numbers)])
+
+    def rows(self) -> tuple[Rows, Indices]:
+        """The rows held, oldest first, and their numbers."""
+        if len(self._chunks) > 1:
+            chunks, numbers = zip(*self._chunks, strict=True)
+            joined = Rows(*map(np.concatenate, zip(*chunks, strict=True)))
+            self._chunks = [(joined, np.concatenate(numbers))]
+        return self._chunks[0]
+
+    def forget_before(self, number: int) -> None:
+        self._keep(np.flatnonzero(self.rows()[1] >= number))
+        self.first = number
+
+    def shift_before(self, number: int, shift: Array) -> None:
+        rows, numbers = self.rows()
+        self._chunks = [(rows._replace(y=rows.y + np.outer(numbers < number, shift)), numbers)]
+
+    def _keep(self, index: Indices) -> None:
+        rows, numbers = self.rows()
+        self._chunks, self._held = [(rows.take(index), numbers[index])], len(index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_chunks": [self.rows()] if self._chunks else []}

@@ -1,0 +1,89 @@
+"""Watches a stream's standardised errors, to scale its intervals and to notice changes."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from klrl._checks import Array
+
+WINDOW = 256  # rows
+_SHORT_WINDOW = 32  # for a quick answer to a sudden rise in the errors
+_Z95 = 1.959964
+_CLIP = 4.0  # of a standardised error, so that no lone outlier raises an alarm
+_ALARM = 20.0  # the log likelihood ratio that does
+_TOO_QUIET = 0.2  # a mean square below this is a change too
+_MIN_ROWS = 8
+
+
+class Alarm(NamedTuple):
+    rows: int
+    """How many of the latest rows follow a clear change. It is 0 if none can be dated."""
+    shift: Array | None
+    """The level shift of each output, if that alone explains those rows."""
+
+
+def interval_scale(z: Array) -> Array:
+    """The factor on each output's deviation that makes 95% of the errors z (n, outputs) fit.
+
+    It is 1 where chance can explain how many fit already.
+    """
+    n = len(z)
+    if n < _MIN_ROWS:
+        return np.ones(z.shape[1])
+    sizes = np.sort(np.abs(z), axis=0) / _Z95
+    rank, margin = 0.95 * (n + 1), 1.5 * math.sqrt(0.95 * 0.05 * n)
+    low, middle, high = (
+        sizes[min(int(r), n) - 1] for r in (rank - margin, rank + 0.5, rank + margin + 1)
+    )
+    too_wide = (high < 1) & (rank + margin < n)
+    return np.where((low > 1) | too_wide, middle.clip(1e-3), 1.0)
+
+
+class Monitor:
+    """`scale` multiplies the model's deviations. It starts from the fit's leave-one-out errors."""
+
+    def __init__(self, scale: Array) -> None:
+        self.scale = self._first_scale = scale
+        self.clear()
+
+    def clear(self) -> None:
+        self._errors = self._deviations = self._ahead = np.empty((0, len(self.scale)))
+
+    def add(self, errors: Array, deviations: Array) -> None:
+        """Of rows that were each predicted just before they were learned."""
+        self._errors = np.concatenate([self._errors, errors])[-WINDOW:]
+        self._deviations = np.concatenate([self._deviations, deviations])[-WINDOW:]
+        z = self._errors / self._deviations
+        self.scale = interval_scale(z) if len(z) >= WINDOW // 2 else self._first_scale
+        for latest in (z[-_SHORT_WINDOW:], self._ahead, self._ahead[-_SHORT_WINDOW:]):
+            if len(latest) >= _MIN_ROWS:
+                self.scale = self.scale * interval_scale(latest / self.scale).clip(1)
+
+    def add_ahead(self, z: Array) -> None:
+        """Of rows that were predicted before their batch was learned, as the caller would."""
+        self._ahead = np.concatenate([self._ahead, z])[-WINDOW:]
+
+    def alarm(self) -> Alarm | None:
+        """Tests every recent stretch of errors for a mean other than 0, or a variance above 1."""
+        errors, deviations = self._errors[::-1], self._deviations[::-1] * self._first_scale
+        if len(errors) < _MIN_ROWS:
+            return None
+        z = (errors / deviations).clip(-_CLIP, _CLIP)
+        counts = np.arange(1.0, len(z) + 1)[:, None]
+        means, squares = z.cumsum(axis=0) / counts, (z * z).cumsum(axis=0) / counts
+        louder = np.maximum(squares, 1)
+        ratios = counts / 2 * np.maximum(means * means, louder - 1 - np.log(louder))
+        last, output = divmod(int(ratios.argmax()), z.shape[1])
+        if ratios[last, output] < _ALARM:
+            return Alarm(0, None) if len(z) == WINDOW and squares[-1].min() < _TOO_QUIET else None
+        rows = last + 1
+        if rows < _MIN_ROWS:
+            return None
+        shift = np.median(errors[:rows], axis=0) * (rows * means[last] ** 2 > _ALARM)
+        left = ((errors[:rows] - shift) / deviations[:rows]).clip(-_CLIP, _CLIP)
+        if shift.any() and np.mean(left**2, axis=0).max() < 2:
+            return Alarm(rows, shift)
+        return Alarm(rows if np.median(np.abs(z[:rows, output])) > 1 else 0, None)

@@ -1,0 +1,247 @@
+"""A model that learns rows in order, and is fitted again from a bounded memory when it must be.
+
+It retunes each time the rows double, and when its errors raise an alarm. A change in the level of
+the targets only moves their mean. Older rows are forgotten only if newer ones, over the same
+inputs, contradict them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl.fitting.likelihood import Indices, Rows
+from klrl.sklearn.batch import Solution, solve, without_copies
+from klrl.sklearn.memory import Memory
+from klrl.sklearn.monitor import WINDOW, Monitor, interval_scale
+from klrl.sklearn.outliers import MAX_ERROR
+from klrl.sklearn.ridge import Ridge
+from klrl.sklearn.tuning import Choices, Tuning
+
+_REVIEW_ROWS = 16  # single rows wait for this many before they are looked at
+_ROWS_AHEAD = 32  # of each batch, predicted before any of it is learned
+_FIRST_PAUSE = 32  # rows between alarms that retune. It doubles while the alarms go on
+_WORTH_REBUILDING = 10.0  # the log likelihood that a new tuning must gain, once rows are gone
+_SPANNED = 0.6  # of the older rows, within the range of the newer ones in every column
+
+
+class Learner(Protocol):
+    """Of scaled targets, on warped inputs."""
+
+    rows_at_once: int
+
+    def predict(self, x: Array) -> Array: ...
+
+    def predict_with_variance(self, x: Array) -> tuple[Array, Array] | None:
+        """The mean and the latent variance, each (n, outputs), if it has intervals."""
+
+    def learn(self, rows: Rows, max_error: float) -> tuple[Array, Array]:
+        """Returns what was predicted for each row without it: the mean and the latent variance."""
+
+
+LearnerT = TypeVar("LearnerT", bound=Learner)
+Learner_co = TypeVar("Learner_co", bound=Learner, covariant=True)
+
+
+class Recipe(Protocol[Learner_co]):
+    """What differs between the estimators."""
+
+    @property
+    def novelty(self) -> float | None: ...
+
+    def limit(self, *, streaming: bool) -> int:
+        """The most points that a fit may try."""
+
+    def learner(self, ridge: Ridge, in_order: Rows) -> Learner_co: ...
+
+
+class Stream(Generic[LearnerT]):
+    """`choices` is None for a model that cannot retune, because its earlier rows are gone."""
+
+    def __init__(
+        self, tuning: Tuning, learner: LearnerT, recipe: Recipe[LearnerT], choices: Choices | None
+    ) -> None:
+        self.tuning, self.learner, self._recipe, self._choices = tuning, learner, recipe, choices
+        self.monitor = Monitor(np.ones(len(tuning.y_mean)))
+        self._memory = Memory(choices.tuning_size if choices else 1)
+        self._pending: list[tuple[Array, ...]] = []
+        self._seen = self._tuned_at = 0
+        self._due = math.inf
+        self._pause = _FIRST_PAUSE
+        self._change: int | None = None  # the first row after the latest clear change
+        self.calibrates = choices is not None and choices.noise is None
+        self._max_error = MAX_ERROR * self.calibrates  # in the model's own deviations
+
+    @classmethod
+    def start(
+        cls, rows: Rows, recipe: Recipe[LearnerT], choices: Choices, *, streaming: bool
+    ) -> tuple[Stream[LearnerT], Ridge]:
+        distinct = without_copies(rows)
+        ridge = solve(distinct, choices, recipe.limit(streaming=streaming), recipe.novelty).ridge
+        stream = cls(
+            ridge.tuning, recipe.learner(ridge, ridge.tuning.scaled(rows)), recipe, choices
+        )
+        stream.monitor = stream._monitor_of(
+            ridge.errors[ridge.left_out], ridge.variances[ridge.left_out]
+        )
+        stream.remember(rows)
+        return stream, ridge
+
+    def remember(self, rows: Rows) -> None:
+        """The rows that the first model was made from."""
+        self._memory.add(Rows(*map(np.array, rows)))
+        self._seen = self._tuned_at = self._memory.end
+        self._schedule()
+
+    def learn(self, rows: Rows) -> None:
+        if (n := len(rows.x)) == 1:
+            return self._learn_piece(rows)
+        if self.calibrates:
+            x, y, weights = self.tuning.scaled(rows.take(slice(None, None, -(-n // _ROWS_AHEAD))))
+            if ahead := self.learner.predict_with_variance(np.ascontiguousarray(x)):
+                self.monitor.add_ahead((y - ahead[0]) / self._deviations(ahead[1], weights))
+        size = self.learner.rows_at_once
+        for first in range(0, n, size):
+            self._learn_piece(rows.take(slice(first, first + size)))
+        return None
+
+    def _learn_piece(self, rows: Rows) -> None:
+        scaled = self.tuning.scaled(rows)
+        mean, latent = self.learner.learn(scaled, self._max_error)
+        self._pending.append(
+            (rows.x.copy(), rows.y.copy(), rows.weights.copy(), scaled.y - mean, latent)
+        )
+        self._seen += len(mean)
+        if self._seen - self._memory.end >= _REVIEW_ROWS or self._seen >= self._due:
+            self._review()
+
+    def _deviations(self, latent: Array, weights: Array) -> Array:
+        return np.sqrt(latent + self.tuning.by_output(self.tuning.noises) / weights[:, None])
+
+    def _monitor_of(self, errors: Array, variances: Array) -> Monitor:
+        z = errors / np.sqrt(variances)
+        return Monitor(interval_scale(z) if self.calibrates else np.ones(z.shape[1]))
+
+    @property
+    def scale(self) -> Array:
+        """The factor on each output's deviations."""
+        return self.monitor.scale if self.calibrates else np.ones(len(self.monitor.scale))
+
+    def _review(self) -> None:
+        x, y, weights, errors, latent = map(np.concatenate, zip(*self._pending, strict=True))
+        self._memory.add(Rows(x, y, weights))
+        self._pending = []
+        self.monitor.add(errors, self._deviations(latent, weights))
+        if self.calibrates:
+            self._max_error = MAX_ERROR * float(self.monitor.scale.max())
+        if self._choices is None:
+            return
+        watches = self._choices.kernel is None or self._choices.noise is None
+        alarm = self.monitor.alarm() if watches else None
+        since = self._seen - self._tuned_at
+        if alarm and alarm.rows:
+            change = self._seen - alarm.rows
+            if alarm.shift is not None and self._spans_older_rows(change):
+                self._shift_level(change, alarm.shift * self.tuning.y_scale)
+                alarm = None
+            elif since >= self._pause:
+                self._change = change
+        if alarm and since >= self._pause:
+            goes_on = since < 2 * self._pause + WINDOW
+            self._pause = min(2 * self._pause, 8 * self._memory.size) if goes_on else _FIRST_PAUSE
+            self._retune(self._choices)
+        elif self._seen >= self._due:
+            self._retune(self._choices)
+
+    def _spans_older_rows(self, change: int) -> bool:
+        rows, numbers = self._memory.rows()
+        older, newer = np.split(rows.x, [numbers.searchsorted(change)])
+        within = (older >= newer.min(axis=0)) & (older <= newer.max(axis=0))
+        return len(older) > 0 and bool(within.mean(axis=0).min() > _SPANNED)
+
+    def _shift_level(self, change: int, shift: Array) -> None:
+        self._memory.shift_before(change, shift)
+        self.tuning = replace(self.tuning, y_mean=self.tuning.y_mean + shift)
+        self.monitor.clear()
+
+    def _retune(self, choices: Choices) -> None:
+        rows, numbers = self._memory.rows()
+        change = 0 if self._change is None else int(numbers.searchsorted(self._change))
+        limit, novelty = self._recipe.limit(streaming=True), self._recipe.novelty
+        solution = solve(rows, choices, limit, novelty, change)
+        errors, variances = solution.errors(rows)
+        forgets = False
+        if self._change is not None and self._spans_older_rows(self._change):
+            newer = rows.take(slice(change, None))
+            fresh = solve(newer, choices, limit, novelty)
+            if forgets := _clearly_better(fresh, errors[change:] * solution.ridge.tuning.y_scale):
+                rows, solution, (errors, variances) = newer, fresh, fresh.errors(newer)
+
+        ridge: Ridge | None = solution.ridge
+        if not (forgets or self._memory.complete):
+            ridge = self._with_old_knowledge(solution, rows, numbers)
+        if ridge:
+            learner = self._recipe.learner(ridge, ridge.tuning.scaled(rows))
+            self.tuning, self.learner = ridge.tuning, learner
+            self.monitor = self._monitor_of(errors[-WINDOW:], variances[-WINDOW:])
+        if forgets and self._change is not None:
+            self._memory.forget_before(self._change)
+            self._change = None
+        self._tuned_at = self._seen
+        self._schedule()
+
+    def _with_old_knowledge(self, solution: Solution, rows: Rows, numbers: Indices) -> Ridge | None:
+        """None if the present model, which has seen more rows, is tuned about as well.
+
+        Otherwise the sampled older rows stand in for all that are gone: if the present model fits
+        them, they take its values as their targets, and the weight of the rows they stand for.
+        """
+        tuning, kept = solution.ridge.tuning, rows.take(np.sort(solution.used))
+        if tuning.log_likelihood(kept) < self.tuning.log_likelihood(kept) + _WORTH_REBUILDING:
+            return None
+        recent = max(self._seen - self._memory.size, self._memory.first)
+        older = numbers[solution.used] < min(recent, self._change or recent)
+        x, y, weights = solution.ridge.rows
+        old = self.learner.predict(self.tuning.warp(rows.x[solution.used[older]]))
+        old = (old * self.tuning.y_scale + self.tuning.y_mean - tuning.y_mean) / tuning.y_scale
+        if np.any(
+            np.sum((y[older] - old) ** 2, axis=0)
+            >= 1.05 * np.sum(solution.ridge.errors[older] ** 2, axis=0)
+        ):
+            return solution.ridge
+        y, weights = y.copy(), weights.copy()
+        y[older] = old
+        weights[older] *= (
+            numbers[solution.used[older]].max() + 1 - self._memory.first
+        ) / older.sum()
+        return Ridge(solution.ridge.dictionary, Rows(x, y, weights), tuning)
+
+    def _schedule(self) -> None:
+        count, choices = self._seen - self._memory.first, self._choices
+        if choices is None:
+            return
+        self._due = self._seen + count
+        if (
+            choices.kernel is not None and choices.noise is not None
+        ):  # only y's scale is left to find
+            finding = choices.normalize_y and count < choices.tuning_size
+            self._due = min(self._due, choices.tuning_size) if finding else math.inf
+        if self._change is not None and self._seen - self._change >= self._memory.size:
+            self._change = None
+        if self._change is not None:  # look again when there is more to go by
+            self._due = min(self._due, self._seen + 3 * (self._seen - self._change))
+
+
+def _clearly_better(fresh: Solution, pooled_errors: Array) -> bool:
+    """Whether the newer rows predict each other better without the older ones."""
+    ridge = fresh.ridge
+    own = np.sum((ridge.errors * ridge.tuning.y_scale) ** 2, axis=0)
+    pooled = np.sum(pooled_errors[fresh.used] ** 2, axis=0)
+    tiny = 1e-30 * (own + pooled) + 1e-300
+    gains = np.log(pooled + tiny) - np.log(own + tiny)
+    overfitting = ridge.rows.x.shape[1] + 5  # what tuning on those very rows can gain
+    return bool(gains.max() > 0.2 and len(fresh.used) / 2 * gains.sum() > overfitting)

@@ -1,0 +1,156 @@
+"""Finds what the user left open: the targets' scales, a warp, a kernel and each output's noise."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl.fitting.likelihood import Indices, Likelihood, Rows
+from klrl.fitting.search import Search, column_spreads
+from klrl.kernels import Kernel, Matern
+from klrl.sklearn.warp import Warp, propose_warp
+
+_PRIOR_STD = 2.0  # of each parameter's logarithm, which steadies small samples
+_TOLERANCE = 0.05  # of the log likelihood
+_JUDGED_ROWS = 600  # on which two tunings are compared
+_WARP_MARGIN = 4.0  # the log likelihood that a warp must gain
+_MAX_WARPS_APART = 6  # columns, up to which each is also tried on its own
+_MAX_GROUPS = 8
+
+
+class Choices(NamedTuple):
+    """An estimator's checked parameters."""
+
+    kernel: Kernel | None
+    noise: Array | None
+    """Of each output."""
+    normalize_y: bool
+    tuning_size: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """(y − y_mean)/y_scale is a GP on warp(x). Outputs with a noise in common form a group."""
+
+    warp: Warp
+    kernel: Kernel
+    groups: list[Indices]
+    noises: Array
+    """Of each group."""
+    y_mean: Array
+    y_scale: Array
+
+    def scaled(self, rows: Rows) -> Rows:
+        return Rows(self.warp(rows.x), (rows.y - self.y_mean) / self.y_scale, rows.weights)
+
+    def by_output(self, by_group: Array) -> Array:
+        """Spreads the last axis from groups to outputs."""
+        values = np.empty((*by_group.shape[:-1], len(self.y_mean)))
+        for group, outputs in enumerate(self.groups):
+            values[..., outputs] = by_group[..., group, None]
+        return values
+
+    def log_likelihood(self, rows: Rows) -> float:
+        """Of a fixed part of the rows, in their own units: the last ones, and a spread of the rest."""
+        n, half = len(rows.x), _JUDGED_ROWS // 2
+        if n > _JUDGED_ROWS:
+            rows = rows.take(np.r_[np.arange(half) * (n - half) // half, n - half : n])
+        likelihood = Likelihood([(1, self.scaled(rows))], self.groups)
+        found = likelihood(self.kernel, self.noises, derivatives=False)
+        if found is None:
+            return -math.inf
+        return found.log_likelihood - len(rows.x) * float(np.log(self.y_scale).sum())
+
+
+def tune(rows: Rows, choices: Choices) -> Tuning:
+    outputs = rows.y.shape[1]
+    y_mean, y_scale = np.zeros(outputs), np.ones(outputs)
+    if choices.normalize_y:
+        y_mean, y_scale = _core.ColumnScales(rows.y).centre, column_spreads(rows.y)
+    kernel = choices.kernel or Matern(column_spreads(rows.x) * math.sqrt(rows.x.shape[1]))
+    noises, labels = np.unique(
+        np.ones(outputs) if choices.noise is None else choices.noise, return_inverse=True
+    )
+    tuning = Tuning(Warp(), kernel, _groups(labels), noises, y_mean, y_scale)
+    if choices.kernel is not None and choices.noise is not None:
+        return tuning
+
+    trial = _explore(rows, tuning, choices)
+    if choices.noise is None and outputs > 1:
+        groups = _noise_groups(trial.tuning.scaled(rows), trial.tuning.kernel, choices.seed)
+        if len(groups) > 1:
+            trial = _explore(rows, replace(tuning, groups=groups), choices)
+    if choices.kernel is None:
+        trial = _with_best_warp(rows, trial, choices)
+    return _Trial.at(
+        trial.search, trial.search.polish(trial.position, _TOLERANCE), trial.tuning
+    ).tuning
+
+
+class _Trial(NamedTuple):
+    search: Search
+    position: Array
+    tuning: Tuning
+
+    @classmethod
+    def at(cls, search: Search, position: Array, tuning: Tuning) -> _Trial:
+        kernel, noises = search.space.split(position)
+        return cls(search, position, replace(tuning, kernel=kernel, noises=noises))
+
+
+def _explore(rows: Rows, tuning: Tuning, choices: Choices, near: _Trial | None = None) -> _Trial:
+    """The best peak of the cheap likelihood, or the one next to an earlier trial."""
+    scaled = tuning.scaled(rows)
+    search = Search(
+        choices.kernel or Matern(np.ones(rows.x.shape[1])),
+        scaled,
+        noise=None if choices.noise is None else tuning.noises,
+        fixed=set(choices.kernel.params) if choices.kernel else set(),
+        exact_size=choices.tuning_size,
+        seed=choices.seed,
+        groups=tuning.groups,
+        prior_std=_PRIOR_STD,
+    )
+    peak = near and search.climb(near.position - near.search.centre + search.centre)
+    return _Trial.at(search, peak.position if peak else search.explore(from_given=False), tuning)
+
+
+def _with_best_warp(rows: Rows, plain: _Trial, choices: Choices) -> _Trial:
+    proposed = propose_warp(rows.x).columns
+    if not proposed:
+        return plain
+
+    def merit(trial: _Trial) -> float:
+        return trial.tuning.log_likelihood(rows) - _WARP_MARGIN * bool(trial.tuning.warp.columns)
+
+    best = max(
+        plain, _explore(rows, replace(plain.tuning, warp=Warp(proposed)), choices), key=merit
+    )
+    for column in proposed if 1 < len(proposed) <= _MAX_WARPS_APART else ():
+        warp = Warp({i: proposed[i] for i in sorted(best.tuning.warp.columns.keys() ^ {column})})
+        best = max(best, _explore(rows, replace(best.tuning, warp=warp), choices, best), key=merit)
+    return best
+
+
+def _noise_groups(rows: Rows, kernel: Kernel, seed: int) -> list[Indices]:
+    """Outputs whose most likely noises under this kernel are within a factor of about 2."""
+    x, y, weights = rows.take(np.random.default_rng(seed).permutation(len(rows.x))[:_JUDGED_ROWS])
+    noises = np.mean(y**2 * weights[:, None]) * 2.0 ** np.arange(-24, 3) + 1e-300
+    costs = np.full((len(noises), y.shape[1]), np.inf)
+    for cost, noise in zip(costs, noises, strict=True):
+        if found := _core.evidence(kernel._native, x, y, noise / weights, False):
+            cost[:] = found[0] + found[1]
+    ranks = costs.argmin(axis=0)
+    while len(np.unique(ranks)) > _MAX_GROUPS:
+        ranks //= 2
+    return _groups(ranks)
+
+
+def _groups(labels: Indices) -> list[Indices]:
+    return [np.flatnonzero(labels == label) for label in np.unique(labels)]
