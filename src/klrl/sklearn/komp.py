@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from klrl import _core
 from klrl._checks import Array, as_count, as_real
 from klrl.fitting.likelihood import Rows
 from klrl.kernels import Kernel
 from klrl.pruning import komp
 from klrl.sklearn.base import Budget, StreamRegressor
-from klrl.sklearn.ridge import Ridge
+from klrl.sklearn.ridge import Ridge, default_novelty, empty_dictionary
 from klrl.sklearn.stream import Stream
 from klrl.sklearn.tuning import Tuning
 
@@ -31,7 +30,10 @@ class _Recipe(Budget):
     tol: float
     step_size: float
     batch_size: int
-    novelty = 0.0
+
+    @property
+    def novelty(self) -> float | None:
+        return None if self.tol else 0.0
 
     def learner(self, ridge: Ridge, in_order: Rows) -> _Expansion:
         room, ridge = self.room(ridge), self.pruned(ridge, self.tol)
@@ -68,44 +70,33 @@ class _Expansion:
 
         f ← argmin Σ w·(y − f(x))² + Σ mass·(f − f_old)²(point)/step_size + noise·|f − f_old|².
         """
-        kernel, old = self._tuning.kernel, len(self.points)
-        points = np.vstack([self.points, rows.x])
-        targets = np.vstack([0 * self.weights, rows.y - self.predict(rows.x)])
+        tuning, kernel, new = self._tuning, self._tuning.kernel, slice(len(rows.x))
+        points, masses = np.vstack([rows.x, self.points]), np.r_[rows.weights, self._masses]
+        residuals = np.vstack([rows.y - self.predict(rows.x), 0 * self.weights])
         # A point that stands for no row is still held a little.
-        trust = np.r_[
-            self._masses / self._recipe.step_size + 1e-6 * rows.weights.mean(), rows.weights
-        ]
-        errors, variances = self._left_out(points, targets, trust)
-        noises = self._tuning.by_output(self._tuning.noises) / rows.weights[:, None]
-        predicted = rows.y - errors[old:], (variances[old:] - noises).clip(0)
-        surprise = (errors[old:] ** 2 / variances[old:]).max(axis=1)
+        holds = self._masses / self._recipe.step_size + 1e-6 * rows.weights.mean()
+        step = Rows(points, residuals, np.r_[rows.weights, holds])
+        dictionary = empty_dictionary(step, tuning)
+        novelty = default_novelty(rows, tuning)
+        dictionary.admit_pivots(self.points, 0.0, len(points))
+        dictionary.admit_pivots(rows.x, novelty, len(points))
+        change = Ridge(dictionary, step, tuning, left_out=len(rows.x))
+
+        errors, variances = change.errors[new], change.variances[new]
+        noises = tuning.by_output(tuning.noises) / rows.weights[:, None]
+        surprise = (errors**2 / variances).max(axis=1)
         if max_error and surprise.max() > max_error**2:
-            trust[old:] /= (surprise / max_error**2).clip(1) ** 2
-            errors, variances = self._left_out(points, targets, trust)
-        weights = np.vstack([self.weights, 0 * rows.y]) + errors / variances
+            step.weights[new] /= (surprise / max_error**2).clip(1) ** 2
+            change = Ridge(dictionary, step, tuning, left_out=0)
 
         # The losses of all the steps add in squares, so each gets its share of `tol`.
-        masses = np.r_[self._masses, trust[old:]]
-        tol = self._recipe.tol * math.sqrt(masses[old:].sum() / masses.sum())
-        kept = komp(kernel, points, weights, tol, max_size=self._room)
-        dropped = np.delete(np.arange(len(points)), kept.indices)
-        masses = masses[kept.indices] + _gathered(
-            kernel, points[kept.indices], points[dropped], masses[dropped]
-        )
-        self.points, self.weights, self._masses = points[kept.indices], kept.weights, masses
-        return predicted
-
-    def _left_out(self, points: Array, targets: Array, trust: Array) -> tuple[Array, Array]:
-        """Leave-one-out errors and their variances, whose ratio is the ridge solution."""
-        errors, variances = np.empty_like(targets), np.empty_like(targets)
-        for noise, outputs in zip(self._tuning.noises, self._tuning.groups, strict=True):
-            found = _core.evidence(
-                self._tuning.kernel._native, points, targets[:, outputs], noise / trust, True
-            )
-            if found is None:
-                raise ValueError("the kernel is not positive semidefinite on X, or it overflows")
-            errors[:, outputs], variances[:, outputs] = found[4], found[5][:, None]
-        return errors, variances
+        tol = self._recipe.tol * math.sqrt(masses[new].sum() / masses.sum())
+        terms = np.vstack([self.points, change.points])
+        weights = np.vstack([self.weights, change.coefficients])
+        kept = komp(kernel, terms, weights, tol, max_size=self._room)
+        masses = _gathered(kernel, terms[kept.indices], points, masses)
+        self.points, self.weights, self._masses = terms[kept.indices], kept.weights, masses
+        return rows.y - errors, (variances - noises).clip(0)
 
 
 def _gathered(kernel: Kernel, points: Array, x: Array, masses: Array) -> Array:

@@ -14,7 +14,6 @@ _SHORT_WINDOW = 32  # for a quick answer to a sudden rise in the errors
 _Z95 = 1.959964
 _CLIP = 4.0  # of a standardised error, so that no lone outlier raises an alarm
 _ALARM = 20.0  # the log likelihood ratio that does
-_TOO_QUIET = 0.2  # a mean square below this is a change too
 _MIN_ROWS = 8
 
 
@@ -77,10 +76,8 @@ class Monitor:
         louder = np.maximum(squares, 1)
         ratios = counts / 2 * np.maximum(means * means, louder - 1 - np.log(louder))
         last, output = divmod(int(ratios.argmax()), z.shape[1])
-        if ratios[last, output] < _ALARM:
-            return Alarm(0, None) if len(z) == WINDOW and squares[-1].min() < _TOO_QUIET else None
         rows = last + 1
-        if rows < _MIN_ROWS:
+        if ratios[last, output] < _ALARM or rows < _MIN_ROWS:
             return None
         shift = np.median(errors[:rows], axis=0) * (rows * means[last] ** 2 > _ALARM)
         left = ((errors[:rows] - shift) / deviations[:rows]).clip(-_CLIP, _CLIP)

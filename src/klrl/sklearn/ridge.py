@@ -38,10 +38,10 @@ class Sums(NamedTuple):
 class Ridge:
     """Of scaled rows in random order. `errors` and `variances` are (n, outputs).
 
-    Those of the first 3000 rows are leave-one-out, and those of the rest are plain residuals.
+    Those of the first `left_out` rows are leave-one-out, and those of the rest are plain residuals.
     """
 
-    def __init__(self, dictionary: _core.Dictionary, rows: Rows, tuning: Tuning) -> None:
+    def __init__(self, dictionary: _core.Dictionary, rows: Rows, tuning: Tuning, left_out: int = _LEFT_OUT_ROWS) -> None:
         self.dictionary, self.rows, self.tuning = dictionary, rows, tuning
         n, size = len(rows.x), dictionary.size
         regressions = [_core.Regression() for _ in tuning.groups]
@@ -67,7 +67,7 @@ class Ridge:
             self.sums.append(Sums(regression, projection[:, outputs], at_zero[outputs].sum()))
         self.points, self.coefficients = dictionary.points, dictionary.coefficients(weights)
         self.errors = rows.y - self.predict(rows.x)
-        self.left_out = slice(min(n, _LEFT_OUT_ROWS))
+        self.left_out = slice(min(n, left_out))
         self._leave_rows_out()
 
     def predict(self, x: Array) -> Array:
@@ -105,11 +105,15 @@ def empty_dictionary(rows: Rows, tuning: Tuning) -> _core.Dictionary:
     return _core.Dictionary(tuning.kernel._native, rows.x.shape[1])
 
 
+def default_novelty(rows: Rows, tuning: Tuning) -> float:
+    """The online GP's own rule, as one share of k(x, x)."""
+    prior = float(tuning.kernel.diag(rows.x[:FIRST_SIZE]).mean()) or 1.0
+    return min(NOVELTY, NOISE_SHARE * float(tuning.noises.min() / rows.weights.max()) / prior)
+
+
 def grown_ridge(rows: Rows, tuning: Tuning, limit: int, novelty: float | None) -> Ridge:
     """Doubles the dictionary while that lowers the leave-one-out error, up to `limit` points."""
-    if novelty is None:
-        prior = float(tuning.kernel.diag(rows.x[:FIRST_SIZE]).mean()) or 1.0
-        novelty = min(NOVELTY, NOISE_SHARE * tuning.noises.min() / rows.weights.max() / prior)
+    novelty = default_novelty(rows, tuning) if novelty is None else novelty
     dictionary, size, earlier_error = (
         empty_dictionary(rows, tuning),
         min(FIRST_SIZE, limit),
