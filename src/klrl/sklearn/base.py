@@ -42,16 +42,17 @@ class Budget:
             return MAX_STREAM_SIZE if streaming else MAX_FIT_SIZE
         return max(self.max_size, FIRST_SIZE)
 
-    def room(self, ridge: Ridge) -> int:
-        """The most points while rows are learned."""
-        return self.max_size or max(MAX_STREAM_SIZE, len(ridge.points))
+    def room(self, ridge: Ridge, in_order: Rows) -> int:
+        """The most points while rows are learned. Inputs that move on will need new ones."""
+        drifting = _core.ColumnScales(in_order.x).drifting.any()
+        return self.max_size or max(MAX_STREAM_SIZE if drifting else FIRST_SIZE, len(ridge.points))
 
     def pruned(self, ridge: Ridge, tol: float = 0.0) -> Ridge:
         """Solved again on the points that KOMP keeps."""
-        if tol == 0 and len(ridge.points) <= self.room(ridge):
+        if tol == 0 and len(ridge.points) <= (self.max_size or len(ridge.points)):
             return ridge
         kept = komp(
-            ridge.tuning.kernel, ridge.points, ridge.coefficients, tol, max_size=self.room(ridge)
+            ridge.tuning.kernel, ridge.points, ridge.coefficients, tol, max_size=self.max_size
         )
         dictionary = empty_dictionary(ridge.rows, ridge.tuning)
         dictionary.admit_pivots(ridge.points[kept.indices], 0.0, len(kept.indices))
@@ -75,7 +76,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         A row's noise variance is divided by its `sample_weight`.
         """
         ridge = self._start(X, y, sample_weight, streaming=False)
-        if len(ridge.points) == self._recipe().limit(streaming=False) and ridge.shortfall() > 1:
+        if len(ridge.points) == self._recipe().limit(streaming=False) and ridge.is_too_small():
             warnings.warn(
                 f"{len(ridge.points)} points leave more of the function unexplained than there is "
                 "noise; a larger max_size would fit these rows better",
@@ -198,9 +199,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
     @property
     def noise_(self) -> float | Array:
         tuning = self._stream.tuning
-        return (
-            float(tuning.noises[0]) if len(tuning.groups) == 1 else tuning.by_output(tuning.noises)
-        )
+        return float(tuning.noises[0]) if len(tuning.groups) == 1 else tuning.output_noises.copy()
 
     @property
     def noise_std_(self) -> Any:

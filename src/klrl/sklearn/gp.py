@@ -76,7 +76,7 @@ class _Recipe(Budget):
     forgetting: float
 
     def learner(self, ridge: Ridge, in_order: Rows) -> _GroupGPs:
-        tuning, novelty, room = ridge.tuning, self.novelty, self.room(ridge)
+        tuning, novelty, room = ridge.tuning, self.novelty, self.room(ridge, in_order)
         if novelty is None and len(ridge.points) >= FIRST_SIZE // 2:
             prior = float(tuning.kernel.diag(ridge.points).mean())
             share = _THINNING * tuning.noises.min() / ridge.rows.weights.mean() / prior
@@ -163,16 +163,13 @@ class OnlineGPRegressor(StreamRegressor):
         learner = self._stream.learner
         if not (return_std or return_cov):
             return self._unscaled(learner.predict(x))
-        scale = self._stream.scale * self._stream.tuning.y_scale
+        (factor, level), unit = self._stream.latent_adjustment(), self._stream.tuning.y_scale
         if return_std:
             mean, variance = learner.predict_with_variance(x)
-            return self._unscaled(mean), self._shaped(np.sqrt(variance) * scale)
-        covariance = learner.joined(
-            [gp.predict(x, return_cov=True)[1][:, None] for gp in learner.gps]
-        )
-        return self._unscaled(learner.predict(x)), self._shaped(
-            covariance.swapaxes(1, 2) * scale**2
-        )
+            return self._unscaled(mean), self._shaped(np.sqrt(factor * variance + level) * unit)
+        by_group = [gp.predict(x, return_cov=True)[1][:, None] for gp in learner.gps]
+        covariance = factor * learner.joined(by_group).swapaxes(1, 2) + level
+        return self._unscaled(learner.predict(x)), self._shaped(covariance * unit**2)
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Joint draws of the latent function: (n, n_samples), or (n, outputs, n_samples)."""
@@ -181,9 +178,10 @@ class OnlineGPRegressor(StreamRegressor):
         draws = learner.joined(
             [gp.sample(x, n_samples, rng=random.randint(2**31)) for gp in learner.gps]
         )
-        mean = learner.predict(x)
-        samples = self._unscaled(mean + (np.moveaxis(draws, 2, 0) - mean) * self._stream.scale)
-        return np.moveaxis(samples, 0, -1)
+        mean, (factor, level) = learner.predict(x), self._stream.latent_adjustment()
+        moves = np.sqrt(factor) * (np.moveaxis(draws, 2, 0) - mean)
+        moves += np.sqrt(level) * random.standard_normal((len(moves), 1, len(level)))
+        return np.moveaxis(self._unscaled(mean + moves), 0, -1)
 
     @property
     def gps_(self) -> list[OnlineGP]:

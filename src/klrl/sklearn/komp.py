@@ -36,7 +36,7 @@ class _Recipe(Budget):
         return None if self.tol else 0.0
 
     def learner(self, ridge: Ridge, in_order: Rows) -> _Expansion:
-        room, ridge = self.room(ridge), self.pruned(ridge, self.tol)
+        room, ridge = self.room(ridge, in_order), self.pruned(ridge, self.tol)
         x, _, weights = ridge.rows.take(slice(_ROWS_FOR_MASSES))
         masses = _gathered(ridge.tuning.kernel, ridge.points, x, weights)
         masses *= ridge.rows.weights.sum() / weights.sum()
@@ -83,7 +83,7 @@ class _Expansion:
         change = Ridge(dictionary, step, tuning, left_out=len(rows.x))
 
         errors, variances = change.errors[new], change.variances[new]
-        noises = tuning.by_output(tuning.noises) / rows.weights[:, None]
+        noises = tuning.output_noises / rows.weights[:, None]
         surprise = (errors**2 / variances).max(axis=1)
         if max_error and surprise.max() > max_error**2:
             step.weights[new] /= (surprise / max_error**2).clip(1) ** 2

@@ -15,10 +15,10 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 class Memory:
-    """Holds every row up to 3·size of them, and then the latest `size` and `size` older ones."""
+    """Holds every row up to 2·size + latest of them, and is then cut to `size` and the `latest`."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, latest: int) -> None:
+        self.size, self._latest = size, latest
         self.first = self.end = 0
         """The rows numbered from `first` up to `end` are those that count."""
         self._chunks: list[tuple[Rows, Indices]] = []
@@ -33,10 +33,10 @@ class Memory:
         self._chunks.append((rows, np.arange(self.end, self.end + count)))
         self.end += count
         self._held += count
-        if self._held > 3 * self.size:
-            numbers = self.rows()[1]
-            older = np.argsort(numbers[: -self.size] * _GOLDEN_RATIO % 1)[: self.size]
-            self._keep(np.r_[np.sort(older), len(numbers) - self.size : len(numbers)])
+        if self._held > 2 * self.size + self._latest:
+            numbers = self.rows()[1][: self._held - self._latest]
+            older = np.argsort(numbers * _GOLDEN_RATIO % 1)[: self.size]
+            self._keep(np.r_[np.sort(older), len(numbers) : self._held])
 
     def rows(self) -> tuple[Rows, Indices]:
         """The rows held, oldest first, and their numbers."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ class Alarm(NamedTuple):
     """How many of the latest rows follow a clear change. It is 0 if none can be dated."""
     shift: Array | None
     """The level shift of each output, if that alone explains those rows."""
+    size: float
+    """Their median error, in deviations."""
 
 
 def interval_scale(z: Array) -> Array:
@@ -42,28 +45,24 @@ def interval_scale(z: Array) -> Array:
 
 
 class Monitor:
-    """`scale` multiplies the model's deviations. It starts from the fit's leave-one-out errors."""
+    """Of rows that were each predicted just before they were learned.
+
+    `scale` multiplies the model's deviations. It starts from the fit's leave-one-out errors.
+    """
 
     def __init__(self, scale: Array) -> None:
         self.scale = self._first_scale = scale
         self.clear()
 
     def clear(self) -> None:
-        self._errors = self._deviations = self._ahead = np.empty((0, len(self.scale)))
+        self._errors = self._deviations = np.empty((0, len(self.scale)))
 
     def add(self, errors: Array, deviations: Array) -> None:
-        """Of rows that were each predicted just before they were learned."""
         self._errors = np.concatenate([self._errors, errors])[-WINDOW:]
         self._deviations = np.concatenate([self._deviations, deviations])[-WINDOW:]
         z = self._errors / self._deviations
-        self.scale = interval_scale(z) if len(z) >= WINDOW // 2 else self._first_scale
-        for latest in (z[-_SHORT_WINDOW:], self._ahead, self._ahead[-_SHORT_WINDOW:]):
-            if len(latest) >= _MIN_ROWS:
-                self.scale = self.scale * interval_scale(latest / self.scale).clip(1)
-
-    def add_ahead(self, z: Array) -> None:
-        """Of rows that were predicted before their batch was learned, as the caller would."""
-        self._ahead = np.concatenate([self._ahead, z])[-WINDOW:]
+        scale = interval_scale(z) if len(z) >= WINDOW // 2 else self._first_scale
+        self.scale = scale * interval_scale(z[-_SHORT_WINDOW:] / scale).clip(1)
 
     def alarm(self) -> Alarm | None:
         """Tests every recent stretch of errors for a mean other than 0, or a variance above 1."""
@@ -81,6 +80,32 @@ class Monitor:
             return None
         shift = np.median(errors[:rows], axis=0) * (rows * means[last] ** 2 > _ALARM)
         left = ((errors[:rows] - shift) / deviations[:rows]).clip(-_CLIP, _CLIP)
+        size = float(np.median(np.abs(z[:rows, output])))
         if shift.any() and np.mean(left**2, axis=0).max() < 2:
-            return Alarm(rows, shift)
-        return Alarm(rows if np.median(np.abs(z[:rows, output])) > 1 else 0, None)
+            return Alarm(rows, shift, size)
+        return Alarm(rows if size > 1 else 0, None, size)
+
+
+class Forecasts:
+    """Of rows that were predicted before their batch was learned, as the caller would.
+
+    Where the targets wander from batch to batch, these errors are the larger. `scale` covers them.
+    """
+
+    ROWS = 16  # of each batch
+    _BATCHES = 24
+
+    def __init__(self, outputs: int) -> None:
+        self.scale = np.zeros(outputs)
+        self._z = np.empty((0, outputs))
+        self._changes: deque[bool] = deque(maxlen=self._BATCHES // 2)
+
+    def add(self, z: Array, *, changed: bool) -> None:
+        """`changed` says that the batch made the model shift or retune."""
+        self._changes.append(changed)
+        self._z = np.concatenate([self._z, z])[-self.ROWS * self._BATCHES :]
+        if changed and not any(list(self._changes)[:-3]):
+            self._z = self._z[:0]  # a lone change has been dealt with, and says nothing of the next
+        scale = interval_scale(self._z)
+        scale = scale * interval_scale(self._z[-_SHORT_WINDOW:] / scale).clip(1)
+        self.scale = np.where(scale > 1, scale, 0.0)

@@ -5,6 +5,7 @@ A row's variance is its noise plus γ, the part of k(x, x) that the dictionary l
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from klrl.sklearn.tuning import Tuning
 
 FIRST_SIZE = 500
 _WORTH_DOUBLING = 0.96  # the dictionary doubles again if the squared error fell below this share
+_WORTH_KEEPING = 0.99  # and goes back to half its size unless it fell below this one
 _NEGLIGIBLE = 0.02  # a mean γ of this share of the noise needs no more points
 _CANDIDATES_PER_POINT = 4
 _FEATURES_AT_ONCE = 2**22
@@ -41,7 +43,13 @@ class Ridge:
     Those of the first `left_out` rows are leave-one-out, and those of the rest are plain residuals.
     """
 
-    def __init__(self, dictionary: _core.Dictionary, rows: Rows, tuning: Tuning, left_out: int = _LEFT_OUT_ROWS) -> None:
+    def __init__(
+        self,
+        dictionary: _core.Dictionary,
+        rows: Rows,
+        tuning: Tuning,
+        left_out: int = _LEFT_OUT_ROWS,
+    ) -> None:
         self.dictionary, self.rows, self.tuning = dictionary, rows, tuning
         n, size = len(rows.x), dictionary.size
         regressions = [_core.Regression() for _ in tuning.groups]
@@ -100,6 +108,10 @@ class Ridge:
         excess = (self.unexplained - rounding).clip(0) * self.rows.weights
         return float(excess.mean() / self.tuning.noises.min())
 
+    def is_too_small(self) -> bool:
+        """Whether γ outweighs the noise, and is more than a sliver of the targets' variance."""
+        return self.shortfall() > 1 and self.unexplained.mean() > 1e-3 * self.rows.y.var()
+
 
 def empty_dictionary(rows: Rows, tuning: Tuning) -> _core.Dictionary:
     return _core.Dictionary(tuning.kernel._native, rows.x.shape[1])
@@ -114,18 +126,18 @@ def default_novelty(rows: Rows, tuning: Tuning) -> float:
 def grown_ridge(rows: Rows, tuning: Tuning, limit: int, novelty: float | None) -> Ridge:
     """Doubles the dictionary while that lowers the leave-one-out error, up to `limit` points."""
     novelty = default_novelty(rows, tuning) if novelty is None else novelty
-    dictionary, size, earlier_error = (
-        empty_dictionary(rows, tuning),
-        min(FIRST_SIZE, limit),
-        math.inf,
-    )
+    size, smaller = min(FIRST_SIZE, limit), None
     while True:
-        candidates = rows.x[: _CANDIDATES_PER_POINT * max(size, FIRST_SIZE)]
+        dictionary = copy.copy(smaller.dictionary) if smaller else empty_dictionary(rows, tuning)
+        candidates = rows.x[: _CANDIDATES_PER_POINT * size]
         dictionary.admit_pivots(candidates, novelty, size)
         ridge = Ridge(dictionary, rows, tuning)
-        stalled = ridge.squared_error() > _WORTH_DOUBLING * earlier_error
+        ratio = ridge.squared_error() / smaller.squared_error() if smaller else 0.0
+        if ridge.is_too_small():
+            ratio = 0.0  # the error of a long series falls only once the points resolve it
+        if smaller and ratio > _WORTH_KEEPING:
+            return smaller
         exhausted = dictionary.size < size and len(candidates) == len(rows.x)
-        if stalled or exhausted or size == limit or ridge.shortfall() < _NEGLIGIBLE:
+        if ratio > _WORTH_DOUBLING or exhausted or size == limit or ridge.shortfall() < _NEGLIGIBLE:
             return ridge
-        size, earlier_error = min(2 * size, limit), ridge.squared_error()
-        del ridge  # before the next is made
+        size, smaller = min(2 * size, limit), ridge

@@ -17,15 +17,15 @@ from klrl._checks import Array
 from klrl.fitting.likelihood import Indices, Rows
 from klrl.sklearn.batch import Solution, solve, without_copies
 from klrl.sklearn.memory import Memory
-from klrl.sklearn.monitor import WINDOW, Monitor, interval_scale
+from klrl.sklearn.monitor import WINDOW, Alarm, Forecasts, Monitor, interval_scale
 from klrl.sklearn.outliers import MAX_ERROR
 from klrl.sklearn.ridge import Ridge
 from klrl.sklearn.tuning import Choices, Tuning
 
 _REVIEW_ROWS = 16  # single rows wait for this many before they are looked at
-_ROWS_AHEAD = 32  # of each batch, predicted before any of it is learned
 _FIRST_PAUSE = 32  # rows between alarms that retune. It doubles while the alarms go on
 _WORTH_REBUILDING = 10.0  # the log likelihood that a new tuning must gain, once rows are gone
+_GROSS = 3.0  # a median error, in deviations
 _SPANNED = 0.6  # of the older rows, within the range of the newer ones in every column
 
 
@@ -66,13 +66,17 @@ class Stream(Generic[LearnerT]):
         self, tuning: Tuning, learner: LearnerT, recipe: Recipe[LearnerT], choices: Choices | None
     ) -> None:
         self.tuning, self.learner, self._recipe, self._choices = tuning, learner, recipe, choices
-        self.monitor = Monitor(np.ones(len(tuning.y_mean)))
-        self._memory = Memory(choices.tuning_size if choices else 1)
+        self._monitor = Monitor(np.ones(len(tuning.y_mean)))
+        size = choices.tuning_size if choices else 1
+        self._forecasts = Forecasts(len(tuning.y_mean))
+        self._memory = Memory(size, latest=size)
+        self._history = Memory(min(size, WINDOW) // 2 + 1, latest=0)  # which no change clears
         self._pending: list[tuple[Array, ...]] = []
-        self._seen = self._tuned_at = 0
+        self._seen = self._tuned_at = self._alarmed_at = 0
         self._due = math.inf
         self._pause = _FIRST_PAUSE
         self._change: int | None = None  # the first row after the latest clear change
+        self._change_size = 0.0
         self.calibrates = choices is not None and choices.noise is None
         self._max_error = MAX_ERROR * self.calibrates  # in the model's own deviations
 
@@ -85,7 +89,7 @@ class Stream(Generic[LearnerT]):
         stream = cls(
             ridge.tuning, recipe.learner(ridge, ridge.tuning.scaled(rows)), recipe, choices
         )
-        stream.monitor = stream._monitor_of(
+        stream._monitor = stream._monitor_of(
             ridge.errors[ridge.left_out], ridge.variances[ridge.left_out]
         )
         stream.remember(rows)
@@ -93,20 +97,29 @@ class Stream(Generic[LearnerT]):
 
     def remember(self, rows: Rows) -> None:
         """The rows that the first model was made from."""
-        self._memory.add(Rows(*map(np.array, rows)))
+        self._keep(Rows(*map(np.array, rows)))
         self._seen = self._tuned_at = self._memory.end
         self._schedule()
+
+    def _keep(self, rows: Rows) -> None:
+        self._memory.add(rows)
+        self._history.add(rows)
 
     def learn(self, rows: Rows) -> None:
         if (n := len(rows.x)) == 1:
             return self._learn_piece(rows)
-        if self.calibrates:
-            x, y, weights = self.tuning.scaled(rows.take(slice(None, None, -(-n // _ROWS_AHEAD))))
-            if ahead := self.learner.predict_with_variance(np.ascontiguousarray(x)):
-                self.monitor.add_ahead((y - ahead[0]) / self._deviations(ahead[1], weights))
+        z = self._forecast_errors(rows.take(slice(None, None, -(-n // Forecasts.ROWS))))
         size = self.learner.rows_at_once
         for first in range(0, n, size):
             self._learn_piece(rows.take(slice(first, first + size)))
+        if z is not None:
+            self._forecasts.add(z, changed=self._alarmed_at > self._seen - n)
+        return None
+
+    def _forecast_errors(self, rows: Rows) -> Array | None:
+        x, y, weights = self.tuning.scaled(rows)
+        if self.calibrates and (ahead := self.learner.predict_with_variance(x)):
+            return (y - ahead[0]) / self._deviations(ahead[1], weights)
         return None
 
     def _learn_piece(self, rows: Rows) -> None:
@@ -120,7 +133,7 @@ class Stream(Generic[LearnerT]):
             self._review()
 
     def _deviations(self, latent: Array, weights: Array) -> Array:
-        return np.sqrt(latent + self.tuning.by_output(self.tuning.noises) / weights[:, None])
+        return np.sqrt(latent + self.tuning.output_noises / weights[:, None])
 
     def _monitor_of(self, errors: Array, variances: Array) -> Monitor:
         z = errors / np.sqrt(variances)
@@ -128,45 +141,70 @@ class Stream(Generic[LearnerT]):
 
     @property
     def scale(self) -> Array:
-        """The factor on each output's deviations."""
-        return self.monitor.scale if self.calibrates else np.ones(len(self.monitor.scale))
+        """The factor on each output's noise deviation."""
+        return self._monitor.scale if self.calibrates else np.ones(len(self._monitor.scale))
+
+    def latent_adjustment(self) -> tuple[Array, Array]:
+        """A factor on each output's latent variance, and a variance to add for its level."""
+        own = self.scale**2
+        factor = np.maximum(own, self._forecasts.scale**2)
+        return factor, (factor - own) * self.tuning.output_noises
 
     def _review(self) -> None:
         x, y, weights, errors, latent = map(np.concatenate, zip(*self._pending, strict=True))
-        self._memory.add(Rows(x, y, weights))
+        self._keep(Rows(x, y, weights))
         self._pending = []
-        self.monitor.add(errors, self._deviations(latent, weights))
+        self._monitor.add(errors, self._deviations(latent, weights))
         if self.calibrates:
-            self._max_error = MAX_ERROR * float(self.monitor.scale.max())
+            self._max_error = MAX_ERROR * float(self._monitor.scale.max())
         if self._choices is None:
             return
         watches = self._choices.kernel is None or self._choices.noise is None
-        alarm = self.monitor.alarm() if watches else None
-        since = self._seen - self._tuned_at
-        if alarm and alarm.rows:
-            change = self._seen - alarm.rows
-            if alarm.shift is not None and self._spans_older_rows(change):
-                self._shift_level(change, alarm.shift * self.tuning.y_scale)
-                alarm = None
-            elif since >= self._pause:
-                self._change = change
-        if alarm and since >= self._pause:
-            goes_on = since < 2 * self._pause + WINDOW
-            self._pause = min(2 * self._pause, 8 * self._memory.size) if goes_on else _FIRST_PAUSE
+        alarm = self._monitor.alarm() if watches else None
+        if alarm and self._answer(alarm):
+            self._pause = min(2 * self._pause, 8 * self._memory.size)
             self._retune(self._choices)
         elif self._seen >= self._due:
             self._retune(self._choices)
 
-    def _spans_older_rows(self, change: int) -> bool:
+    def _answer(self, alarm: Alarm) -> bool:
+        """Shifts the level if that is enough. True if the model should retune now."""
+        if self._seen - self._alarmed_at > max(2 * WINDOW, self._pause):
+            self._pause = _FIRST_PAUSE
+        self._alarmed_at, change = self._seen, self._seen - alarm.rows
+        if alarm.shift is not None and self._function_changed(change, alarm.size):
+            self._shift_level(change, alarm.shift * self.tuning.y_scale)
+            return False
+        if self._seen - self._tuned_at < self._pause:
+            return False
+        if alarm.rows:
+            self._change, self._change_size = change, alarm.size
+        return True
+
+    def _function_changed(self, change: int, size: float) -> bool:
+        """Whether errors of this size since row `change` cannot be put down to new inputs.
+
+        The newer rows must range as widely as earlier ones, in each column and in f(x). Unless the
+        errors are gross, they must be distributed like them too, by Kolmogorov and Smirnov's test.
+        """
+        if change <= self._memory.first:
+            return False
         rows, numbers = self._memory.rows()
-        older, newer = np.split(rows.x, [numbers.searchsorted(change)])
+        sample, sampled = self._history.rows()
+        older, newer = (
+            np.c_[x, self.learner.predict(self.tuning.warp(x))]
+            for x in (sample.x[sampled < change], rows.x[numbers >= change])
+        )
         within = (older >= newer.min(axis=0)) & (older <= newer.max(axis=0))
-        return len(older) > 0 and bool(within.mean(axis=0).min() > _SPANNED)
+        if not len(older) or within.mean(axis=0).min() < _SPANNED:
+            return False
+        chance = 1.8 * math.sqrt(1 / len(older) + 1 / len(newer))
+        return size > _GROSS or max(map(_ks_distance, older.T, newer.T)) < chance
 
     def _shift_level(self, change: int, shift: Array) -> None:
         self._memory.shift_before(change, shift)
         self.tuning = replace(self.tuning, y_mean=self.tuning.y_mean + shift)
-        self.monitor.clear()
+        self._monitor.clear()
 
     def _retune(self, choices: Choices) -> None:
         rows, numbers = self._memory.rows()
@@ -175,7 +213,7 @@ class Stream(Generic[LearnerT]):
         solution = solve(rows, choices, limit, novelty, change)
         errors, variances = solution.errors(rows)
         forgets = False
-        if self._change is not None and self._spans_older_rows(self._change):
+        if self._change is not None and self._function_changed(self._change, self._change_size):
             newer = rows.take(slice(change, None))
             fresh = solve(newer, choices, limit, novelty)
             if forgets := _clearly_better(fresh, errors[change:] * solution.ridge.tuning.y_scale):
@@ -187,7 +225,7 @@ class Stream(Generic[LearnerT]):
         if ridge:
             learner = self._recipe.learner(ridge, ridge.tuning.scaled(rows))
             self.tuning, self.learner = ridge.tuning, learner
-            self.monitor = self._monitor_of(errors[-WINDOW:], variances[-WINDOW:])
+            self._monitor = self._monitor_of(errors[-WINDOW:], variances[-WINDOW:])
         if forgets and self._change is not None:
             self._memory.forget_before(self._change)
             self._change = None
@@ -233,7 +271,8 @@ class Stream(Generic[LearnerT]):
         if self._change is not None and self._seen - self._change >= self._memory.size:
             self._change = None
         if self._change is not None:  # look again when there is more to go by
-            self._due = min(self._due, self._seen + 3 * (self._seen - self._change))
+            wait = max(3 * (self._seen - self._change), self._pause)
+            self._due = min(self._due, self._seen + wait)
 
 
 def _clearly_better(fresh: Solution, pooled_errors: Array) -> bool:
@@ -245,3 +284,10 @@ def _clearly_better(fresh: Solution, pooled_errors: Array) -> bool:
     gains = np.log(pooled + tiny) - np.log(own + tiny)
     overfitting = ridge.rows.x.shape[1] + 5  # what tuning on those very rows can gain
     return bool(gains.max() > 0.2 and len(fresh.used) / 2 * gains.sum() > overfitting)
+
+
+def _ks_distance(a: Array, b: Array) -> float:
+    """The greatest difference between two samples' distribution functions."""
+    both = np.r_[a, b]
+    first, second = (np.sort(s).searchsorted(both, "right") / len(s) for s in (a, b))
+    return float(np.abs(first - second).max())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,10 @@ class Tuning:
     """Of each group."""
     y_mean: Array
     y_scale: Array
+
+    @cached_property
+    def output_noises(self) -> Array:
+        return self.by_output(self.noises)
 
     def scaled(self, rows: Rows) -> Rows:
         return Rows(self.warp(rows.x), (rows.y - self.y_mean) / self.y_scale, rows.weights)
