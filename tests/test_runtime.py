@@ -56,6 +56,39 @@ def test_a_forked_child_finishes_a_threaded_call():
     assert run_python(code, OMP_NUM_THREADS="2") == "0"
 
 
+@pytest.mark.portable
+def test_a_fork_while_another_thread_learns_raises_in_the_child():
+    code = """
+        import os, signal, threading, klrl
+        busy, idle = (klrl.KernelPG("klrl.envs:klrl/Pendulum-v0") for _ in range(2))
+        learning, forked = threading.Event(), threading.Event()
+
+        def pause(agent):
+            learning.set()
+            forked.wait()
+
+        def act_in_child(agent):
+            if os.fork() == 0:
+                signal.alarm(30)
+                try:
+                    print(agent.predict([1, 0, 0])[0].shape, flush=True)
+                except RuntimeError as error:
+                    print(error, flush=True)
+                os._exit(0)
+            os.wait()
+
+        thread = threading.Thread(target=busy.learn, args=(200, pause))
+        thread.start()
+        learning.wait()
+        act_in_child(busy), act_in_child(idle), idle.learn(200, act_in_child)
+        forked.set()
+        thread.join()
+        print(busy.num_timesteps)
+    """
+    refusal, *others = run_python(code).splitlines()
+    assert "another thread" in refusal and others == ["(1,)", "(1,)", "200"]
+
+
 @pytest.mark.parametrize("n", [0, 1.5, 10**6])
 def test_a_bad_thread_count_is_refused(n):
     with pytest.raises(ValueError, match=r"^n must"):
@@ -88,3 +121,29 @@ def test_python_exits_cleanly_while_a_daemon_thread_is_in_the_core(call):
         print(started.wait())
     """
     assert run_python(code) == "True"
+
+
+@pytest.mark.portable
+def test_a_fork_while_another_thread_updates_a_gp_does_not_hang():
+    code = """
+        import os, signal, threading, numpy as np, klrl
+        X = np.random.default_rng(0).normal(size=(2000, 8))
+        gp, started = klrl.OnlineGP(klrl.RBF(), max_size=200), threading.Event()
+
+        def work():
+            while True:
+                gp.update(X, X[:, 0])
+                started.set()
+
+        threading.Thread(target=work, daemon=True).start()
+        started.wait()
+        if os.fork() == 0:
+            signal.alarm(30)
+            try:
+                gp.predict(X[:1])
+            except RuntimeError as error:
+                os._exit(int("another thread" not in str(error)))
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert run_python(code) == "0"
