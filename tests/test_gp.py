@@ -129,6 +129,71 @@ def test_rows_chunks_and_whole_give_one_model(rng, options):
         assert gp.log_likelihood == pytest.approx(rows.log_likelihood, abs=1e-5)
 
 
+@pytest.mark.parametrize("n", [1, 9, 60])
+@pytest.mark.parametrize("novelty", [0, None])
+def test_covariance_and_row_noises_match_a_dense_gp(rng, n, novelty):
+    kernel = klrl.Matern([1.0, 2.0]) * klrl.Periodic(2.0, dims=0) + klrl.Linear(0.3)
+    (X, y), probes = stream(rng, n, outputs=2), rng.uniform(-2, 2, (21, 2))
+    X, y, noises = np.tile(X, (3, 1)), np.tile(y, (3, 1)), rng.uniform(0.01, 1, 3 * n)
+    gp = klrl.OnlineGP(kernel, novelty=novelty).update(X, y, noise=noises)
+    cross = oracles.gram(kernel, probes, X)
+    gain = np.linalg.solve(oracles.gram(kernel, X) + np.diag(noises), cross.T).T
+    mean, covariance = gp.predict(probes, return_cov=True)
+    assert_allclose(mean, gain @ y, atol=1e-8)
+    assert_allclose(covariance, oracles.gram(kernel, probes) - gain @ cross.T, atol=1e-8)
+    assert_array_equal(covariance, covariance.T)
+    assert_allclose(covariance.diagonal(), gp.predict(probes, True)[1] ** 2, atol=1e-10)
+
+
+def test_one_noise_for_a_batch_is_that_noise_for_each_row(rng):
+    X, y = stream(rng, 200)
+    own = klrl.OnlineGP(klrl.RBF(), 0.3, max_size=20).predict_update(X, y, True)
+    given = klrl.OnlineGP(klrl.RBF(), max_size=20).predict_update(X, y, True, noise=0.3)
+    assert_array_equal(own, given)
+    gp = klrl.OnlineGP(klrl.RBF())
+    for bad in (0, -1, np.nan, np.ones(199), np.ones((200, 1)), np.r_[np.ones(199), 0]):
+        with pytest.raises(ValueError, match=r"^noise"):
+            gp.update(X, y, noise=bad)
+    assert gp.n_samples == 0
+
+
+@pytest.mark.parametrize("outputs", [None, 2])
+def test_samples_have_the_posteriors_moments(rng, outputs):
+    gp = klrl.OnlineGP(klrl.RBF(), 0.1).update(*stream(rng, 10, outputs=outputs))
+    probes = np.repeat(rng.uniform(-2, 2, (4, 2)), 2, axis=0)  # so the covariance is singular
+    mean, covariance = gp.predict(probes, return_cov=True)
+    draws = gp.sample(probes, n_samples=40_000, rng=0)
+    assert draws.shape == (*mean.shape, 40_000)
+    assert_allclose(draws.mean(axis=-1), mean, atol=0.02)
+    expected = np.kron(covariance, np.eye(outputs or 1))
+    assert_allclose(np.cov(draws.reshape(mean.size, -1)), expected, atol=0.02)
+    assert_allclose(draws[0], draws[1], atol=1e-5)
+    assert_array_equal(gp.sample(probes, 3, rng=1), gp.sample(probes, 3, rng=1))
+    assert gp.sample(probes[:0], 3).shape == (0, *mean.shape[1:], 3)
+
+
+@pytest.mark.parametrize("outputs", [None, 3])
+@pytest.mark.parametrize("n", [0, 5, 300])
+def test_gradients_match_finite_differences(rng, n, outputs):
+    kernel = klrl.Matern([0.7, 1.5]) + klrl.Polynomial(variance=0.1) * klrl.RationalQuadratic()
+    gp = klrl.OnlineGP(kernel, 0.05, max_size=37).update(*stream(rng, n, outputs=outputs))
+    probes = rng.uniform(-3, 3, (11, 2))
+    moved = [[gp.predict(probes + s * step, True) for s in (1, -1)] for step in 1e-5 * np.eye(2)]
+    for which, found in enumerate(gp.gradient(probes, return_std=True)):
+        slopes = [(above[which] - below[which]) / 2e-5 for above, below in moved]
+        assert_allclose(found, np.stack(slopes, axis=-1), atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_points_that_matter_beside_the_noise_are_kept_however_large_the_prior(seed):
+    rng = np.random.default_rng(seed)
+    X, probes, kernel = *rng.uniform(-1.5, 1.5, (2, 6, 2)), klrl.RBF(600, 1e6)
+    gp = klrl.OnlineGP(kernel, 1e-5).update(X, X[:, 0])
+    cross, own = oracles.gram(kernel, probes, X), oracles.gram(kernel, X) + 1e-5 * np.eye(6)
+    exact = np.sqrt(1e6 - np.sum(cross * np.linalg.solve(own, cross.T).T, axis=1))
+    assert_allclose(gp.predict(probes, True)[1], exact, rtol=0.06)
+
+
 def test_predicts_the_prior_until_an_update_fixes_the_shapes():
     gp = klrl.OnlineGP(klrl.RBF(variance=4.0))
     assert_array_equal(gp.predict(np.ones((9, 3)), return_std=True), [[0] * 9, [2] * 9])
@@ -144,6 +209,9 @@ def test_predicts_the_prior_until_an_update_fixes_the_shapes():
 def test_identical_points_are_one_point_with_every_target():
     gp = klrl.OnlineGP(klrl.RBF(), noise=0.5, novelty=0).update(np.ones(4), [1, 2, 3, 6])
     assert gp.size == 1
+    assert (
+        klrl.OnlineGP(klrl.RBF(), 1e-30).update(np.tile([0.0, 1e-3, 1], 99), np.ones(297)).size == 3
+    )
     assert_allclose(gp.predict([1], True), [[12 / 4.5], [np.sqrt(0.5 / 4.5)]], atol=1e-10)
 
 

@@ -282,3 +282,19 @@ def test_a_singular_gram_matrix_needs_no_yty(dtype, divisor, rng):
     alpha = float(alpha_max(X, y)) / divisor
     result = klrl.lasso_gram(X.T @ X, X.T @ y, alpha, n_samples=30)
     assert_allclose(X @ result.coef, X @ klrl.lasso(X, y, alpha).coef, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e4, 1e5])
+@pytest.mark.parametrize("seed", range(4))
+def test_one_large_column_does_not_hide_the_others(seed, scale):
+    X = np.random.default_rng(seed).normal(size=(200, 6)) * [scale, 1, 1, 1, 1, 1]
+    y = X[:, :3] @ [1, 2, -1]
+    used = X[:, :3]  # with the signs known, the solution is one linear solve
+    exact = np.r_[[1, 2, -1] - np.linalg.solve(used.T @ used, [2, 2, -2]), 0, 0, 0]
+    path = klrl.lasso_path(X, y, [1.0, 0.01])
+    for coef in (
+        klrl.lasso(X, y, 0.01).coef,
+        klrl.lasso_gram(X.T @ X, X.T @ y, 0.01, yty=y @ y, n_samples=200).coef,
+        path.coef[1],
+    ):
+        assert_allclose(coef, exact, atol=5e-4)

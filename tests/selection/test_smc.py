@@ -43,6 +43,23 @@ def test_the_predictive_likelihood_finds_the_column_that_matters(rng):
     assert 0.4 < best.length_scale[0] < 1.2 and best.length_scale[1] > 4
 
 
+def test_a_family_can_search_the_variance_and_the_noise(rng):
+    x = rng.uniform(-4, 4, 80)
+    y = 20 * np.sin(2 * x) + rng.normal(0, 2, 80)
+    family = KernelFamily(klrl.RBF(), variances=(0.01, 1e4), noise=(1e-3, 100))
+    result = klrl.smc(predictive_likelihood(x, y), family, generations=25, perturbation=0.2, rng=0)
+    best = klrl.fit_kernel(klrl.RBF(), x, y)
+    assert result.score > best.log_likelihood - 1
+    assert result.best.noise == pytest.approx(best.noise, rel=0.3)
+    assert result.best.kernel.variance > 100
+
+
+def test_each_part_has_its_own_lengths_and_variance():
+    kernel = klrl.Periodic(period=7) * klrl.RationalQuadratic() + 1
+    built = KernelFamily(kernel, variances=(1, 2)).build([2, 3, 4, 5, 6])
+    assert built == klrl.Periodic(2, 7, 4) * klrl.RationalQuadratic(3, 1, 5) + 6
+
+
 def test_workers_do_not_change_the_result():
     with parallel_config(backend="threading"):
         results = [klrl.smc(closeness, RANGES, n_jobs=n, generations=3, rng=2) for n in (1, 3)]

@@ -1,14 +1,23 @@
 """Priors for `smc`. A particle is a vector of positive parameters, and stands for a candidate."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from klrl._checks import Array, as_array, as_count
 from klrl._state import Stateful, entries
-from klrl.kernels import RBF, Constant, Kernel, Linear, Matern, Polynomial, Product, Sum, as_kernel
+from klrl.kernels import (
+    Constant,
+    CustomKernel,
+    Kernel,
+    Linear,
+    Polynomial,
+    Product,
+    Sum,
+    as_any_kernel,
+)
 
 
 @runtime_checkable
@@ -44,15 +53,25 @@ class LogUniform:
         return {name: value if value.ndim else float(value) for name, value in named.items()}
 
 
+class NoisyKernel(NamedTuple):
+    """A candidate of a `KernelFamily` that searches the noise too."""
+
+    kernel: Kernel
+    noise: float
+
+
 class KernelFamily(Stateful, saved_as="KernelFamily"):
     """The kernels k(x/s, y/s), for factors s that are log-uniform in `factors`.
 
     Each part of a sum or product has its own. The basic family has one factor for a part. With
     `expanded=d`, for points of d columns, it has one for each column that the part reads. A factor
-    multiplies a length scale; `Delta`, which has none, gets its variance divided by s².
+    multiplies a length scale; a kernel that has none, such as `Delta`, gets its variance divided by s².
+
+    `variances` is a range for one more factor on each part's variance. `noise` is a range for a
+    noise variance, and makes each candidate a pair (kernel, noise).
     """
 
-    _saved = entries("kernel", "expanded", "factors")
+    _saved = entries("kernel", "expanded", "factors", "variances", "noise")
 
     def __init__(
         self,
@@ -60,34 +79,58 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
         *,
         expanded: int | None = None,
         factors: tuple[float, float] = (0.1, 10.0),
+        variances: tuple[float, float] | None = None,
+        noise: tuple[float, float] | None = None,
     ) -> None:
-        self.kernel = as_kernel(kernel)
+        self.kernel = as_any_kernel(kernel)
         self.expanded = None if expanded is None else as_count(expanded, "expanded")
-        self.factors = _as_range(factors, "factors")
-        if self.factors.ndim != 1:
-            raise ValueError(f"factors must be two numbers, got {factors!r}")
+        self.factors = _as_one_range(factors, "factors")
+        self.variances = None if variances is None else _as_one_range(variances, "variances")
+        self.noise = None if noise is None else _as_one_range(noise, "noise")
         if self.expanded:
             self.kernel.diag(np.zeros((1, self.expanded)))  # refuses a kernel of another width
 
     @property
     def size(self) -> int:
-        """The number of factors."""
-        return sum(map(self._factor_count, kernel_parts(self.kernel)))
+        """The number of parameters: the factors, then those of the variances, then the noise."""
+        return len(self._ranges())
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        low, high = np.repeat(self.factors[:, None], self.size, axis=1)
+        low, high = np.reshape(self._ranges(), (-1, 2)).T
         return sample_log_uniform(low, high, count, rng)
 
-    def build(self, parameters: ArrayLike) -> Kernel:
+    def build(self, parameters: ArrayLike) -> Any:
+        """A kernel, or a `NoisyKernel` if the family has a range for the noise."""
         factors = as_array(parameters, "parameters")
         if factors.shape != (self.size,) or (factors <= 0).any():
             raise ValueError(f"parameters must be {self.size} positive factors, got {parameters!r}")
-        return self._stretched(self.kernel, iter(factors))
+        remaining, kernel = iter(factors), self.kernel
+        stretches = [
+            next(remaining)
+            for part in kernel_parts(kernel)
+            for _ in range(self._factor_count(part))
+        ]
+        if self.variances is not None:
+            variances = {
+                name: value
+                for name, value in kernel.params.items()
+                if name.split("__")[-1] == "variance"
+            }
+            kernel = kernel.with_params(
+                **{name: value * next(remaining) for name, value in variances.items()}
+            )
+        kernel = self._stretched(kernel, iter(stretches))
+        return kernel if self.noise is None else NoisyKernel(kernel, float(next(remaining)))
+
+    def _ranges(self) -> list[Array]:
+        parts = kernel_parts(self.kernel)
+        ranges = [self.factors] * sum(map(self._factor_count, parts))
+        return [r for r in (*ranges, *[self.variances] * len(parts), self.noise) if r is not None]
 
     def _factor_count(self, part: Kernel) -> int:
         if isinstance(part, Constant):
             return 0
-        if self.expanded and isinstance(part, RBF | Matern | Linear | Polynomial):
+        if self.expanded and (_has_lengths(part) or isinstance(part, Linear | Polynomial)):
             return len(part.params["dims"] or range(self.expanded))
         return 1
 
@@ -96,8 +139,8 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
             first, second = (self._stretched(part, remaining) for part in (kernel.k1, kernel.k2))
             return type(kernel)(first, second)
         factors = np.fromiter(remaining, float, self._factor_count(kernel))
-        if isinstance(kernel, RBF | Matern):
-            return kernel.with_params(length_scale=factors * kernel.length_scale)
+        if _has_lengths(kernel):
+            return kernel.with_params(length_scale=factors * kernel.params["length_scale"])
         if isinstance(kernel, Constant):
             return kernel
         weights: list[float] = (factors**-2).tolist()
@@ -134,6 +177,10 @@ def kernel_parts(kernel: Kernel) -> list[Kernel]:
     return kernel._parts()
 
 
+def _has_lengths(part: Kernel) -> bool:
+    return "length_scale" in part.params and not isinstance(part, CustomKernel)
+
+
 def _weighted_dot_product(kernel: Kernel, weights: list[float]) -> Kernel:
     """A linear or polynomial kernel with Σ wᵢxᵢyᵢ in place of x·y."""
     params = kernel.params
@@ -146,6 +193,13 @@ def _weighted_dot_product(kernel: Kernel, weights: list[float]) -> Kernel:
 def _balanced(pair: type[Sum | Product], parts: list[Kernel]) -> Kernel:
     half = len(parts) // 2
     return pair(_balanced(pair, parts[:half]), _balanced(pair, parts[half:])) if half else parts[0]
+
+
+def _as_one_range(pair: Any, name: str) -> Array:
+    bounds = _as_range(pair, name)
+    if bounds.ndim != 1:
+        raise ValueError(f"{name} must be two numbers, got {pair!r}")
+    return bounds
 
 
 def _as_range(pair: Any, name: str) -> Array:

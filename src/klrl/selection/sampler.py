@@ -135,8 +135,9 @@ def smc(
     """Search `prior` for the candidate with the highest `score`.
 
     `score` is given a kernel if `prior` is a `KernelFamily` or a kernel (its basic family), and a
-    dict if `prior` is a dict of (low, high) ranges. Particles may drift out of the prior's range.
-    Weights go by rank, unless a softmax `temperature` is given.
+    dict if `prior` is a dict of (low, high) ranges. A family with a range for the noise gives a
+    pair (kernel, noise). Particles may drift out of the prior's range. Weights go by rank, unless a
+    softmax `temperature` is given.
     """
     if not callable(score):
         raise TypeError(f"score must be a function of one candidate, got {score!r}")

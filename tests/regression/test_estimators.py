@@ -1,10 +1,11 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import approx_fprime
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -13,16 +14,14 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import klrl
 from helpers import ctrl_c, threads
-from klrl._evidence import _cost
+from regressors import both, rmse
 from klrl.sklearn import KompRegressor, OnlineGPRegressor
 
 pytestmark = pytest.mark.portable
-
-both = pytest.mark.parametrize("regressor", [OnlineGPRegressor, KompRegressor])
 
 
 def waves(rng, n):
@@ -30,24 +29,9 @@ def waves(rng, n):
     return X, np.sin(2 * X[:, 0]) + 0.3 * X[:, 1] + 0.1 * rng.normal(size=n)
 
 
-def rmse(model, X, y):
-    return np.sqrt(np.mean((model.predict(X) - y) ** 2))
-
-
 @parametrize_with_checks([OnlineGPRegressor(), KompRegressor()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
-
-
-def test_the_cost_is_the_exact_marginal_likelihood_and_has_its_gradient(rng):
-    Z, y, logs = rng.normal(size=(30, 3)), rng.normal(size=(30, 2)), rng.normal(size=5)
-    *lengths, variance, noise = np.exp(logs)
-    kernel = variance * kernels.Matern(lengths, nu=2.5)
-    exact = GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(Z, y)
-    expected = -exact.log_marginal_likelihood_value_ / y.size - np.log(2 * np.pi) / 2
-    assert _cost(logs, logs, Z, y)[0] == pytest.approx(expected)
-    slopes = approx_fprime(logs, lambda point: _cost(point, np.zeros(5), Z, y)[0])
-    assert_allclose(_cost(logs, np.zeros(5), Z, y)[1], slopes, atol=1e-5)
 
 
 def test_the_gp_with_given_parameters_is_scikit_learns(rng):
@@ -57,15 +41,83 @@ def test_the_gp_with_given_parameters_is_scikit_learns(rng):
     exact = GaussianProcessRegressor(kernels.RBF(1.5), alpha=0.05, optimizer=None, normalize_y=True)
     exact.fit(X[:60], Y[:60])
     assert_allclose(ours.predict(X[60:], True), exact.predict(X[60:], True), atol=1e-7)
+    assert_allclose(
+        ours.predict(X[60:], return_cov=True)[1],
+        exact.predict(X[60:], return_cov=True)[1],
+        atol=1e-7,
+    )
+    assert ours.gp_.log_likelihood == pytest.approx(exact.log_marginal_likelihood_value_)
 
 
-def test_komp_sgd_approaches_kernel_ridge(rng):
-    X, y = waves(rng, 300)
-    ridge = KernelRidge(alpha=0.3, kernel="rbf", gamma=0.5).fit(X, y).predict(X)
-    model = KompRegressor(klrl.RBF(1.0), 0.3, tol=0, normalize_y=False)
-    assert_allclose(model.fit(X, y).predict(X), ridge, atol=1e-5)
-    model.set_params(batch_size=50, n_epochs=20, tol=1e-3)
-    assert rmse(model.fit(X, y), X, ridge) < 0.03
+def test_samples_and_covariances_agree_with_the_deviations(rng):
+    X, y = waves(rng, 80)
+    model = OnlineGPRegressor().fit(X, np.c_[y, 9 * y + 5 * rng.standard_t(2, 80)])
+    for rows in np.split(np.arange(80), 4):  # batches at other levels, which widen the intervals
+        model.partial_fit(X[rows], model.predict(X[rows]) + [0.3, 3] * rng.normal(size=2))
+    (mean, std), covariance = model.predict(X[:4], True), model.predict(X[:4], return_cov=True)[1]
+    draws = model.sample_y(X[:4], 20_000)
+    assert (draws.shape, covariance.shape) == ((4, 2, 20_000), (4, 4, 2))
+    assert_allclose(covariance.diagonal().T, std**2)
+    for j, unit in enumerate(std.max(axis=0)):
+        assert_allclose(draws[:, j].mean(axis=1), mean[:, j], atol=0.03 * unit)
+        assert_allclose(np.cov(draws[:, j]), covariance[..., j], atol=0.04 * unit**2)
+    assert OnlineGPRegressor().fit(X, y).sample_y(X[:4], 3).shape == (4, 3)
+    with pytest.raises(ValueError, match="not both"):
+        model.predict(X, True, True)
+
+
+@both
+def test_weighted_rows_and_sorted_batches_give_weighted_kernel_ridge(rng, regressor):
+    (X, y), weights = waves(rng, 200), rng.choice([0, 0.1, 1, 7.5], 200)
+    X, y = X[X[:, 0].argsort()], y[X[:, 0].argsort()]
+    ridge = KernelRidge(alpha=0.3, kernel="rbf", gamma=0.5).fit(X, y, weights).predict(X)
+    model = regressor(klrl.RBF(1.0), 0.3, normalize_y=False)
+    model.set_params(**{"tol": 0} if regressor is KompRegressor else {})
+    assert_allclose(clone(model).fit(X, y, weights).predict(X), ridge, atol=1e-5)
+    for rows in np.split(np.arange(200), [20, 21, 22, 90]):
+        model.partial_fit(X[rows], y[rows], weights[rows])
+    assert_allclose(model.predict(X), ridge, atol=1e-5)
+    for bad in (-weights, weights[1:], np.nan * weights):
+        with pytest.raises(ValueError, match="sample_weight"):
+            model.partial_fit(X, y, bad)
+
+
+def test_weights_that_are_precisions_tell_the_noise_of_each_row(rng):
+    x, deviations = rng.uniform(-3, 3, (400, 1)), rng.choice([0.01, 3], 400)
+    y = np.sin(3 * x[:, 0]) + deviations * rng.normal(size=400)
+    model = OnlineGPRegressor().fit(x, y, sample_weight=deviations**-2)
+    assert model.noise_std_ == pytest.approx(1, rel=0.15)
+    assert rmse(model, x, np.sin(3 * x[:, 0])) < 0.02
+
+
+def test_forgetting_learns_a_fit_in_order(rng):
+    x = rng.uniform(0, 5, (1500, 1))
+    y = np.sin(x[:, 0]) * np.repeat([1, -1], 750)
+    assert rmse(OnlineGPRegressor(forgetting=0.99).fit(x, y), x, -np.sin(x[:, 0])) < 0.3
+
+
+@both
+def test_fits_in_two_threads_leave_blas_as_it_was(rng, regressor):
+    X, y = waves(rng, 150)
+    with threadpool_limits(2), ThreadPoolExecutor(2) as pool:
+        before = threadpool_info()
+        first, *others = pool.map(lambda _: regressor().fit(X, y).predict(X), range(4))
+        assert threadpool_info() == before
+    assert_array_equal(others, [first] * 3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickles_of_the_first_release_predict_as_they_did_and_learn_on(rng):
+    saved = pickle.loads((Path(__file__).parent / "pickles/estimators-0.1.pickle").read_bytes())
+    x = rng.uniform(-3, 3, (2000, 1))
+    y = np.sin(x[:, 0]) + 0.1 * rng.normal(size=2000)
+    for model, predictions, noise_std in saved["models"]:
+        assert_allclose(model.predict(saved["probes"]), predictions, atol=1e-9)
+        assert model.noise_std_ == pytest.approx(noise_std)
+        before = rmse(model, x, np.sin(x[:, 0]))
+        for rows in np.split(np.arange(2000), [1, 2, 100]):
+            model = pickle.loads(pickle.dumps(model.partial_fit(x[rows], y[rows])))
+        assert rmse(model, x, np.sin(x[:, 0])) < before
 
 
 @both
