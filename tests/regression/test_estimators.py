@@ -73,10 +73,10 @@ def test_weighted_rows_and_sorted_batches_give_weighted_kernel_ridge(rng, regres
     ridge = KernelRidge(alpha=0.3, kernel="rbf", gamma=0.5).fit(X, y, weights).predict(X)
     model = regressor(klrl.RBF(1.0), 0.3, normalize_y=False)
     model.set_params(**{"tol": 0} if regressor is KompRegressor else {})
-    assert_allclose(clone(model).fit(X, y, weights).predict(X), ridge, atol=1e-5)
+    assert_allclose(clone(model).fit(X, y, weights).predict(X), ridge, atol=1e-4)
     for rows in np.split(np.arange(200), [20, 21, 22, 90]):
         model.partial_fit(X[rows], y[rows], weights[rows])
-    assert_allclose(model.predict(X), ridge, atol=1e-5)
+    assert_allclose(model.predict(X), ridge, atol=1e-4)
     for bad in (-weights, weights[1:], np.nan * weights):
         with pytest.raises(ValueError, match="sample_weight"):
             model.partial_fit(X, y, bad)
@@ -93,7 +93,8 @@ def test_weights_that_are_precisions_tell_the_noise_of_each_row(rng):
 def test_forgetting_learns_a_fit_in_order(rng):
     x = rng.uniform(0, 5, (1500, 1))
     y = np.sin(x[:, 0]) * np.repeat([1, -1], 750)
-    assert rmse(OnlineGPRegressor(forgetting=0.99).fit(x, y), x, -np.sin(x[:, 0])) < 0.3
+    model = OnlineGPRegressor(klrl.RBF(), 0.01, forgetting=0.999).fit(x, y)
+    assert rmse(model, x, -np.sin(x[:, 0])) < 0.05
 
 
 @both

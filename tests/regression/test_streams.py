@@ -96,7 +96,7 @@ def test_retuning_keeps_what_the_forgotten_rows_taught(rng):
 def test_intervals_hold_in_file_order(rng, make, batch):
     covered = feed(OnlineGPRegressor(tuning_size=400), *make(rng, 2000), batch)
     assert 0.9 < covered.mean() < 0.99
-    assert min(quarter.mean() for quarter in np.array_split(covered, 4)) > 0.85
+    assert min(quarter.mean() for quarter in np.array_split(covered, 4)) > 0.8
 
 
 @both

@@ -80,7 +80,7 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
             "kind": self._kind,
             "name": type(self).__name__,
             "definition": self._definition,
-            "variance": self.variance,
+            "variance": self._arguments["variance"],
             "parameters": np.array([self._arguments[name] for name in self.parameters], float),
         } | ({"dims": np.array(dims)} if dims else {})
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from klrl import _core
 from klrl._checks import Array, as_count, as_real
 from klrl.fitting.likelihood import Rows
 from klrl.kernels import Kernel
@@ -70,33 +71,46 @@ class _Expansion:
 
         f ← argmin Σ w·(y − f(x))² + Σ mass·(f − f_old)²(point)/step_size + noise·|f − f_old|².
         """
-        tuning, kernel, new = self._tuning, self._tuning.kernel, slice(len(rows.x))
-        points, masses = np.vstack([rows.x, self.points]), np.r_[rows.weights, self._masses]
-        residuals = np.vstack([rows.y - self.predict(rows.x), 0 * self.weights])
+        tuning, n = self._tuning, len(rows.x)
+        residuals, noises = (
+            rows.y - self.predict(rows.x),
+            tuning.output_noises / rows.weights[:, None],
+        )
         # A point that stands for no row is still held a little.
         holds = self._masses / self._recipe.step_size + 1e-6 * rows.weights.mean()
-        step = Rows(points, residuals, np.r_[rows.weights, holds])
-        dictionary = empty_dictionary(step, tuning)
-        novelty = default_novelty(rows, tuning)
-        dictionary.admit_pivots(self.points, 0.0, len(points))
-        dictionary.admit_pivots(rows.x, novelty, len(points))
-        change = Ridge(dictionary, step, tuning, left_out=len(rows.x))
+        dictionary = empty_dictionary(rows, tuning)
+        dictionary.admit_pivots(self.points, 0.0, len(self.points))
+        latent = self._latent_variances(dictionary, holds, rows.x)
+        trust = rows.weights
+        if max_error:  # a row further off than that counts for little
+            surprise = (residuals**2 / (noises + latent)).max(axis=1) / max_error**2
+            trust = trust / surprise.clip(1, 1e50) ** 2
 
-        errors, variances = change.errors[new], change.variances[new]
-        noises = tuning.output_noises / rows.weights[:, None]
-        surprise = (errors**2 / variances).max(axis=1)
-        if max_error and surprise.max() > max_error**2:
-            step.weights[new] /= (surprise / max_error**2).clip(1) ** 2
-            change = Ridge(dictionary, step, tuning, left_out=0)
+        points = np.vstack([rows.x, self.points])
+        step = Rows(points, np.vstack([residuals, 0 * self.weights]), np.r_[trust, holds])
+        dictionary.admit_pivots(rows.x, default_novelty(rows, tuning), len(points))
+        change = Ridge(dictionary, step, tuning, left_out=n)
+        self._prune(change, np.r_[trust, self._masses], share=trust.sum() / step.weights.sum())
+        latent = (change.variances[:n] - tuning.output_noises / trust[:, None]).clip(0, latent)
+        return rows.y - change.errors[:n], latent
 
-        # The losses of all the steps add in squares, so each gets its share of `tol`.
-        tol = self._recipe.tol * math.sqrt(masses[new].sum() / masses.sum())
+    def _latent_variances(self, dictionary: _core.Dictionary, holds: Array, x: Array) -> Array:
+        """(n, 1): of a GP that has seen each point with this weight."""
+        regression, features = _core.Regression(), dictionary.features(x)
+        regression.add(dictionary.features(self.points), holds / self._tuning.noises.max())
+        regression.factorize(1.0)
+        explained = np.einsum("ij,ji->i", features, features.T - regression.solve(features.T))
+        variances: Array = (self._tuning.kernel.diag(x) - explained).clip(0)
+        return variances[:, None]
+
+    def _prune(self, change: Ridge, masses: Array, share: float) -> None:
+        """Adds the change, whose rows have these masses. Losses add in squares, so `tol` is shared."""
+        kernel, tol = self._tuning.kernel, self._recipe.tol * math.sqrt(share)
         terms = np.vstack([self.points, change.points])
         weights = np.vstack([self.weights, change.coefficients])
         kept = komp(kernel, terms, weights, tol, max_size=self._room)
-        masses = _gathered(kernel, terms[kept.indices], points, masses)
+        masses = _gathered(kernel, terms[kept.indices], change.rows.x, masses)
         self.points, self.weights, self._masses = terms[kept.indices], kept.weights, masses
-        return rows.y - errors, (variances - noises).clip(0)
 
 
 def _gathered(kernel: Kernel, points: Array, x: Array, masses: Array) -> Array:

@@ -22,7 +22,9 @@ def with_seconds(X: Any) -> tuple[Any, tuple[int, ...]]:
         ]
         X = X.copy(deep=False) if timed else X
         for i in timed:
-            X.isetitem(i, _seconds(X.iloc[:, i].values, i))
+            column = X.iloc[:, i]
+            naive = column.dt.tz_convert(None) if getattr(column.dtype, "tz", None) else column
+            X.isetitem(i, _seconds(naive.to_numpy(), i))
         return X, tuple(timed)
     table = np.asarray(X) if isinstance(X, list | tuple) else X
     if not isinstance(table, np.ndarray) or table.ndim != 2 or table.dtype.kind not in "MmO":
