@@ -1,5 +1,6 @@
 import copy
 import pickle
+from typing import ClassVar
 
 import cloudpickle
 import numba
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.portable
 
 
 class Bell(klrl.CustomKernel):
-    parameters = {"width": 1.0}
+    parameters: ClassVar = {"width": 1.0}
 
     @staticmethod
     def gram(X, Y, width):
@@ -24,7 +25,7 @@ class Bell(klrl.CustomKernel):
 
 
 class CompiledBell(klrl.CustomKernel):
-    parameters = {"width": 1.0}
+    parameters: ClassVar = {"width": 1.0}
 
     @numba.cfunc(klrl.CustomKernel.NUMBA_SIGNATURE)
     def compiled(x, y, d, parameters):

@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 import real_data
-from regression import print_table
 from river import forest
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -30,6 +29,7 @@ from threadpoolctl import threadpool_limits
 
 import klrl
 from klrl.sklearn import OnlineGPRegressor
+from regression import print_table
 
 SERIES = ["CO2", "Seattle hourly", "Seattle daily", "electricity", "sunspots", "tree rings"]
 TABLES = ["diamonds", "wages", "concrete", "quakes", "Sacramento"]

@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 
 import series
-from regressors import both, coverage, rmse
 from klrl.sklearn import OnlineGPRegressor
+from regressors import both, coverage, rmse
 
 pytestmark = [pytest.mark.portable, pytest.mark.filterwarnings("error")]
 

@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import klrl
 from helpers import ctrl_c, threads
-from regressors import both, rmse
 from klrl.sklearn import KompRegressor, OnlineGPRegressor
+from regressors import both, rmse
 
 pytestmark = pytest.mark.portable
 

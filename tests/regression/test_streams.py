@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import series
-from regressors import both, coverage, rmse
 from klrl.sklearn import KompRegressor, OnlineGPRegressor
+from regressors import both, coverage, rmse
 
 pytestmark = pytest.mark.portable
 
@@ -20,7 +20,7 @@ def sine(rng, n, noise=0.3):
 
 
 def feed(model, X, y, batch):
-    """Learns the rows in batches, and tells for each row after the first batch if it was covered."""
+    """Learns the rows in batches. Returns the coverage of each later row's batch, beforehand."""
     covered = []
     for first in range(0, len(X), batch):
         rows = X[first : first + batch], y[first : first + batch]

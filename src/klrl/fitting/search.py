@@ -68,7 +68,7 @@ class Search:
         self._rough = self._likelihood(min(_ROUGH_SIZE, exact_size), _ROUGH_BLOCKS, self._spreads)
 
     def explore(self, *, from_given: bool = True) -> Array:
-        """The best position on the cheap likelihood. `from_given` starts at the kernel's own too."""
+        """The best peak of the cheap likelihood. `from_given` starts at the kernel's own too."""
         lengths = [scale for scale in self.space.lengths if self.space.free[scale.place]]
         natural = self._with_best_periods(self.centre)
         ladder = [self._tidied(start) for start in [natural, *self._shortened(natural, lengths)]]

@@ -65,7 +65,7 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
 
     Each part of a sum or product has its own. The basic family has one factor for a part. With
     `expanded=d`, for points of d columns, it has one for each column that the part reads. A factor
-    multiplies a length scale; a kernel that has none, such as `Delta`, gets its variance divided by s².
+    multiplies a length scale. A kernel without one gets its variance divided by s².
 
     `variances` is a range for one more factor on each part's variance. `noise` is a range for a
     noise variance, and makes each candidate a pair (kernel, noise).

@@ -22,7 +22,7 @@ from klrl.sklearn.adapter import KernelAdapter
 from klrl.sklearn.ridge import FIRST_SIZE, Ridge, empty_dictionary
 from klrl.sklearn.stream import Stream
 from klrl.sklearn.times import with_seconds
-from klrl.sklearn.tuning import Choices, Tuning
+from klrl.sklearn.tuning import Choices, Tuning, find_clock
 from klrl.sklearn.warp import Warp
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Budget:
 
     def room(self, ridge: Ridge, in_order: Rows) -> int:
         """The most points while rows are learned. Inputs that move on will need new ones."""
-        drifting = _core.ColumnScales(in_order.x).drifting.any()
+        drifting = find_clock(in_order.x) is not None
         return self.max_size or max(MAX_STREAM_SIZE if drifting else FIRST_SIZE, len(ridge.points))
 
     def pruned(self, ridge: Ridge, tol: float = 0.0) -> Ridge:
@@ -109,7 +109,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         if not len(rows.x):
             raise ValueError("sample_weight must hold at least one weight that is not zero")
         draft._stream, ridge = Stream.start(
-            rows, self._recipe(), self._choices(rows.y.shape[1]), streaming=streaming
+            rows, self._recipe(), draft._choices(rows.y.shape[1]), streaming=streaming
         )
         self.__dict__ = dict(vars(draft))
         return ridge
@@ -134,6 +134,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
             bool(self.normalize_y),
             as_count(self.tuning_size, "tuning_size"),
             int(check_random_state(self.random_state).randint(2**31)),
+            min(self._time_columns or (), default=None),
         )
 
     def _is_plain(self, X: Any) -> bool:
@@ -250,8 +251,8 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
             old["y_mean_"],
             old["y_scale_"],
         )
-        choices = self._choices(outputs) if early else None
         self._time_columns = None
+        choices = self._choices(outputs) if early else None
         self._stream = Stream(tuning, self._old_learner(old, tuning), self._recipe(), choices)
         if early:
             self._stream.remember(Rows(early[0], early[1], np.ones(len(early[0]))))

@@ -104,7 +104,7 @@ class _Expansion:
         return variances[:, None]
 
     def _prune(self, change: Ridge, masses: Array, share: float) -> None:
-        """Adds the change, whose rows have these masses. Losses add in squares, so `tol` is shared."""
+        """Adds the change, whose rows have these masses. The steps share `tol`, in squares."""
         kernel, tol = self._tuning.kernel, self._recipe.tol * math.sqrt(share)
         terms = np.vstack([self.points, change.points])
         weights = np.vstack([self.weights, change.coefficients])

@@ -42,7 +42,7 @@ def unlikely_rows(x: Array, y: Array, errors: Array, variances: Array) -> Mask:
 
 def _isolated(x: Array, y: Array, errors: Array, suspect: Mask) -> Mask:
     found = np.zeros(len(y), bool)
-    for row in np.flatnonzero(suspect.any(axis=1)):
+    for row in np.flatnonzero(suspect.any(axis=1)).tolist():
         first = row - row % _MAX_COMPARED
         others = slice(max(min(first, len(y) - _MAX_COMPARED), 0), first + _MAX_COMPARED)
         distances = np.abs(x[others] - x[row]).sum(axis=1)

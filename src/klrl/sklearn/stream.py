@@ -16,17 +16,16 @@ import numpy as np
 from klrl._checks import Array
 from klrl.fitting.likelihood import Indices, Rows
 from klrl.sklearn.batch import Solution, solve, without_copies
+from klrl.sklearn.changes import better_alone, same_inputs
 from klrl.sklearn.memory import Memory
 from klrl.sklearn.monitor import WINDOW, Alarm, Forecasts, Monitor, interval_scale
 from klrl.sklearn.outliers import MAX_ERROR
 from klrl.sklearn.ridge import Ridge
-from klrl.sklearn.tuning import Choices, Tuning
+from klrl.sklearn.tuning import Choices, Tuning, with_clock
 
 _REVIEW_ROWS = 16  # single rows wait for this many before they are looked at
 _FIRST_PAUSE = 32  # rows between alarms that retune. It doubles while the alarms go on
 _WORTH_REBUILDING = 10.0  # the log likelihood that a new tuning must gain, once rows are gone
-_GROSS = 3.0  # a median error, in deviations
-_SPANNED = 0.6  # of the older rows, within the range of the newer ones in every column
 
 
 class Learner(Protocol):
@@ -85,7 +84,8 @@ class Stream(Generic[LearnerT]):
         cls, rows: Rows, recipe: Recipe[LearnerT], choices: Choices, *, streaming: bool
     ) -> tuple[Stream[LearnerT], Ridge]:
         distinct = without_copies(rows)
-        ridge = solve(distinct, choices, recipe.limit(streaming=streaming), recipe.novelty).ridge
+        first = with_clock(choices, rows.x) if streaming else choices
+        ridge = solve(distinct, first, recipe.limit(streaming=streaming), recipe.novelty).ridge
         stream = cls(
             ridge.tuning, recipe.learner(ridge, ridge.tuning.scaled(rows)), recipe, choices
         )
@@ -182,11 +182,7 @@ class Stream(Generic[LearnerT]):
         return True
 
     def _function_changed(self, change: int, size: float) -> bool:
-        """Whether errors of this size since row `change` cannot be put down to new inputs.
-
-        The newer rows must range as widely as earlier ones, in each column and in f(x). Unless the
-        errors are gross, they must be distributed like them too, by Kolmogorov and Smirnov's test.
-        """
+        """Whether the rows since `change` are like earlier ones, in each column and in f(x)."""
         if change <= self._memory.first:
             return False
         rows, numbers = self._memory.rows()
@@ -195,11 +191,7 @@ class Stream(Generic[LearnerT]):
             np.c_[x, self.learner.predict(self.tuning.warp(x))]
             for x in (sample.x[sampled < change], rows.x[numbers >= change])
         )
-        within = (older >= newer.min(axis=0)) & (older <= newer.max(axis=0))
-        if not len(older) or within.mean(axis=0).min() < _SPANNED:
-            return False
-        chance = 1.8 * math.sqrt(1 / len(older) + 1 / len(newer))
-        return size > _GROSS or max(map(_ks_distance, older.T, newer.T)) < chance
+        return same_inputs(older, newer, size)
 
     def _shift_level(self, change: int, shift: Array) -> None:
         self._memory.shift_before(change, shift)
@@ -209,6 +201,7 @@ class Stream(Generic[LearnerT]):
     def _retune(self, choices: Choices) -> None:
         rows, numbers = self._memory.rows()
         change = 0 if self._change is None else int(numbers.searchsorted(self._change))
+        choices = with_clock(choices, rows.x)
         limit, novelty = self._recipe.limit(streaming=True), self._recipe.novelty
         solution = solve(rows, choices, limit, novelty, change)
         errors, variances = solution.errors(rows)
@@ -216,7 +209,7 @@ class Stream(Generic[LearnerT]):
         if self._change is not None and self._function_changed(self._change, self._change_size):
             newer = rows.take(slice(change, None))
             fresh = solve(newer, choices, limit, novelty)
-            if forgets := _clearly_better(fresh, errors[change:] * solution.ridge.tuning.y_scale):
+            if forgets := better_alone(fresh, errors[change:] * solution.ridge.tuning.y_scale):
                 rows, solution, (errors, variances) = newer, fresh, fresh.errors(newer)
 
         ridge: Ridge | None = solution.ridge
@@ -246,16 +239,14 @@ class Stream(Generic[LearnerT]):
         x, y, weights = solution.ridge.rows
         old = self.learner.predict(self.tuning.warp(rows.x[solution.used[older]]))
         old = (old * self.tuning.y_scale + self.tuning.y_mean - tuning.y_mean) / tuning.y_scale
-        if np.any(
-            np.sum((y[older] - old) ** 2, axis=0)
-            >= 1.05 * np.sum(solution.ridge.errors[older] ** 2, axis=0)
-        ):
+        misses, retuned = (
+            np.sum(e**2, axis=0) for e in (y[older] - old, solution.ridge.errors[older])
+        )
+        if np.any(misses >= 1.05 * retuned):
             return solution.ridge
-        y, weights = y.copy(), weights.copy()
+        stood_for = numbers[solution.used[older]].max() + 1 - self._memory.first
+        y, weights = y.copy(), np.where(older, weights * stood_for / older.sum(), weights)
         y[older] = old
-        weights[older] *= (
-            numbers[solution.used[older]].max() + 1 - self._memory.first
-        ) / older.sum()
         return Ridge(solution.ridge.dictionary, Rows(x, y, weights), tuning)
 
     def _schedule(self) -> None:
@@ -263,31 +254,11 @@ class Stream(Generic[LearnerT]):
         if choices is None:
             return
         self._due = self._seen + count
-        if (
-            choices.kernel is not None and choices.noise is not None
-        ):  # only y's scale is left to find
-            finding = choices.normalize_y and count < choices.tuning_size
+        if choices.kernel is not None and choices.noise is not None:
+            finding = choices.normalize_y and count < choices.tuning_size  # the targets' scale
             self._due = min(self._due, choices.tuning_size) if finding else math.inf
         if self._change is not None and self._seen - self._change >= self._memory.size:
             self._change = None
         if self._change is not None:  # look again when there is more to go by
             wait = max(3 * (self._seen - self._change), self._pause)
             self._due = min(self._due, self._seen + wait)
-
-
-def _clearly_better(fresh: Solution, pooled_errors: Array) -> bool:
-    """Whether the newer rows predict each other better without the older ones."""
-    ridge = fresh.ridge
-    own = np.sum((ridge.errors * ridge.tuning.y_scale) ** 2, axis=0)
-    pooled = np.sum(pooled_errors[fresh.used] ** 2, axis=0)
-    tiny = 1e-30 * (own + pooled) + 1e-300
-    gains = np.log(pooled + tiny) - np.log(own + tiny)
-    overfitting = ridge.rows.x.shape[1] + 5  # what tuning on those very rows can gain
-    return bool(gains.max() > 0.2 and len(fresh.used) / 2 * gains.sum() > overfitting)
-
-
-def _ks_distance(a: Array, b: Array) -> float:
-    """The greatest difference between two samples' distribution functions."""
-    both = np.r_[a, b]
-    first, second = (np.sort(s).searchsorted(both, "right") / len(s) for s in (a, b))
-    return float(np.abs(first - second).max())

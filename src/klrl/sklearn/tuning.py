@@ -13,13 +13,14 @@ from klrl import _core
 from klrl._checks import Array
 from klrl.fitting.likelihood import Indices, Likelihood, Rows
 from klrl.fitting.search import Search, column_spreads
-from klrl.kernels import Kernel, Matern
+from klrl.kernels import Kernel, Matern, Periodic
 from klrl.sklearn.warp import Warp, propose_warp
 
 _PRIOR_STD = 2.0  # of each parameter's logarithm, which steadies small samples
 _TOLERANCE = 0.05  # of the log likelihood
 _JUDGED_ROWS = 600  # on which two tunings are compared
 _WARP_MARGIN = 4.0  # the log likelihood that a warp must gain
+_SEASONS_MARGIN = 10.0  # and that a trend and seasons must
 _MAX_WARPS_APART = 6  # columns, up to which each is also tried on its own
 _MAX_GROUPS = 8
 
@@ -33,6 +34,8 @@ class Choices(NamedTuple):
     normalize_y: bool
     tuning_size: int
     seed: int
+    clock: int | None = None
+    """A column of dates, or one that moves one way down a stream. It calls for forecasts."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Tuning:
         return values
 
     def log_likelihood(self, rows: Rows) -> float:
-        """Of a fixed part of the rows, in their own units: the last ones, and a spread of the rest."""
+        """Of the last rows and a spread of the others, in their own units."""
         n, half = len(rows.x), _JUDGED_ROWS // 2
         if n > _JUDGED_ROWS:
             rows = rows.take(np.r_[np.arange(half) * (n - half) // half, n - half : n])
@@ -71,6 +74,15 @@ class Tuning:
         if found is None:
             return -math.inf
         return found.log_likelihood - len(rows.x) * float(np.log(self.y_scale).sum())
+
+
+def find_clock(x: Array) -> int | None:
+    drifting = np.flatnonzero(_core.ColumnScales(x).drifting)
+    return int(drifting[0]) if len(drifting) else None
+
+
+def with_clock(choices: Choices, x: Array) -> Choices:
+    return choices._replace(clock=find_clock(x)) if choices.clock is None else choices
 
 
 def tune(rows: Rows, choices: Choices) -> Tuning:
@@ -93,6 +105,8 @@ def tune(rows: Rows, choices: Choices) -> Tuning:
             trial = _explore(rows, replace(tuning, groups=groups), choices)
     if choices.kernel is None:
         trial = _with_best_warp(rows, trial, choices)
+        if choices.clock is not None:
+            trial = _with_seasons(rows, trial, choices, choices.clock)
     return _Trial.at(
         trial.search, trial.search.polish(trial.position, _TOLERANCE), trial.tuning
     ).tuning
@@ -109,11 +123,17 @@ class _Trial(NamedTuple):
         return cls(search, position, replace(tuning, kernel=kernel, noises=noises))
 
 
-def _explore(rows: Rows, tuning: Tuning, choices: Choices, near: _Trial | None = None) -> _Trial:
+def _explore(
+    rows: Rows,
+    tuning: Tuning,
+    choices: Choices,
+    near: _Trial | None = None,
+    family: Kernel | None = None,
+) -> _Trial:
     """The best peak of the cheap likelihood, or the one next to an earlier trial."""
     scaled = tuning.scaled(rows)
     search = Search(
-        choices.kernel or Matern(np.ones(rows.x.shape[1])),
+        choices.kernel or family or Matern(np.ones(rows.x.shape[1])),
         scaled,
         noise=None if choices.noise is None else tuning.noises,
         fixed=set(choices.kernel.params) if choices.kernel else set(),
@@ -141,6 +161,16 @@ def _with_best_warp(rows: Rows, plain: _Trial, choices: Choices) -> _Trial:
         warp = Warp({i: proposed[i] for i in sorted(best.tuning.warp.columns.keys() ^ {column})})
         best = max(best, _explore(rows, replace(best.tuning, warp=warp), choices, best), key=merit)
     return best
+
+
+def _with_seasons(rows: Rows, plain: _Trial, choices: Choices, clock: int) -> _Trial:
+    """Adds a trend and drifting seasons, which carry a forecast beyond one length scale."""
+    span = float(np.ptp(plain.tuning.warp(rows.x)[:, clock]))
+    seasons = Matern(dims=clock) * Periodic(period=span / 8, dims=clock)
+    family = Matern(dims=clock) + seasons + Matern(np.ones(rows.x.shape[1]))
+    trial = _explore(rows, plain.tuning, choices, family=family)
+    gain = trial.tuning.log_likelihood(rows) - plain.tuning.log_likelihood(rows)
+    return trial if gain > _SEASONS_MARGIN else plain
 
 
 def _noise_groups(rows: Rows, kernel: Kernel, seed: int) -> list[Indices]:
