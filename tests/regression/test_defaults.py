@@ -77,6 +77,23 @@ def test_rare_rows_that_agree_are_not_outliers(rng, f):
     assert rmse(model, X, f(X)) < 0.15
 
 
+@pytest.mark.parametrize("batches", [1, 30])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, n: 1.0 * (rng.random(n) < 0.04),
+        lambda rng, n: (rng.random(n) < 0.1) * rng.exponential(100, n),
+        lambda rng, n: rng.lognormal(0, 1, n),
+    ],
+    ids=["events", "claims", "skewed"],
+)
+def test_a_long_tail_of_targets_keeps_its_mean(rng, draw, batches):
+    X, y, model = rng.uniform(size=(1500, 2)), draw(rng, 1500), OnlineGPRegressor(tuning_size=300)
+    for rows in np.split(np.arange(1500), batches):
+        model.partial_fit(X[rows], y[rows])
+    assert model.predict(rng.uniform(size=(1500, 2))).mean() == pytest.approx(y.mean(), rel=0.15)
+
+
 @both
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_skewed_column_is_warped_only_where_that_helps(rng, regressor, sign):

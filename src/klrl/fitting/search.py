@@ -29,6 +29,7 @@ _RUNG = math.log(3)  # between the length scales tried
 _NOISE_SHARE = 0.1  # of the kernel's variance, at the starts
 _QUIETER = math.log(30)  # how much less noise an escape allows
 _HELD_STEPS = 4
+_MAX_ESCAPES = 3
 _MAX_SHORTENED = 24  # length scales that are tried one at a time
 
 
@@ -56,7 +57,7 @@ class Search:
         self.space = space = Space(kernel, fixed, len(self._groups), rows.x.shape[1])
         self._power = float(np.mean(rows.y**2)) or 1.0
         self._given = space.given.copy()
-        self._given[space.noises] = np.log(_NOISE_SHARE * self._power if noise is None else noise)
+        self._given[space.noises] = np.log(self._power / 2 if noise is None else noise)
         space.free[space.noises] = noise is None
         self.centre = self._natural_position(kernel)
         ceiling = self.centre + _REACH
@@ -67,22 +68,28 @@ class Search:
         )
         self._rough = self._likelihood(min(_ROUGH_SIZE, exact_size), _ROUGH_BLOCKS, self._spreads)
 
-    def explore(self, *, from_given: bool = True) -> Array:
-        """The best peak of the cheap likelihood. `from_given` starts at the kernel's own too."""
+    def explore(self, *, from_given: bool = True, margin: float = 0.0) -> Array:
+        """The best peak of the cheap likelihood. `from_given` starts at the kernel's own too.
+
+        A peak found from shorter lengths must be higher by `margin`, since they can also fit noise.
+        """
         lengths = [scale for scale in self.space.lengths if self.space.free[scale.place]]
         natural = self._with_best_periods(self.centre)
         ladder = [self._tidied(start) for start in [natural, *self._shortened(natural, lengths)]]
-        starts = [ladder[0][1], max(ladder, key=lambda tried: tried[0])[1]]
+        starts = [ladder[0][1]]
         if from_given and np.any(np.abs(self._given - natural)[self.space.loudness == 0] > 0.1):
             starts += [self._tidied(self._given)[1], self._tidied(self.centre)[1]]
         best = self._highest_peak(starts)
         if best is None:
             raise ValueError("the kernel is not positive semidefinite on X, or its values overflow")
-        for _ in range(3):
-            found = self._highest_peak(self._escapes(best.position, lengths))
-            if found is None or found.value < best.value + 1:
+        shorter = max(ladder, key=lambda tried: tried[0])[1]
+        starts = [] if shorter is ladder[0][1] else [shorter]
+        for _ in range(_MAX_ESCAPES):
+            found = self._highest_peak([*starts, *self._escapes(best.position, lengths)])
+            gain = found.value - best.value if found else 0.0
+            best, starts = found if found and gain > margin else best, []
+            if gain < margin + 1:
                 break
-            best = found
         return best.position
 
     def climb(

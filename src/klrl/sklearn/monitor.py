@@ -66,7 +66,7 @@ class Monitor:
 
     def alarm(self) -> Alarm | None:
         """Tests every recent stretch of errors for a mean other than 0, or a variance above 1."""
-        errors, deviations = self._errors[::-1], self._deviations[::-1] * self._first_scale
+        errors, deviations = self._errors[::-1], self._deviations[::-1] * self._first_scale.clip(1)
         if len(errors) < _MIN_ROWS:
             return None
         z = (errors / deviations).clip(-_CLIP, _CLIP)

@@ -16,6 +16,7 @@ from klrl.fitting.search import column_spreads
 Mask = NDArray[np.bool_]
 
 MAX_ERROR = 7.0  # in standard deviations
+_GAP = 1.7  # the ratio of successive errors that ends a tail
 _NEIGHBOURS = 2
 _MAX_COMPARED = 20_000  # rows among which neighbours are sought
 _MIN_ROWS = 10
@@ -25,19 +26,37 @@ def gross_outliers(rows: Rows) -> Mask:
     """Those that a wide gap separates from all other targets, which needs no model."""
     if len(rows.y) < _MIN_ROWS:
         return np.zeros(len(rows.y), bool)
-    scales = _core.ColumnScales(rows.y)
-    suspect = (rows.y < scales.low) | (rows.y > scales.high)
-    return _isolated(rows.x / column_spreads(rows.x), rows.y, rows.y - scales.centre, suspect)
+    errors = rows.y - _core.ColumnScales(rows.y).centre
+    return _isolated(rows.x / column_spreads(rows.x), rows.y, errors, _beyond_gap(rows.y))
 
 
 def unlikely_rows(x: Array, y: Array, errors: Array, variances: Array) -> Mask:
     """Given a model's errors, and x in its length scales."""
     if len(y) < _MIN_ROWS:
         return np.zeros(len(y), bool)
-    sizes = np.abs(errors) / np.sqrt(variances)
+    z = errors / np.sqrt(variances)
+    suspect = np.column_stack([_suspects(*output) for output in zip(y.T, z.T, strict=True)])
+    return _isolated(x, y, errors, suspect)
+
+
+def _suspects(y: Array, z: Array) -> Mask:
+    """Leaving these out must not move the mean, as cutting one long tail would."""
+    if np.mean(y == np.median(y)) > 0.5:  # among counts or claims, the rare values are the signal
+        return _beyond_gap(y[:, None])[:, 0]
+    sizes = np.sort(np.abs(z))
     # Outliers inflate the noise that was found, so the yardstick is the bulk of the errors.
-    deviation = np.quantile(sizes, 0.9, axis=0, method="lower") / 1.645
-    return _isolated(x, y, errors, (sizes > MAX_ERROR * deviation) & (sizes > 2))
+    limit = max(MAX_ERROR * sizes[(len(z) - 1) * 9 // 10] / 1.645, 2)
+    high, low = np.sum(z > limit), np.sum(z < -limit)
+    if min(high, low) <= max(high, low) / 3:
+        after_gaps = sizes[1:][sizes[1:] > np.maximum(_GAP * sizes[:-1], limit)]
+        limit = after_gaps.min(initial=np.inf)
+    suspect: Mask = np.abs(z) >= limit
+    return suspect
+
+
+def _beyond_gap(y: Array) -> Mask:
+    scales = _core.ColumnScales(np.ascontiguousarray(y))
+    return (y < scales.low) | (y > scales.high)
 
 
 def _isolated(x: Array, y: Array, errors: Array, suspect: Mask) -> Mask:

@@ -148,7 +148,8 @@ class Stream(Generic[LearnerT]):
         """A factor on each output's latent variance, and a variance to add for its level."""
         own = self.scale**2
         factor = np.maximum(own, self._forecasts.scale**2)
-        return factor, (factor - own) * self.tuning.output_noises
+        # Small errors near the rows are no reason to be surer far from them.
+        return factor.clip(1), (factor - own) * self.tuning.output_noises
 
     def _review(self) -> None:
         x, y, weights, errors, latent = map(np.concatenate, zip(*self._pending, strict=True))
@@ -156,7 +157,7 @@ class Stream(Generic[LearnerT]):
         self._pending = []
         self._monitor.add(errors, self._deviations(latent, weights))
         if self.calibrates:
-            self._max_error = MAX_ERROR * float(self._monitor.scale.max())
+            self._max_error = MAX_ERROR * max(float(self._monitor.scale.max()), 1.0)
         if self._choices is None:
             return
         watches = self._choices.kernel is None or self._choices.noise is None
