@@ -15,7 +15,7 @@ from klrl.fitting.search import column_spreads
 
 Mask = NDArray[np.bool_]
 
-MAX_ERROR = 7.0  # in standard deviations
+MAX_ERROR = 10.0  # in standard deviations
 _GAP = 1.7  # the ratio of successive errors that ends a tail
 _NEIGHBOURS = 2
 _MAX_COMPARED = 20_000  # rows among which neighbours are sought

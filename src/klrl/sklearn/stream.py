@@ -1,8 +1,8 @@
 """A model that learns rows in order, and is fitted again from a bounded memory when it must be.
 
-It retunes each time the rows double, and when its errors raise an alarm. A change in the level of
-the targets only moves their mean. Older rows are forgotten only if newer ones, over the same
-inputs, contradict them.
+It retunes each time the rows double (quadruple, past `tuning_size`), and when its errors raise an
+alarm. A change in the level of the targets only moves their mean. Older rows are forgotten only if
+newer ones, over the same inputs, contradict them.
 """
 
 from __future__ import annotations
@@ -254,7 +254,7 @@ class Stream(Generic[LearnerT]):
         count, choices = self._seen - self._memory.first, self._choices
         if choices is None:
             return
-        self._due = self._seen + count
+        self._due = self._seen + (count if count < choices.tuning_size else 3 * count)
         if choices.kernel is not None and choices.noise is not None:
             finding = choices.normalize_y and count < choices.tuning_size  # the targets' scale
             self._due = min(self._due, choices.tuning_size) if finding else math.inf

@@ -20,7 +20,7 @@ _PRIOR_STD = 2.0  # of each parameter's logarithm, which steadies small samples
 _TOLERANCE = 0.05  # of the log likelihood
 _JUDGED_ROWS = 600  # on which two tunings are compared
 # The log likelihood that shorter length scales, a warp, and a trend with seasons must each gain.
-_PEAK_MARGIN, _WARP_MARGIN, _SEASONS_MARGIN = 6.0, 4.0, 10.0
+_PEAK_MARGIN, _WARP_MARGIN, _SEASONS_MARGIN = 6.0, 10.0, 10.0
 _MAX_WARPS_APART = 6  # columns, up to which each is also tried on its own
 _MAX_GROUPS = 8
 
@@ -143,7 +143,11 @@ def _explore(
         prior_std=_PRIOR_STD,
     )
     peak = near and search.climb(near.position - near.search.centre + search.centre)
-    return _Trial.at(search, peak.position if peak else search.explore(from_given=False, margin=_PEAK_MARGIN), tuning)
+    return _Trial.at(
+        search,
+        peak.position if peak else search.explore(from_given=False, margin=_PEAK_MARGIN),
+        tuning,
+    )
 
 
 def _with_best_warp(rows: Rows, plain: _Trial, choices: Choices) -> _Trial:
