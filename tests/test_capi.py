@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import ClassVar
 
 import gymnasium
 import numba
@@ -93,6 +94,22 @@ def test_the_documented_example(user):
     )
     assert_allclose(predicted[3:], expected, atol=1e-7)
     assert_allclose(model.predict([series[:3]]), [series[3]], atol=1e-2)
+
+
+def test_a_kernel_written_in_cython_runs_without_the_gil_and_a_python_one_is_refused(user, rng):
+    class Cauchy(klrl.CustomKernel):
+        parameters: ClassVar = {"width": 1.0}
+        compiled = user.__pyx_capi__["cauchy"]
+
+    class Dot(klrl.CustomKernel):
+        gram = staticmethod(np.inner)
+
+    X = rng.normal(size=(9, 2))
+    expected = klrl.RationalQuadratic(np.sqrt(2))(X)
+    assert_allclose(user.gram(capi.Kernel(Cauchy(width=2.0)), X, X), expected)
+    for wrap in (capi.Kernel, lambda kernel: capi.OnlineGP(klrl.OnlineGP(kernel), 2)):
+        with pytest.raises(TypeError, match="without the GIL"):
+            wrap(Dot())
 
 
 def test_primitives_give_what_python_gives(user, rng):

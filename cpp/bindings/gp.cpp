@@ -155,7 +155,10 @@ void bind_gp(py::module_& module) {
       .def("mean_gradient", at_points(&OnlineGP::mean_gradient))
       .def("std_gradient", at_points(&OnlineGP::std_gradient))
       .def("require_learnable", [](const SharedGP& shared, ConstMatrixRef x, ConstMatrixRef y) {
-        shared.with([&](OnlineGP& gp) { gp.require_learnable(x, y); });
+        shared.with([&](OnlineGP& gp) {
+          const WithoutGil release;
+          gp.require_learnable(x, y);
+        });
       });
   def_fast<update_plain, 3>(bound, "update");
   def_fast<predict_update_plain, 5>(bound, "predict_update");

@@ -88,6 +88,8 @@ def test_weights_that_are_precisions_tell_the_noise_of_each_row(rng):
     model = OnlineGPRegressor().fit(x, y, sample_weight=deviations**-2)
     assert model.noise_std_ == pytest.approx(1, rel=0.15)
     assert rmse(model, x, np.sin(3 * x[:, 0])) < 0.02
+    rescaled = OnlineGPRegressor().fit(x, y, sample_weight=1e9 * deviations**-2)
+    assert_allclose(rescaled.predict(x, True), model.predict(x, True), atol=1e-4)
 
 
 def test_forgetting_learns_a_fit_in_order(rng):

@@ -36,7 +36,7 @@ class Blocks(NamedTuple):
     anchors: int
     rows: int
     """The most in a block."""
-    count: int
+    most: int
     """The most blocks. They are spread over the inputs, and the other rows are left out."""
 
 
@@ -87,7 +87,7 @@ def block_terms(rows: Rows, blocks: Blocks, lengths: Array, seed: int) -> list[t
     """Sets of rows, each with the number of times that its exact likelihood counts."""
     order = np.random.default_rng(seed).permutation(len(rows.x))
     anchors, rest = order[: blocks.anchors], order[blocks.anchors :]
-    patches = _patches(rows.x, rest, lengths, blocks.rows, blocks.count)
+    patches = _patches(rows.x, rest, lengths, blocks.rows, blocks.most)
     joint = [(1, rows.take(np.r_[anchors, patch])) for patch in patches]
     return [*joint, (1 - len(patches), rows.take(anchors))]
 

@@ -21,7 +21,7 @@ from klrl.fitting.space import Scale, Space, likely_periods
 from klrl.kernels import Kernel
 
 _ROUGH_SIZE = 250  # up to this many rows, the cheap likelihood is the exact one
-_ROUGH_BLOCKS = Blocks(anchors=100, rows=64, count=6)
+_ROUGH_BLOCKS = Blocks(anchors=100, rows=64, most=6)
 _FINE_BLOCKS = 16
 _REACH = 30.0  # how far a logarithm may move from where the data's scales put it
 _VARIANCE_REACH = math.log(1e6)  # upwards: beyond it, the jitter would stand in for the noise
@@ -56,8 +56,11 @@ class Search:
         self._spreads = column_spreads(rows.x)
         self.space = space = Space(kernel, fixed, len(self._groups), rows.x.shape[1])
         self._power = float(np.mean(rows.y**2)) or 1.0
+        self._weight = math.exp(np.log(rows.weights).mean())  # of a typical row
         self._given = space.given.copy()
-        self._given[space.noises] = np.log(self._power / 2 if noise is None else noise)
+        self._given[space.noises] = np.log(
+            self._weight * self._power / 2 if noise is None else noise
+        )
         space.free[space.noises] = noise is None
         self.centre = self._natural_position(kernel)
         ceiling = self.centre + _REACH
@@ -113,7 +116,7 @@ class Search:
 
     def _fine(self, position: Array, count: int) -> Likelihood:
         size = self._exact_size
-        blocks = Blocks(anchors=max(3 * size // 10, 1), rows=max(size // 10, 2), count=count)
+        blocks = Blocks(anchors=max(3 * size // 10, 1), rows=max(size // 10, 2), most=count)
         return self._likelihood(size, blocks, self.space.shortest_lengths(position, self._spreads))
 
     def _likelihood(self, exact_size: int, blocks: Blocks, lengths: Array) -> Likelihood:
@@ -144,8 +147,8 @@ class Search:
         """Length scales about as long as the inputs are wide, and variances like the targets'."""
         space, position = self.space, self._given.copy()
         parts = kernel._parts()
-        for rank, part in enumerate(sorted({scale.part for scale in space.lengths})):
-            own = [scale for scale in space.lengths if scale.part == part]
+        for rank, number in enumerate(sorted({scale.part for scale in space.lengths})):
+            own = [scale for scale in space.lengths if scale.part == number]
             for place, columns, _ in own:
                 width = math.hypot(*self._spreads[columns]) * math.sqrt(len(own))
                 position[place] = math.log(width) - rank * _RUNG  # equal parts would stay equal
@@ -154,7 +157,8 @@ class Search:
         position[: space.noises.start] += (
             math.log(self._power) * space.loudness[: space.noises.start]
         )
-        return np.where(space.free, position, self._given)
+        natural: Array = np.where(space.free, position, self._given)
+        return natural
 
     def _tidied(self, start: Array) -> tuple[float, Array]:
         """A start with the usual noise, at its most likely overall variance, and its value."""
@@ -162,7 +166,7 @@ class Search:
         kernel = space.split(position)[0]
         if space.free[-1]:
             variance = float(kernel.diag(self._rows.x[:_ROUGH_SIZE]).mean()) or self._power
-            position[space.noises] = math.log(_NOISE_SHARE * variance)
+            position[space.noises] = math.log(_NOISE_SHARE * variance * self._weight)
         found = self._rough(kernel, np.exp(position[space.noises]), derivatives=False)
         if found is None:
             return -math.inf, position

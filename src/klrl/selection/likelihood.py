@@ -25,8 +25,8 @@ def predictive_likelihood(
 
 
 def _log_likelihood(
-    X: Array, y: Array, options: dict[str, Any], kernel: Kernel | NoisyKernel
+    X: Array, y: Array, options: dict[str, Any], candidate: Kernel | NoisyKernel
 ) -> float:
-    if isinstance(kernel, tuple):
-        kernel, options = kernel[0], options | {"noise": kernel[1]}
-    return OnlineGP(kernel, **options).update(X, y).log_likelihood
+    if isinstance(candidate, tuple):
+        return _log_likelihood(X, y, options | {"noise": candidate[1]}, candidate[0])
+    return OnlineGP(candidate, **options).update(X, y).log_likelihood

@@ -35,6 +35,7 @@ MAX_FIT_SIZE, MAX_STREAM_SIZE = 4000, 1000
 @dataclass(frozen=True)
 class Budget:
     max_size: int | None
+    tol: float
 
     def limit(self, *, streaming: bool) -> int:
         """A small `max_size` is better served by pruning a larger fit."""
@@ -47,12 +48,12 @@ class Budget:
         drifting = find_clock(in_order.x) is not None
         return self.max_size or max(MAX_STREAM_SIZE if drifting else FIRST_SIZE, len(ridge.points))
 
-    def pruned(self, ridge: Ridge, tol: float = 0.0) -> Ridge:
+    def pruned(self, ridge: Ridge) -> Ridge:
         """Solved again on the points that KOMP keeps."""
-        if tol == 0 and len(ridge.points) <= (self.max_size or len(ridge.points)):
+        if self.tol == 0 and len(ridge.points) <= (self.max_size or len(ridge.points)):
             return ridge
         kept = komp(
-            ridge.tuning.kernel, ridge.points, ridge.coefficients, tol, max_size=self.max_size
+            ridge.tuning.kernel, ridge.points, ridge.coefficients, self.tol, max_size=self.max_size
         )
         dictionary = empty_dictionary(ridge.rows, ridge.tuning)
         dictionary.admit_pivots(ridge.points[kept.indices], 0.0, len(kept.indices))
@@ -76,7 +77,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         A row's noise variance is divided by its `sample_weight`.
         """
         ridge = self._start(X, y, sample_weight, streaming=False)
-        if len(ridge.points) == self._recipe().limit(streaming=False) and ridge.is_too_small():
+        if len(ridge.points) == (self._max_size() or MAX_FIT_SIZE) and ridge.is_too_small():
             warnings.warn(
                 f"{len(ridge.points)} points leave more of the function unexplained than there is "
                 "noise; a larger max_size would fit these rows better",

@@ -54,11 +54,8 @@ def solve(
         )
         errors, variances = solution.errors(rows)
         x, y, _ = tuning.scaled(rows)
-        x = x / np.asarray(
-            column_spreads(x)
-            if choices.kernel
-            else tuning.kernel._parts()[-1].params["length_scale"]
-        )
+        lengths = tuning.kernel._parts()[-1].params.get("length_scale")
+        x = x / (column_spreads(x) if choices.kernel else np.asarray(lengths))
         found = np.zeros(n, bool)
         for era in eras:
             found[era] = unlikely_rows(x[era], y[era], errors[era], variances[era])

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from klrl.sklearn.adapter import KernelAdapter
 
-# Past the first few hundred, a point joins a stream's dictionary for this share of the noise.
+# Once there are a few hundred, a point joins a stream's dictionary for this share of the noise.
 _THINNING = 0.05
 
 
@@ -91,7 +91,6 @@ class _Recipe(Budget):
             for gp, outputs in zip(gps, tuning.groups, strict=True):
                 gp.update(in_order.x, in_order.y[:, outputs], noise=gp.noise / in_order.weights)
             return _GroupGPs(gps, tuning)
-        ridge = self.pruned(ridge)
         for gp, (regression, projection, at_zero) in zip(gps, ridge.sums, strict=True):
             information = regression.state()["gram"]
             gp._condition(ridge.dictionary, information, projection, len(in_order.x), at_zero)
@@ -195,7 +194,7 @@ class OnlineGPRegressor(StreamRegressor):
 
     def _recipe(self) -> _Recipe:
         checked = OnlineGP(Constant(), novelty=self.novelty, forgetting=self.forgetting)
-        return _Recipe(self._max_size(), checked.novelty, checked.forgetting)
+        return _Recipe(self._max_size(), 0.0, checked.novelty, checked.forgetting)
 
     def _old_learner(self, old: dict[str, Any], tuning: Tuning) -> _GroupGPs:
         return _GroupGPs([old["gp_"]], tuning)

@@ -28,7 +28,6 @@ _ROWS_FOR_MASSES = 5000
 
 @dataclass(frozen=True)
 class _Recipe(Budget):
-    tol: float
     step_size: float
     batch_size: int
 
@@ -37,7 +36,7 @@ class _Recipe(Budget):
         return None if self.tol else 0.0
 
     def learner(self, ridge: Ridge, in_order: Rows) -> _Expansion:
-        room, ridge = self.room(ridge, in_order), self.pruned(ridge, self.tol)
+        room = self.room(ridge, in_order)
         x, _, weights = ridge.rows.take(slice(_ROWS_FOR_MASSES))
         masses = _gathered(ridge.tuning.kernel, ridge.points, x, weights)
         masses *= ridge.rows.weights.sum() / weights.sum()

@@ -55,6 +55,8 @@ class Recipe(Protocol[Learner_co]):
     def limit(self, *, streaming: bool) -> int:
         """The most points that a fit may try."""
 
+    def pruned(self, ridge: Ridge) -> Ridge: ...
+
     def learner(self, ridge: Ridge, in_order: Rows) -> Learner_co: ...
 
 
@@ -86,14 +88,11 @@ class Stream(Generic[LearnerT]):
         distinct = without_copies(rows)
         first = with_clock(choices, rows.x) if streaming else choices
         ridge = solve(distinct, first, recipe.limit(streaming=streaming), recipe.novelty).ridge
-        stream = cls(
-            ridge.tuning, recipe.learner(ridge, ridge.tuning.scaled(rows)), recipe, choices
-        )
-        stream._monitor = stream._monitor_of(
-            ridge.errors[ridge.left_out], ridge.variances[ridge.left_out]
-        )
+        tuning, pruned, judged = ridge.tuning, recipe.pruned(ridge), ridge.left_out
+        stream = cls(tuning, recipe.learner(pruned, tuning.scaled(rows)), recipe, choices)
+        stream._monitor = stream._monitor_of(ridge.errors[judged], ridge.variances[judged])
         stream.remember(rows)
-        return stream, ridge
+        return stream, pruned
 
     def remember(self, rows: Rows) -> None:
         """The rows that the first model was made from."""
@@ -217,7 +216,7 @@ class Stream(Generic[LearnerT]):
         if not (forgets or self._memory.complete):
             ridge = self._with_old_knowledge(solution, rows, numbers)
         if ridge:
-            learner = self._recipe.learner(ridge, ridge.tuning.scaled(rows))
+            learner = self._recipe.learner(self._recipe.pruned(ridge), ridge.tuning.scaled(rows))
             self.tuning, self.learner = ridge.tuning, learner
             self._monitor = self._monitor_of(errors[-WINDOW:], variances[-WINDOW:])
         if forgets and self._change is not None:

@@ -107,9 +107,8 @@ def tune(rows: Rows, choices: Choices) -> Tuning:
         trial = _with_best_warp(rows, trial, choices)
         if choices.clock is not None:
             trial = _with_seasons(rows, trial, choices, choices.clock)
-    return _Trial.at(
-        trial.search, trial.search.polish(trial.position, _TOLERANCE), trial.tuning
-    ).tuning
+    peak = trial.search.polish(trial.position, _TOLERANCE)
+    return _Trial.at(trial.search, peak, trial.tuning).tuning
 
 
 class _Trial(NamedTuple):
@@ -143,11 +142,8 @@ def _explore(
         prior_std=_PRIOR_STD,
     )
     peak = near and search.climb(near.position - near.search.centre + search.centre)
-    return _Trial.at(
-        search,
-        peak.position if peak else search.explore(from_given=False, margin=_PEAK_MARGIN),
-        tuning,
-    )
+    position = peak.position if peak else search.explore(from_given=False, margin=_PEAK_MARGIN)
+    return _Trial.at(search, position, tuning)
 
 
 def _with_best_warp(rows: Rows, plain: _Trial, choices: Choices) -> _Trial:
