@@ -13,7 +13,7 @@ PYTHON_LAYERS = [
     "_core _checks _files _migrations _seeds _state _interrupts _parallel _progress runtime _blas",
     "kernels pruning sparse_coding gp fitting",
     "parts",
-    "storage capi sklearn _evidence",
+    "storage capi sklearn",
     "envs",
     "agents",
     "lifelong selection",

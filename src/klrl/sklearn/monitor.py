@@ -1,0 +1,111 @@
+"""Watches a stream's standardised errors, to scale its intervals and to notice changes."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from klrl._checks import Array
+
+WINDOW = 256  # rows
+_SHORT_WINDOW = 32  # for a quick answer to a sudden rise in the errors
+_Z95 = 1.959964
+_CLIP = 4.0  # of a standardised error, so that no lone outlier raises an alarm
+_ALARM = 20.0  # the log likelihood ratio that does
+_MIN_ROWS = 8
+
+
+class Alarm(NamedTuple):
+    rows: int
+    """How many of the latest rows follow a clear change. It is 0 if none can be dated."""
+    shift: Array | None
+    """The level shift of each output, if that alone explains those rows."""
+    size: float
+    """Their median error, in deviations."""
+
+
+def interval_scale(z: Array) -> Array:
+    """The factor on each output's deviation that makes 95% of the errors z (n, outputs) fit.
+
+    It is 1 where chance can explain how many fit already.
+    """
+    n = len(z)
+    if n < _MIN_ROWS:
+        return np.ones(z.shape[1])
+    sizes = np.sort(np.abs(z), axis=0) / _Z95
+    rank, margin = 0.95 * (n + 1), 1.5 * math.sqrt(0.95 * 0.05 * n)
+    low, middle, high = (
+        sizes[min(int(r), n) - 1] for r in (rank - margin, rank + 0.5, rank + margin + 1)
+    )
+    too_wide = (high < 1) & (rank + margin < n)
+    return np.where((low > 1) | too_wide, middle.clip(1e-3), 1.0)
+
+
+class Monitor:
+    """Of rows that were each predicted just before they were learned.
+
+    `scale` multiplies the model's deviations. It starts from the fit's leave-one-out errors.
+    """
+
+    def __init__(self, scale: Array) -> None:
+        self.scale = self._first_scale = scale
+        self.clear()
+
+    def clear(self) -> None:
+        self._errors = self._deviations = np.empty((0, len(self.scale)))
+
+    def add(self, errors: Array, deviations: Array) -> None:
+        self._errors = np.concatenate([self._errors, errors])[-WINDOW:]
+        self._deviations = np.concatenate([self._deviations, deviations])[-WINDOW:]
+        z = self._errors / self._deviations
+        scale = interval_scale(z) if len(z) >= WINDOW // 2 else self._first_scale
+        self.scale = scale * interval_scale(z[-_SHORT_WINDOW:] / scale).clip(1)
+
+    def alarm(self) -> Alarm | None:
+        """Tests every recent stretch of errors for a mean other than 0, or a variance above 1."""
+        errors, deviations = self._errors[::-1], self._deviations[::-1] * self._first_scale.clip(1)
+        if len(errors) < _MIN_ROWS:
+            return None
+        z = (errors / deviations).clip(-_CLIP, _CLIP)
+        counts = np.arange(1.0, len(z) + 1)[:, None]
+        means, squares = z.cumsum(axis=0) / counts, (z * z).cumsum(axis=0) / counts
+        louder = np.maximum(squares, 1)
+        ratios = counts / 2 * np.maximum(means * means, louder - 1 - np.log(louder))
+        last, output = divmod(int(ratios.argmax()), z.shape[1])
+        rows = last + 1
+        if ratios[last, output] < _ALARM or rows < _MIN_ROWS:
+            return None
+        shift = np.median(errors[:rows], axis=0) * (rows * means[last] ** 2 > _ALARM)
+        left = ((errors[:rows] - shift) / deviations[:rows]).clip(-_CLIP, _CLIP)
+        size = float(np.median(np.abs(z[:rows, output])))
+        if shift.any() and np.mean(left**2, axis=0).max() < 2:
+            return Alarm(rows, shift, size)
+        return Alarm(rows if size > 1 else 0, None, size)
+
+
+class Forecasts:
+    """Of rows that were predicted before their batch was learned, as the caller would.
+
+    Where the targets wander from batch to batch, these errors are the larger. `scale` covers them.
+    """
+
+    ROWS = 16  # of each batch
+    _BATCHES = 24
+
+    def __init__(self, outputs: int) -> None:
+        self.scale = np.zeros(outputs)
+        self._z = np.empty((0, outputs))
+        self._changes: deque[bool] = deque(maxlen=self._BATCHES // 2)
+
+    def add(self, z: Array, *, changed: bool) -> None:
+        """`changed` says that the batch made the model shift or retune."""
+        self._changes.append(changed)
+        self._z = np.concatenate([self._z, z])[-self.ROWS * self._BATCHES :]
+        if changed and not any(list(self._changes)[:-3]):
+            self._z = self._z[:0]  # a lone change has been dealt with, and says nothing of the next
+        scale = interval_scale(self._z)
+        scale = scale * interval_scale(self._z[-_SHORT_WINDOW:] / scale).clip(1)
+        self.scale = np.where(scale > 1, scale, 0.0)

@@ -1,0 +1,264 @@
+"""A model that learns rows in order, and is fitted again from a bounded memory when it must be.
+
+It retunes each time the rows double (quadruple, past `tuning_size`), and when its errors raise an
+alarm. A change in the level of the targets only moves their mean. Older rows are forgotten only if
+newer ones, over the same inputs, contradict them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl.fitting.likelihood import Indices, Rows
+from klrl.sklearn.batch import Solution, solve, without_copies
+from klrl.sklearn.changes import better_alone, same_inputs
+from klrl.sklearn.memory import Memory
+from klrl.sklearn.monitor import WINDOW, Alarm, Forecasts, Monitor, interval_scale
+from klrl.sklearn.outliers import MAX_ERROR
+from klrl.sklearn.ridge import Ridge
+from klrl.sklearn.tuning import Choices, Tuning, with_clock
+
+_REVIEW_ROWS = 16  # single rows wait for this many before they are looked at
+_FIRST_PAUSE = 32  # rows between alarms that retune. It doubles while the alarms go on
+_WORTH_REBUILDING = 10.0  # the log likelihood that a new tuning must gain, once rows are gone
+
+
+class Learner(Protocol):
+    """Of scaled targets, on warped inputs."""
+
+    rows_at_once: int
+
+    def predict(self, x: Array) -> Array: ...
+
+    def predict_with_variance(self, x: Array) -> tuple[Array, Array] | None:
+        """The mean and the latent variance, each (n, outputs), if it has intervals."""
+
+    def learn(self, rows: Rows, max_error: float) -> tuple[Array, Array]:
+        """Returns what was predicted for each row without it: the mean and the latent variance."""
+
+
+LearnerT = TypeVar("LearnerT", bound=Learner)
+Learner_co = TypeVar("Learner_co", bound=Learner, covariant=True)
+
+
+class Recipe(Protocol[Learner_co]):
+    """What differs between the estimators."""
+
+    @property
+    def novelty(self) -> float | None: ...
+
+    def limit(self, *, streaming: bool) -> int:
+        """The most points that a fit may try."""
+
+    def pruned(self, ridge: Ridge) -> Ridge: ...
+
+    def learner(self, ridge: Ridge, in_order: Rows) -> Learner_co: ...
+
+
+class Stream(Generic[LearnerT]):
+    """`choices` is None for a model that cannot retune, because its earlier rows are gone."""
+
+    def __init__(
+        self, tuning: Tuning, learner: LearnerT, recipe: Recipe[LearnerT], choices: Choices | None
+    ) -> None:
+        self.tuning, self.learner, self._recipe, self._choices = tuning, learner, recipe, choices
+        self._monitor = Monitor(np.ones(len(tuning.y_mean)))
+        size = choices.tuning_size if choices else 1
+        self._forecasts = Forecasts(len(tuning.y_mean))
+        self._memory = Memory(size, latest=size)
+        self._history = Memory(min(size, WINDOW) // 2 + 1, latest=0)  # which no change clears
+        self._pending: list[tuple[Array, ...]] = []
+        self._seen = self._tuned_at = self._alarmed_at = 0
+        self._due = math.inf
+        self._pause = _FIRST_PAUSE
+        self._change: int | None = None  # the first row after the latest clear change
+        self._change_size = 0.0
+        self.calibrates = choices is not None and choices.noise is None
+        self._max_error = MAX_ERROR * self.calibrates  # in the model's own deviations
+
+    @classmethod
+    def start(
+        cls, rows: Rows, recipe: Recipe[LearnerT], choices: Choices, *, streaming: bool
+    ) -> tuple[Stream[LearnerT], Ridge]:
+        distinct = without_copies(rows)
+        first = with_clock(choices, rows.x) if streaming else choices
+        ridge = solve(distinct, first, recipe.limit(streaming=streaming), recipe.novelty).ridge
+        tuning, pruned, judged = ridge.tuning, recipe.pruned(ridge), ridge.left_out
+        stream = cls(tuning, recipe.learner(pruned, tuning.scaled(rows)), recipe, choices)
+        stream._monitor = stream._monitor_of(ridge.errors[judged], ridge.variances[judged])
+        stream.remember(rows)
+        return stream, pruned
+
+    def remember(self, rows: Rows) -> None:
+        """The rows that the first model was made from."""
+        self._keep(Rows(*map(np.array, rows)))
+        self._seen = self._tuned_at = self._memory.end
+        self._schedule()
+
+    def _keep(self, rows: Rows) -> None:
+        self._memory.add(rows)
+        self._history.add(rows)
+
+    def learn(self, rows: Rows) -> None:
+        if (n := len(rows.x)) == 1:
+            return self._learn_piece(rows)
+        z = self._forecast_errors(rows.take(slice(None, None, -(-n // Forecasts.ROWS))))
+        size = self.learner.rows_at_once
+        for first in range(0, n, size):
+            self._learn_piece(rows.take(slice(first, first + size)))
+        if z is not None:
+            self._forecasts.add(z, changed=self._alarmed_at > self._seen - n)
+        return None
+
+    def _forecast_errors(self, rows: Rows) -> Array | None:
+        x, y, weights = self.tuning.scaled(rows)
+        if self.calibrates and (ahead := self.learner.predict_with_variance(x)):
+            return (y - ahead[0]) / self._deviations(ahead[1], weights)
+        return None
+
+    def _learn_piece(self, rows: Rows) -> None:
+        scaled = self.tuning.scaled(rows)
+        mean, latent = self.learner.learn(scaled, self._max_error)
+        self._pending.append(
+            (rows.x.copy(), rows.y.copy(), rows.weights.copy(), scaled.y - mean, latent)
+        )
+        self._seen += len(mean)
+        if self._seen - self._memory.end >= _REVIEW_ROWS or self._seen >= self._due:
+            self._review()
+
+    def _deviations(self, latent: Array, weights: Array) -> Array:
+        return np.sqrt(latent + self.tuning.output_noises / weights[:, None])
+
+    def _monitor_of(self, errors: Array, variances: Array) -> Monitor:
+        z = errors / np.sqrt(variances)
+        return Monitor(interval_scale(z) if self.calibrates else np.ones(z.shape[1]))
+
+    @property
+    def scale(self) -> Array:
+        """The factor on each output's noise deviation."""
+        return self._monitor.scale if self.calibrates else np.ones(len(self._monitor.scale))
+
+    def latent_adjustment(self) -> tuple[Array, Array]:
+        """A factor on each output's latent variance, and a variance to add for its level."""
+        own = self.scale**2
+        factor = np.maximum(own, self._forecasts.scale**2)
+        # Small errors near the rows are no reason to be surer far from them.
+        return factor.clip(1), (factor - own) * self.tuning.output_noises
+
+    def _review(self) -> None:
+        x, y, weights, errors, latent = map(np.concatenate, zip(*self._pending, strict=True))
+        self._keep(Rows(x, y, weights))
+        self._pending = []
+        self._monitor.add(errors, self._deviations(latent, weights))
+        if self.calibrates:
+            self._max_error = MAX_ERROR * max(float(self._monitor.scale.max()), 1.0)
+        if self._choices is None:
+            return
+        watches = self._choices.kernel is None or self._choices.noise is None
+        alarm = self._monitor.alarm() if watches else None
+        if alarm and self._answer(alarm):
+            self._pause = min(2 * self._pause, 8 * self._memory.size)
+            self._retune(self._choices)
+        elif self._seen >= self._due:
+            self._retune(self._choices)
+
+    def _answer(self, alarm: Alarm) -> bool:
+        """Shifts the level if that is enough. True if the model should retune now."""
+        if self._seen - self._alarmed_at > max(2 * WINDOW, self._pause):
+            self._pause = _FIRST_PAUSE
+        self._alarmed_at, change = self._seen, self._seen - alarm.rows
+        if alarm.shift is not None and self._function_changed(change, alarm.size):
+            self._shift_level(change, alarm.shift * self.tuning.y_scale)
+            return False
+        if self._seen - self._tuned_at < self._pause:
+            return False
+        if alarm.rows:
+            self._change, self._change_size = change, alarm.size
+        return True
+
+    def _function_changed(self, change: int, size: float) -> bool:
+        """Whether the rows since `change` are like earlier ones, in each column and in f(x)."""
+        if change <= self._memory.first:
+            return False
+        rows, numbers = self._memory.rows()
+        sample, sampled = self._history.rows()
+        older, newer = (
+            np.c_[x, self.learner.predict(self.tuning.warp(x))]
+            for x in (sample.x[sampled < change], rows.x[numbers >= change])
+        )
+        return same_inputs(older, newer, size)
+
+    def _shift_level(self, change: int, shift: Array) -> None:
+        self._memory.shift_before(change, shift)
+        self.tuning = replace(self.tuning, y_mean=self.tuning.y_mean + shift)
+        self._monitor.clear()
+
+    def _retune(self, choices: Choices) -> None:
+        rows, numbers = self._memory.rows()
+        change = 0 if self._change is None else int(numbers.searchsorted(self._change))
+        choices = with_clock(choices, rows.x)
+        limit, novelty = self._recipe.limit(streaming=True), self._recipe.novelty
+        solution = solve(rows, choices, limit, novelty, change)
+        errors, variances = solution.errors(rows)
+        forgets = False
+        if self._change is not None and self._function_changed(self._change, self._change_size):
+            newer = rows.take(slice(change, None))
+            fresh = solve(newer, choices, limit, novelty)
+            if forgets := better_alone(fresh, errors[change:] * solution.ridge.tuning.y_scale):
+                rows, solution, (errors, variances) = newer, fresh, fresh.errors(newer)
+
+        ridge: Ridge | None = solution.ridge
+        if not (forgets or self._memory.complete):
+            ridge = self._with_old_knowledge(solution, rows, numbers)
+        if ridge:
+            learner = self._recipe.learner(self._recipe.pruned(ridge), ridge.tuning.scaled(rows))
+            self.tuning, self.learner = ridge.tuning, learner
+            self._monitor = self._monitor_of(errors[-WINDOW:], variances[-WINDOW:])
+        if forgets and self._change is not None:
+            self._memory.forget_before(self._change)
+            self._change = None
+        self._tuned_at = self._seen
+        self._schedule()
+
+    def _with_old_knowledge(self, solution: Solution, rows: Rows, numbers: Indices) -> Ridge | None:
+        """None if the present model, which has seen more rows, is tuned about as well.
+
+        Otherwise the sampled older rows stand in for all that are gone: if the present model fits
+        them, they take its values as their targets, and the weight of the rows they stand for.
+        """
+        tuning, kept = solution.ridge.tuning, rows.take(np.sort(solution.used))
+        if tuning.log_likelihood(kept) < self.tuning.log_likelihood(kept) + _WORTH_REBUILDING:
+            return None
+        recent = max(self._seen - self._memory.size, self._memory.first)
+        older = numbers[solution.used] < min(recent, self._change or recent)
+        x, y, weights = solution.ridge.rows
+        old = self.learner.predict(self.tuning.warp(rows.x[solution.used[older]]))
+        old = (old * self.tuning.y_scale + self.tuning.y_mean - tuning.y_mean) / tuning.y_scale
+        misses, retuned = (
+            np.sum(e**2, axis=0) for e in (y[older] - old, solution.ridge.errors[older])
+        )
+        if np.any(misses >= 1.05 * retuned):
+            return solution.ridge
+        stood_for = numbers[solution.used[older]].max() + 1 - self._memory.first
+        y, weights = y.copy(), np.where(older, weights * stood_for / older.sum(), weights)
+        y[older] = old
+        return Ridge(solution.ridge.dictionary, Rows(x, y, weights), tuning)
+
+    def _schedule(self) -> None:
+        count, choices = self._seen - self._memory.first, self._choices
+        if choices is None:
+            return
+        self._due = self._seen + (count if count < choices.tuning_size else 3 * count)
+        if choices.kernel is not None and choices.noise is not None:
+            finding = choices.normalize_y and count < choices.tuning_size  # the targets' scale
+            self._due = min(self._due, choices.tuning_size) if finding else math.inf
+        if self._change is not None and self._seen - self._change >= self._memory.size:
+            self._change = None
+        if self._change is not None:  # look again when there is more to go by
+            wait = max(3 * (self._seen - self._change), self._pause)
+            self._due = min(self._due, self._seen + wait)
