@@ -143,7 +143,7 @@ def test_discounted_sums(rng):
 def randomly_played(env, steps, capacity=10**6):
     interface = Interface(env)
     size, actions = interface.observations.size, interface.actions
-    zero = parts.constant_function(klrl.RBF()._native, size, np.zeros(actions.count or 1))
+    zero = parts.constant_function(klrl.RBF(), size, np.zeros(actions.count or 1))
     actor = (
         parts.GreedyActor(zero, 0.5)
         if actions.count

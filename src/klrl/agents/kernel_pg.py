@@ -94,7 +94,7 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
     ) -> _core.KernelFunction:
         observed = self.interface.observations.size
         if initial_policy is None:
-            return constant_function((kernel or Matern())._native, observed, centre)
+            return constant_function(kernel or Matern(), observed, centre)
         if not isinstance(initial_policy, KernelPolicy):
             raise TypeError(
                 f"initial_policy must be a KernelPolicy, such as agent.policy, "

@@ -35,7 +35,7 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
         super().__init__(env, rng=seed)
         bounds = ActionBounds(self.interface.actions.low, self.interface.actions.high)
         size, noise = self.interface.observations.size, None
-        start = constant_function((kernel or Matern())._native, size, bounds.centre)
+        start = constant_function(kernel or Matern(), size, bounds.centre)
         if known is not None:
             self.interface = known.interface
             self.set_env(env)

@@ -12,6 +12,7 @@ from klrl._core import (
     discounted_sums,
 )
 from klrl._seeds import Stream, derive_seed
+from klrl._state import Stateful, entries
 from klrl.parts.functions import constant_function, fit_function
 from klrl.parts.race import Entrant, Race
 from klrl.parts.rewards import believed_rewards
@@ -29,12 +30,14 @@ __all__ = [
     "Regression",
     "Scaler",
     "Settings",
+    "Stateful",
     "Stream",
     "believed_rewards",
     "collect",
     "constant_function",
     "derive_seed",
     "discounted_sums",
+    "entries",
     "fit_function",
     "learned_relevance",
     "setting",

@@ -34,8 +34,8 @@ def fit_function(
     return function_of(dictionary, weights, offset, scaler)
 
 
-def constant_function(kernel: _core.Kernel, dimension: int, offset: Array) -> _core.KernelFunction:
-    return function_of(_core.Dictionary(kernel, dimension), np.empty((0, len(offset))), offset)
+def constant_function(kernel: Kernel, dimension: int, offset: Array) -> _core.KernelFunction:
+    return function_of(_core.Dictionary(kernel._native, dimension), np.empty((0, len(offset))), offset)
 
 
 def covering_dictionary(

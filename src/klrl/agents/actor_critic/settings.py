@@ -30,7 +30,7 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
     # Exploration.
     first_noise: float = setting(0.6, above=True)  # σ, in halves of the action's range
     warm_noise: float = setting(0.4, above=True)  # for a given policy, in its actions' spread
-    noise_floor: float = setting(0.25, above=True)  # times fade², of the mean actions' spread
+    noise_floor: float = setting(0.25)  # times fade², of the mean actions' spread
     noise_rate: float = setting(0.5)  # of the gradient step on log σ
     wide_noise_rate: float = setting(14.0)  # times σ/half range, added to that rate for a cut
     entropy_bonus: float = setting(0.12)  # times fade, added to that gradient

@@ -39,7 +39,7 @@ class QFit(Stateful, saved_as="QFit"):
 
     @classmethod
     def blank(cls, kernel: Kernel, observed: int, actions: int) -> Self:
-        zero = constant_function(kernel._native, observed, np.zeros(actions))
+        zero = constant_function(kernel, observed, np.zeros(actions))
         return cls(zero, zero, np.ones(observed))
 
 

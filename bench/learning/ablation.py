@@ -1,0 +1,75 @@
+"""Switches off each rule of the default agents in turn, and shows what it was worth.
+
+python bench/learning/ablation.py classic --seeds 10
+python bench/learning/ablation.py smooth --rule "learned metric"
+
+The runs are those of suite.py, and are kept in the same folder.
+"""
+
+import numpy as np
+
+import klrl
+from klrl.agents.defaults import default_agent
+from klrl.cli.output import show
+from klrl.studies.report import Table
+from suite import argument_parser, final_scores, named_problems, over_seeds, run_suite
+
+NEVER = 10**9
+RULES = {
+    klrl.KernelPG: {
+        "horizon from the time limit": {"gamma": 0.99},
+        "anchor at time limits": {"anchor": 0},
+        "bound on the greatest move": {"greatest_move": NEVER},
+        "pull back to the bounds": {"pull": 0},
+        "floor under σ": {"noise_floor": 0},
+        "fast cut of wide σ": {"wide_noise_rate": 0},
+        "entropy bonus": {"entropy_bonus": 0},
+        "correlated noise": {"correlation": 0},
+        "search on blank rewards": {"search_cycle": 1},
+        "trend kernel": {"trend_length": 1},
+        "refusing a poor refit": {"refit_tolerance": NEVER},
+    },
+    klrl.GPFittedQ: {
+        "learned metric": {"relevance_power": 0},
+        "distant one-hot states": {"label_gap": 1},
+        "optimistic explorer": {"optimism": 0},
+        "cautious policy": {"pessimism": 0},
+        "traces": {"trace_decay": 0},
+        "wider action gaps": {"gap_widening": 0},
+        "checks of the policy": {"check_share": 0},
+    },
+}
+
+
+def mean_loss(default, without):
+    """Scores are clipped to [0, 1.2], so that one wild row cannot decide."""
+    return float(np.mean(default.clip(0, 1.2) - without.clip(0, 1.2)))
+
+
+def main():
+    parser = argument_parser(__doc__)
+    parser.add_argument("--rule", action="append", help="by default, all")
+    arguments = parser.parse_args()
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+    everything, rows = named_problems(arguments.problems), []
+
+    def scores(problems, options):
+        results = run_suite(problems, None, options, seeds, folder=arguments.out, jobs=arguments.jobs)
+        return final_scores(results)
+
+    for agent, rules in RULES.items():
+        problems = [problem for problem in everything if default_agent(problem.make()) is agent]
+        for rule, options in rules.items():
+            if not problems or rule not in (arguments.rule or rules):
+                continue
+            default, without = scores(problems, {}), scores(problems, options)
+            losses = [*map(mean_loss, default, without)]
+            most = f"{problems[np.argmax(losses)].name} {max(losses):+.2f}"
+            rows.append([rule, agent.__name__, f"{over_seeds(mean_loss, default, without):+.3f}", most])
+    columns = ["Rule", "Agent", "Mean normalised score that it adds", "Most on"]
+    table = Table(f"Seeds {seeds[0]} to {seeds[-1]}", columns, rows, ["Brackets hold 95% intervals."])
+    show([table], [dict(zip(columns, row, strict=True)) for row in rows], as_json=arguments.json)
+
+
+if __name__ == "__main__":
+    main()
