@@ -33,7 +33,7 @@ class Guard(Stateful, saved_as="Guard"):
         last_batch = Entrant(policy, {self.rounds: score})  # a collapse shows here first
         self.trails = is_behind or (
             len(race.champion.returns) >= settings.race_batches
-            and Race(race.champion, last_batch).leader() is not last_batch
+            and Race(race.champion, last_batch).leader(doubt=3) is not last_batch
         )
         # The champion may have been lucky, or the environment may have changed.
         self.retest_is_due |= is_behind and self.rounds % settings.race_batches == 0
