@@ -54,7 +54,9 @@ def main():
     everything, rows = named_problems(arguments.problems), []
 
     def scores(problems, options):
-        results = run_suite(problems, None, options, seeds, folder=arguments.out, jobs=arguments.jobs)
+        results = run_suite(
+            problems, None, options, seeds, folder=arguments.out, jobs=arguments.jobs
+        )
         return final_scores(results)
 
     for agent, rules in RULES.items():
@@ -65,9 +67,13 @@ def main():
             default, without = scores(problems, {}), scores(problems, options)
             losses = [*map(mean_loss, default, without)]
             most = f"{problems[np.argmax(losses)].name} {max(losses):+.2f}"
-            rows.append([rule, agent.__name__, f"{over_seeds(mean_loss, default, without):+.3f}", most])
+            rows.append(
+                [rule, agent.__name__, f"{over_seeds(mean_loss, default, without):+.3f}", most]
+            )
     columns = ["Rule", "Agent", "Mean normalised score that it adds", "Most on"]
-    table = Table(f"Seeds {seeds[0]} to {seeds[-1]}", columns, rows, ["Brackets hold 95% intervals."])
+    table = Table(
+        f"Seeds {seeds[0]} to {seeds[-1]}", columns, rows, ["Brackets hold 95% intervals."]
+    )
     show([table], [dict(zip(columns, row, strict=True)) for row in rows], as_json=arguments.json)
 
 

@@ -16,7 +16,6 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import real_data
 from scipy import stats
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.kernel_approximation import Nystroem
@@ -27,6 +26,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from threadpoolctl import threadpool_limits
 
 import klrl
+import real_data
 from klrl.sklearn import KernelAdapter, KompRegressor, OnlineGPRegressor
 
 POINTS = 500

@@ -19,7 +19,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-import real_data
 from river import forest
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -28,6 +27,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import klrl
+import real_data
 from klrl.sklearn import OnlineGPRegressor
 from regression import print_table
 

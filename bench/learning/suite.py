@@ -86,7 +86,7 @@ def interquartile_mean(scores):
 
 
 def over_seeds(statistic, *tables):
-    """With a 95% bootstrap interval, which draws each problem's seeds anew (Agarwal et al., 2021)."""
+    """With a 95% bootstrap interval, which draws each problem's seeds anew."""
     problems, seeds = tables[0].shape
     draws = np.random.default_rng(0).integers(seeds, size=(RESAMPLES, problems, seeds))
     values = [statistic(*(np.take_along_axis(t, draw, 1) for t in tables)) for draw in draws]

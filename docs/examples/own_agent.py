@@ -30,7 +30,7 @@ class EliteLearner(parts.Stateful, saved_as="EliteLearner"):
 
     def collect(self, environment, seed, segment, steps):
         sigma = np.full(len(self.policy.offset), self.settings.noise)
-        explorer = parts.GaussianActor(self.policy, sigma, correlation=0.8)
+        explorer = parts.GaussianActor(self.policy, sigma)
         parts.collect(explorer, environment, self.buffer, seed, segment, least=1, most=1000)
 
     def update(self):
@@ -38,7 +38,7 @@ class EliteLearner(parts.Stateful, saved_as="EliteLearner"):
         states = batch.observations[batch.states]
         scaler = parts.unit_variance_scaler(parts.ColumnScales(states))
         # A step is good if its return beats what is usual from its state.
-        returns = parts.discounted_sums(parts.believed_rewards(batch), 0.9 * batch.continues)
+        returns = parts.discounted_sums(parts.believed_rewards(batch), 0.8 * batch.continues)
         usual = parts.fit_function(klrl.RBF(), scaler, states, returns[:, None], max_size=100)
         gains = returns - usual(states)[:, 0]
         elite = gains >= np.quantile(gains, 1 - self.settings.elite_share)
@@ -64,10 +64,10 @@ class EliteAgent(LearnerAgent, saved_as="EliteAgent"):
 
 
 if __name__ == "__main__":
-    env = "klrl.envs:klrl/Hovercraft-v0"
-    agent = EliteAgent(env, noise=0.4, rng=0)
-    before = klrl.evaluate(agent, env, rng=1)
+    env = "klrl.envs:klrl/SpringMass-v0"
+    agent = EliteAgent(env, noise=5, rng=0)
+    before = klrl.evaluate(agent, env, 1)
     agent.learn(30_000).save("elite.klrl")
-    after = klrl.evaluate(klrl.load("elite.klrl"), env, rng=1)
+    after = klrl.evaluate(klrl.load("elite.klrl"), env, 1)
     print(before, after, agent.history.updates["elite_gain"].round(2), sep="\n")
     assert after.mean > before.mean / 3

@@ -119,7 +119,10 @@ def test_a_fixed_kernel_takes_over_the_policy_that_was_learned():
     moved, states = copy.deepcopy(learner), learner.buffer.observations
     moved.fix_kernel(klrl.Matern(2.0))
     assert kernel_from_state(moved.policy.kernel.state()) == klrl.Matern(2.0)
-    assert np.abs(moved.actor.policy(states) - learner.actor.policy(states)).mean() < 0.1 * learner.actor.policy(states).std()
+    assert (
+        np.abs(moved.actor.policy(states) - learner.actor.policy(states)).mean()
+        < 0.1 * learner.actor.policy(states).std()
+    )
 
 
 SETTINGS = klrl.KernelPG.Settings(race_batches=4)

@@ -30,6 +30,7 @@ def actor_critic(old: Node, more_experience: list[Node] | None = None) -> Node:
     actor, critic, noise = old["actor"], old["critic"], old["exploration"]
     recent, policy = old["recent"], policy_function(actor["policy"])
     table = np.vstack([recent["table"], *(each["table"] for each in more_experience or ())])
+    spreads = old["actor_refresh"]["spreads"]
     learned = count_steps(table[: old["batch_starts"][-1]])
     settings = {name: old[name] for name in ("step_size", "max_size", "narrows_kernel")}
     settings["gamma"] = old["discount"] or None
@@ -38,7 +39,15 @@ def actor_critic(old: Node, more_experience: list[Node] | None = None) -> Node:
         "bounds": python_object(
             "ActionBounds", {"low": old["action_low"], "high": old["action_high"]}
         ),
-        "adapts_kernel": old["adapts_kernel"],
+        "scales": python_object(
+            "KernelScales",
+            {
+                "adapts_policy": old["adapts_kernel"],
+                "spreads": 0 * spreads,
+                "widest": spreads,
+                "checked_at": 0,
+            },
+        ),
         "buffer": experience_buffer(table, recent["observation_size"], noise["sigma"]),
         "actor": python_object(
             "Actor",
@@ -72,11 +81,8 @@ def actor_critic(old: Node, more_experience: list[Node] | None = None) -> Node:
         "held_updates": max(old["held_updates"] - old["updates"], 0),
         "progress": old["progress"],
         "time_limit": min(max(old["longest_episode"], 1), 1000),
-        "spreads": 0 * old["actor_refresh"]["spreads"],
-        "widest_spreads": old["actor_refresh"]["spreads"],
         "batch_start": learned,
         "batch_returns": [],
-        "checked_at": 0,
     }
     return python_object("ActorCritic", state)
 

@@ -21,7 +21,7 @@ def fit_function(
     Each output has the ridge that gives it the least leave-one-out error.
     """
     inputs, offset = scaler(x), y.mean(axis=0)
-    dictionary = covering_dictionary(kernel._native, inputs, max_size)
+    dictionary = covering_dictionary(kernel, inputs, max_size)
     features, targets = dictionary.features(inputs), y - offset
     regression = _core.Regression()
     regression.add(features)
@@ -35,17 +35,19 @@ def fit_function(
 
 
 def constant_function(kernel: Kernel, dimension: int, offset: Array) -> _core.KernelFunction:
-    return function_of(_core.Dictionary(kernel._native, dimension), np.empty((0, len(offset))), offset)
+    return function_of(
+        _core.Dictionary(kernel._native, dimension), np.empty((0, len(offset))), offset
+    )
 
 
 def covering_dictionary(
-    kernel: _core.Kernel, inputs: Array, max_size: int, novelty: float = 0.0
+    kernel: Kernel, inputs: Array, max_size: int, novelty: float = 0.0
 ) -> _core.Dictionary:
     """At most `max_size` of the inputs, by pivoted Cholesky.
 
     Pivoting through all of them would spend the points on rare ones, so it gets an even sample.
     """
-    dictionary = _core.Dictionary(kernel, inputs.shape[1])
+    dictionary = _core.Dictionary(kernel._native, inputs.shape[1])
     sample = inputs[even_sample(len(inputs), _CANDIDATES_PER_POINT * max_size)]
     dictionary.admit_pivots(sample, novelty, max_size)
     return dictionary

@@ -31,9 +31,13 @@ class Actor(Stateful, saved_as="Actor"):
         self.fisher = _core.Regression()
 
     @cached_property
+    def kernel(self) -> Kernel:
+        return kernel_from_state(self.dictionary.kernel.state())
+
+    @cached_property
     def finite_rank(self) -> bool:
         """Such a kernel has few features and needs them all, however unequal their scales."""
-        return _has_finite_rank(kernel_from_state(self.dictionary.kernel.state()))
+        return _has_finite_rank(self.kernel)
 
     def step(
         self,
@@ -77,7 +81,7 @@ class Actor(Stateful, saved_as="Actor"):
         return size
 
     def refitted(
-        self, kernel: _core.Kernel, states: Array, sigma: Array, settings: KernelPGSettings
+        self, kernel: Kernel, states: Array, sigma: Array, settings: KernelPGSettings
     ) -> "Actor":
         """The same policy over a new dictionary of `states`, or this actor if that fails."""
         novelty = 0.0 if self.finite_rank else settings.novelty

@@ -5,8 +5,11 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
+from klrl.agents.actor_critic.actor import with_room
 from klrl.agents.actor_critic.settings import KernelPGSettings
-from klrl.parts.functions import padded
+from klrl.kernels import Kernel
+from klrl.parts.functions import covering_dictionary, padded
+from klrl.parts.rewards import believed_rewards
 
 
 class Critic(Stateful, saved_as="Critic"):
@@ -34,6 +37,20 @@ class Critic(Stateful, saved_as="Critic"):
         weights = self.regression.solve(self.moments)
         errors: Array = rewards - _core.matmul(differences, weights)[: len(rewards), 0]
         return errors
+
+
+def rebuilt_critic(
+    kernel: Kernel, buffer: _core.Buffer, unlearned: int, gamma: float, settings: KernelPGSettings
+) -> Critic:
+    """A new one that has learned what the last remembered: not the buffer's `unlearned` steps."""
+    size = with_room(critic_size(settings))
+    critic = Critic(covering_dictionary(kernel, buffer.observations, size, settings.novelty))
+    end = buffer.size - unlearned
+    if count := min(end, int(unlearned * settings.memory / (1 - settings.memory))):
+        earlier = buffer.latest(0)
+        earlier.extend(buffer, end - count, count)
+        critic.learn(earlier, believed_rewards(buffer, count + unlearned)[:count], gamma, settings)
+    return critic
 
 
 def critic_size(settings: KernelPGSettings) -> int:

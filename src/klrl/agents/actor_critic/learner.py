@@ -1,7 +1,6 @@
 """Natural actor-critic (Peters and Schaal, 2008) in a reproducing kernel Hilbert space."""
 
 import math
-import statistics
 
 import numpy as np
 
@@ -10,21 +9,19 @@ from klrl._checks import MAX_COUNT, Array
 from klrl._interrupts import uninterrupted
 from klrl._state import Stateful, entries
 from klrl.agents.acting import Mask
-from klrl.agents.actor_critic.actor import Actor, with_room
+from klrl.agents.actor_critic.actor import Actor
 from klrl.agents.actor_critic.bounds import ActionBounds
-from klrl.agents.actor_critic.critic import Critic, critic_size
+from klrl.agents.actor_critic.critic import Critic, critic_size, rebuilt_critic
 from klrl.agents.actor_critic.exploration import Exploration
 from klrl.agents.actor_critic.guard import Guard
+from klrl.agents.actor_critic.kernels import KernelScales
 from klrl.agents.actor_critic.settings import KernelPGSettings
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
 from klrl.agents.policy import with_noise
-from klrl.kernels import RBF, Kernel, Matern, kernel_from_state
-from klrl.parts.functions import covering_dictionary, root_mean_square, whitened
+from klrl.kernels import Kernel, kernel_from_state
+from klrl.parts.functions import root_mean_square, whitened
 from klrl.parts.rewards import believed_rewards
-from klrl.parts.scaling import spreads
-
-_IGNORED_LENGTH = 1e30
 
 
 class ActorCritic(Stateful, saved_as="ActorCritic"):
@@ -33,7 +30,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
     _saved = entries(
         "settings",
         "bounds",
-        "adapts_kernel",
+        "scales",
         "buffer",
         "actor",
         "critic",
@@ -42,11 +39,8 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         "held_updates",
         "progress",
         "time_limit",
-        "spreads",
-        "widest_spreads",
         "batch_start",
         "batch_returns",
-        "checked_at",
     )
 
     def __init__(
@@ -59,7 +53,8 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         adapts_kernel: bool = False,
     ) -> None:
         observed, is_trained = start.points.shape[1], bool(start.coefficients.any())
-        self.settings, self.bounds, self.adapts_kernel = settings, bounds, adapts_kernel
+        self.settings, self.bounds = settings, bounds
+        self.scales = KernelScales(observed, adapts_policy=adapts_kernel)
         capacity = int(2 * settings.batch_size * max(settings.warm_up, 1 / settings.least_fade))
         self.buffer = _core.Buffer(observed, 0, len(bounds.low), capacity)
         self.actor = Actor(*whitened(start), start.offset)
@@ -74,8 +69,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         self.held_updates = settings.warm_up * is_trained  # in which only the critic learns
         self.progress = 0  # steps in batches that were not blank
         self.time_limit = 1.0  # estimated, by the steps for each truncation
-        self.spreads = self.widest_spreads = np.zeros(observed)  # that kernels were made for
-        self.batch_start = self.checked_at = 0  # in steps added to the buffer
+        self.batch_start = 0  # in steps added to the buffer
         self.batch_returns: list[float] = []
 
     @property
@@ -124,12 +118,13 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
         # Check: the batch's own returns score the policy that played it.
         if self.batch_returns and not searched:
-            score = statistics.fmean(self.batch_returns)
+            total = sum(self.batch_returns) + (rewards - batch.rewards).sum()
+            score = float(total) / len(self.batch_returns)
             self.guard.record(self.actor.policy, score, settings)
         means = self.actor.policy(batch.observations).take(batch.states, axis=0)
         noise, clipped = (batch.actions - means) / sigma, bounds.clip(means)
-        if self.buffer.added >= settings.rebuild_growth * self.checked_at:
-            self._follow_states(batch.size)
+        if self.buffer.added >= settings.rebuild_growth * self.scales.checked_at:
+            self._rebuild(batch.size)
 
         # Fit: the critic's errors give generalised advantages.
         errors = self.critic.learn(batch, rewards, self.gamma, settings)
@@ -143,10 +138,8 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
         # Improve: a natural gradient step on the mean, and one on σ.
         step = 0.0
-        has_signal = scale > 1e-9 * abs(rewards[0]) and not (
-            blank and (searched or exploration.informed)
-        )
-        if has_signal and not self.held_updates:
+        teaches = not blank or not (searched or exploration.informed)
+        if teaches and scale > 1e-9 * abs(rewards[0]) and not self.held_updates:
             scores = (advantages / scale)[:, None] * noise
             size = settings.step_size * self.fade
             step = self.actor.step(batch, scores, means, exploration.sigma, bounds, size, settings)
@@ -175,10 +168,10 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
     def fix_kernel(self, kernel: Kernel) -> None:
         """From now on the policy has this kernel."""
-        self.adapts_kernel = False
-        if kernel_from_state(self.actor.dictionary.kernel.state()) != kernel:
+        self.scales.adapts_policy = False
+        if self.actor.kernel != kernel:
             self.actor = self.actor.refitted(
-                kernel._native, self.buffer.observations, np.array(np.inf), self.settings
+                kernel, self.buffer.observations, np.array(np.inf), self.settings
             )
         if kernel_from_state(self.guard.race.champion.candidate.kernel.state()) != kernel:
             self.guard = Guard(self.actor.policy)
@@ -190,46 +183,22 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         collected = self.buffer.added - self.batch_start
         return size - size // 4 + 1 - collected, size + size // 2 - collected
 
-    def _follow_states(self, batch_size: int) -> None:
-        """The states move as the policy learns, and the kernels and their points must follow."""
-        settings, states, actor = self.settings, self.buffer.observations, self.actor
-        self.checked_at = self.buffer.added
-        cut_short = np.count_nonzero(~self.buffer.continues[:-1] & ~self.buffer.terminated[:-1])
-        length = min(self.buffer.size / (cut_short + 1), SEGMENT_STEPS)
-        self.time_limit = max(self.time_limit, float(length))
-        spread, growth = spreads(_core.ColumnScales(states)), settings.rebuild_growth
-        has_moved = ((spread > growth * self.spreads) | (growth * spread < self.spreads)).any()
-        if has_moved:
-            self.spreads, self.widest_spreads = spread, np.maximum(spread, self.widest_spreads)
-
+    def _rebuild(self, batch_size: int) -> None:
+        """New dictionaries for the critic and the actor, if the states have moved or one is full."""
+        settings, buffer, actor, scales = self.settings, self.buffer, self.actor, self.scales
+        truncations = np.count_nonzero(~buffer.continues[:-1] & ~buffer.terminated[:-1])
+        self.time_limit = max(
+            self.time_limit, min(buffer.size / (int(truncations) + 1), SEGMENT_STEPS)
+        )
+        has_moved = scales.follow(buffer, settings)
         if has_moved or not 0 < self.critic.dictionary.size < critic_size(settings):
-            kernel, size = default_kernel(spread, settings, trend=False), critic_size(settings)
-            self.critic = Critic(
-                covering_dictionary(kernel, states, with_room(size), settings.novelty)
-            )
-            earlier, end = self.buffer.latest(0), self.buffer.size - batch_size
-            remembered = min(end, int(batch_size * settings.memory / (1 - settings.memory)))
-            earlier.extend(self.buffer, end - remembered, remembered)
-            rewards = believed_rewards(self.buffer, remembered + batch_size)[:remembered]
-            self.critic.learn(earlier, rewards, self.gamma, settings) if remembered else None
-
-        sigma = self.exploration.sigma
+            kernel = scales.critic_kernel(settings)
+            self.critic = rebuilt_critic(kernel, buffer, batch_size, self.gamma, settings)
         # A given policy may know states that are not in the buffer, which a refit would lose.
-        if self.adapts_kernel and (has_moved or not actor.dictionary.size):
-            scales = spread if settings.narrows_kernel else self.widest_spreads
-            self.actor = actor.refitted(default_kernel(scales, settings), states, sigma, settings)
+        if scales.adapts_policy and (has_moved or not actor.dictionary.size):
+            kernel = scales.policy_kernel(settings)
         elif actor.dictionary.size >= settings.max_size and not self.held_updates:
-            self.actor = actor.refitted(actor.dictionary.kernel, states, sigma, settings)
-
-
-def default_kernel(
-    spread: Array, settings: KernelPGSettings, *, trend: bool = True
-) -> _core.Kernel:
-    """Matérn 5/2, plus a wider RBF that carries the `trend` to states that have not been seen.
-
-    More columns need smoother functions, so the length scales grow with their number.
-    """
-    lengths = settings.length_scale * np.count_nonzero(spread) * spread
-    lengths[spread == 0] = _IGNORED_LENGTH
-    local = Matern(lengths, 2.5)
-    return (local + RBF(settings.trend_length * lengths, 2.0) if trend else local)._native
+            kernel = actor.kernel
+        else:
+            return
+        self.actor = actor.refitted(kernel, buffer.observations, self.exploration.sigma, settings)

@@ -55,7 +55,7 @@ def refit(
     scales = _core.ColumnScales(states)
     scaler = unit_variance_scaler(scales, previous.relevance, settings.label_gap)
     inputs = scaler(states)
-    dictionary = covering_dictionary(kernel._native, inputs, _budget(buffer, actions, settings))
+    dictionary = covering_dictionary(kernel, inputs, _budget(buffer, actions, settings))
     variance = float(kernel.diag(dictionary.points).mean()) if dictionary.size else 1.0
     regression = _core.ActionRegression(
         buffer, dictionary, inputs, previous.noise * variance, settings.action_variance
