@@ -6,7 +6,7 @@
 Each method predicts the next 50 rows, with a 95% interval, and then learns them. The first 100 rows
 are not scored. A cell holds the RMSE over the target's deviation, the share of targets inside the
 interval, and the CPU seconds on one thread. A stream has at most 3000 rows: a longer series is cut,
-and a longer table is thinned. It takes about ten minutes.
+and a longer table is thinned. It takes about seven minutes.
 
 scikit-learn's GP is refitted on the latest 1000 rows for each batch, and retuned on 400 of them
 each time the rows have grown fourfold. Boosting is refitted on all rows. It and river's adaptive
