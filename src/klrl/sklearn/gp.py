@@ -51,23 +51,14 @@ class _GroupGPs:
         return self._moments([gp.predict(x, True) for gp in self.gps])
 
     def learn(self, rows: Rows, max_error: float) -> tuple[Array, Array]:
-        x, y, weights = rows
-        targets = (
-            [y]
-            if len(self.gps) == 1
-            else [np.ascontiguousarray(y[:, outputs]) for outputs in self._groups]
-        )
-        return self._moments(
-            [
-                gp._update_robustly(x, own, weights, max_error)
-                for gp, own in zip(self.gps, targets, strict=True)
-            ]
-        )
+        (x, y, weights), predictions = rows, []
+        for gp, outputs in zip(self.gps, self._groups, strict=True):
+            predictions.append(gp._update_robustly(x, y.take(outputs, axis=1), weights, max_error))
+        return self._moments(predictions)
 
     def _moments(self, predictions: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-        return self.joined([mean for mean, _ in predictions]), self.joined(
-            [(std * std)[:, None] for _, std in predictions]
-        )
+        variances = [(std * std)[:, None] for _, std in predictions]
+        return self.joined([mean for mean, _ in predictions]), self.joined(variances)
 
 
 @dataclass(frozen=True)

@@ -71,10 +71,8 @@ class _Expansion:
         f ← argmin Σ w·(y − f(x))² + Σ mass·(f − f_old)²(point)/step_size + noise·|f − f_old|².
         """
         tuning, n = self._tuning, len(rows.x)
-        residuals, noises = (
-            rows.y - self.predict(rows.x),
-            tuning.output_noises / rows.weights[:, None],
-        )
+        residuals = rows.y - self.predict(rows.x)
+        noises = tuning.output_noises / rows.weights[:, None]
         # A point that stands for no row is still held a little.
         holds = self._masses / self._recipe.step_size + 1e-6 * rows.weights.mean()
         dictionary = empty_dictionary(rows, tuning)

@@ -65,6 +65,5 @@ def _seconds_of_one(value: Any) -> float:
     if isinstance(value, datetime.datetime) and value.tzinfo:
         value = value.astimezone(datetime.UTC).replace(tzinfo=None)
     lasts = isinstance(value, np.timedelta64 | datetime.timedelta)
-    return float(
-        _seconds_of_array(np.array([np.timedelta64(value) if lasts else np.datetime64(value)]))[0]
-    )
+    time = np.timedelta64(value) if lasts else np.datetime64(value)
+    return float(_seconds_of_array(np.array([time]))[0])
