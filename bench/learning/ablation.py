@@ -10,7 +10,7 @@ import numpy as np
 
 import klrl
 from klrl.agents.defaults import default_agent
-from klrl.cli.output import show
+from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 from suite import argument_parser, final_scores, named_problems, over_seeds, run_suite
 
@@ -19,12 +19,10 @@ RULES = {
     klrl.KernelPG: {
         "horizon from the time limit": {"gamma": 0.99},
         "anchor at time limits": {"anchor": 0},
-        "bound on the greatest move": {"greatest_move": NEVER},
-        "pull back to the bounds": {"pull": 0},
+        "bound on the joint move": {"greatest_move": NEVER},
         "floor under σ": {"noise_floor": 0},
         "fast cut of wide σ": {"wide_noise_rate": 0},
         "entropy bonus": {"entropy_bonus": 0},
-        "correlated noise": {"correlation": 0},
         "search on blank rewards": {"search_cycle": 1},
         "trend kernel": {"trend_length": 1},
         "refusing a poor refit": {"refit_tolerance": NEVER},
@@ -74,7 +72,10 @@ def main():
     table = Table(
         f"Seeds {seeds[0]} to {seeds[-1]}", columns, rows, ["Brackets hold 95% intervals."]
     )
-    show([table], [dict(zip(columns, row, strict=True)) for row in rows], as_json=arguments.json)
+    show(
+        Output([table], [dict(zip(columns, row, strict=True)) for row in rows]),
+        as_json=arguments.json,
+    )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from joblib import Parallel, delayed
 
 import klrl
 from klrl.agents.defaults import default_agent
-from klrl.cli.output import show
+from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 from klrl.studies.statistics import median_estimate
 
@@ -91,7 +91,7 @@ def main():
         [summary(name.partition("=")[0], runs) for name, runs in results.items()],
         ["Brackets hold a 95% bootstrap interval. Steps and seconds are medians, for training."],
     )
-    show([table], results, as_json=arguments.json)
+    show(Output([table], results), as_json=arguments.json)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
+import klrl
+from klrl.envs.families import spring_mass_tasks
+
 
 class ControlSuiteTask(gymnasium.Env):
     """A DeepMind Control Suite task on its state, with each action held for two simulator steps."""
@@ -31,6 +34,28 @@ class ControlSuiteTask(gymnasium.Env):
         return observation, first.reward + second.reward, False, second.last(), {}
 
 
+class Mixer(gymnasium.Env):
+    """Every one of many actions should be 0.5x + 0.2."""
+
+    observation_space = Box(-1, 1, (1,), np.float64)
+
+    def __init__(self, size):
+        self.action_space = Box(-1, 1, (size,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.steps = self.np_random.uniform(-1, 1, 1), 0
+        return self.x, {}
+
+    def step(self, action):
+        reward = -np.mean((action - 0.5 * self.x - 0.2) ** 2)
+        self.x, self.steps = self.np_random.uniform(-1, 1, 1), self.steps + 1
+        return self.x, reward, False, self.steps == 50, {}
+
+
+gymnasium.register("Mixer-v0", Mixer)
+
+
 @dataclass(frozen=True)
 class Problem:
     env_id: str  # or dmc:DOMAIN-TASK
@@ -38,12 +63,14 @@ class Problem:
     solved: float  # scores 1 when normalised, where random actions score 0
     episodes: int = 50
     arguments: tuple = ()  # (name, value) pairs for the environment
+    failed: float | None = None  # scores 0 in place of random actions, where those are far too bad
+    kernel: klrl.Kernel | None = None  # given to the agent
 
     @property
     def name(self):
-        return " ".join(
-            [self.env_id.rpartition("klrl.envs:")[2], *map("%s=%s".__mod__, self.arguments)]
-        )
+        arguments = [f"{name}={value}" for name, value in self.arguments[:2]]
+        kernel = [type(self.kernel).__name__] if self.kernel else []
+        return " ".join([self.env_id.rpartition("klrl.envs:")[2], *arguments, *kernel])
 
     def make(self):
         if self.env_id.startswith("dmc:"):
@@ -53,6 +80,13 @@ class Problem:
 
 def _dmc(task, steps, solved):
     return Problem(f"dmc:{task}", steps, solved, episodes=10)
+
+
+def _spring_mass(number, kernel=None):
+    """A task of the lifelong study, from 0 at 1.5 times its least cost to 1 at that cost."""
+    task, optimum = (each[number] for each in spring_mass_tasks())
+    env_id = "klrl.envs:klrl/SpringMass-v0"
+    return Problem(env_id, 50_000, 50 * optimum, 1, (*task.items(),), 75 * optimum, kernel)
 
 
 GROUPS = {
@@ -91,6 +125,13 @@ GROUPS = {
         Problem("klrl.envs:klrl/CartPoleSwingUp-v0", 20_000, -47),
         Problem("plants:Tank-v0", 20_000, -6, 20, (("integral", True),)),
     ],
+    # Fine control, also of light masses, which a rough policy makes unstable; and many actions.
+    "precise": [
+        _spring_mass(number, kernel)
+        for number in (4, 20, 23)
+        for kernel in (None, klrl.RBF(15.0), klrl.Polynomial(1))
+    ]
+    + [Problem("problems:Mixer-v0", 30_000, 0, 5, (("size", 100),), -6)],
     # Run these only to report on defaults that are frozen.
     "set-aside": [
         _dmc("acrobot-swingup", 50_000, 179),

@@ -22,7 +22,7 @@ from joblib import Parallel, delayed
 
 import klrl
 from klrl.agents.defaults import default_agent
-from klrl.cli.output import show
+from klrl.cli.output import Output, show
 from klrl.cli.values import parse_values, split_pairs
 from klrl.studies.report import Table, write_json
 from klrl.studies.statistics import Estimate, median_estimate
@@ -36,7 +36,8 @@ def train(problem, agent_name, options, seed, checks):
     """The policy's return at `checks` even marks, on starts that training never sees."""
     env, judge = problem.make(), problem.make()
     kind = pkgutil.resolve_name(agent_name) if agent_name else default_agent(env)
-    agent, curve, seconds = kind(env, rng=seed, **options), [], 0.0
+    given = {"kernel": problem.kernel} if problem.kernel else {}
+    agent, curve, seconds = kind(env, rng=seed, **given | options), [], 0.0
     for mark in np.linspace(0, problem.steps, checks + 1, dtype=int)[1:]:
         start = time.process_time()
         agent.learn(max(int(mark) - agent.num_timesteps, 0))
@@ -64,7 +65,7 @@ def run_suite(problems, agent_name, options, seeds, *, folder, checks=1, jobs=1)
     results = {}
     with Parallel(jobs) as parallel:
         for problem in problems:
-            zero = kept(folder, random_return, replace(problem, steps=0))
+            zero = problem.failed or kept(folder, random_return, replace(problem, steps=0))
             runs = parallel(
                 delayed(kept)(folder, train, problem, agent_name, options, seed, checks)
                 for seed in seeds
@@ -163,7 +164,7 @@ def main():
         f"Seeds {seeds[0]} to {seeds[-1]}", COLUMNS, [*map(row, results, results.values())], notes
     )
     runs = [{"problem": p.name, "runs": each} for p, each in results.items()]
-    show([table], {"interquartile_mean": overall, "rows": runs}, as_json=arguments.json)
+    show(Output([table], {"interquartile_mean": overall, "rows": runs}), as_json=arguments.json)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from zoo_settings import ZOO
 
 import klrl
 from klrl.agents.defaults import default_agent
-from klrl.cli.output import show
+from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 
 OURS = "klrl"
@@ -163,7 +163,7 @@ def main():
         [summary(env_id, learner, runs) for env_id, runs in results.items() for learner in runs],
         ["Medians over seeds. > marks a run that had not reached the target when it ended."],
     )
-    show([table], results, as_json=arguments.json)
+    show(Output([table], results), as_json=arguments.json)
 
 
 if __name__ == "__main__":

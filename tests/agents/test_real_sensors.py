@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 import klrl
 from plants import Tank
+from problems import Mixer
 from sensors import Faulty, Timestamped, with_cauchy_rewards
 
 pytestmark = pytest.mark.portable
@@ -85,25 +86,6 @@ def test_the_tank_is_learned_as_well_from_long_episodes():
         for n in (200, 4000)
     )
     assert long > 1.3 * short > -15
-
-
-class Mixer(gymnasium.Env):
-    """Every one of many actions should be 0.5x + 0.2."""
-
-    observation_space = Box(-1, 1, (1,), np.float64)
-
-    def __init__(self, size):
-        self.action_space = Box(-1, 1, (size,), np.float64)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.x, self.steps = self.np_random.uniform(-1, 1, 1), 0
-        return self.x, {}
-
-    def step(self, action):
-        reward = -np.mean((action - 0.5 * self.x - 0.2) ** 2)
-        self.x, self.steps = self.np_random.uniform(-1, 1, 1), self.steps + 1
-        return self.x, reward, False, self.steps == 50, {}
 
 
 @pytest.mark.parametrize("size", [50, 100])

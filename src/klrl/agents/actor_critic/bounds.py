@@ -25,6 +25,6 @@ class ActionBounds(Stateful, saved_as="ActionBounds"):
     def _restore(self, state: dict[str, Any]) -> None:
         ActionBounds.__init__(self, state["low"], state["high"])
 
-    def clip(self, actions: Array, margin: Array | float = 0.0) -> Array:
-        clipped: Array = np.minimum(np.maximum(actions, self.low - margin), self.high + margin)
+    def clip(self, actions: Array) -> Array:
+        clipped: Array = np.minimum(np.maximum(actions, self.low), self.high)
         return clipped

@@ -141,8 +141,11 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         teaches = not blank or not (searched or exploration.informed)
         if teaches and scale > 1e-9 * abs(rewards[0]) and not self.held_updates:
             scores = (advantages / scale)[:, None] * noise
-            size = settings.step_size * self.fade
-            step = self.actor.step(batch, scores, means, exploration.sigma, bounds, size, settings)
+            # Each action's gradient is noisier the more there are, so their joint move is bounded.
+            step = min(
+                settings.step_size * self.fade, settings.greatest_move / math.sqrt(len(sigma))
+            )
+            self.actor.step(batch, scores, step * exploration.sigma, settings)
             if not searched:
                 exploration.adapt(scores, noise, clipped, bounds, self.fade, settings)
         self.held_updates = max(self.held_updates - 1, 0)
