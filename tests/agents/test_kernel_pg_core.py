@@ -80,7 +80,7 @@ def test_the_critic_fades_and_adds_lstd_statistics():
 @pytest.mark.parametrize("kernel", [3 * klrl.RBF(1.5), klrl.Polynomial(1)], ids=str)
 @pytest.mark.parametrize("greatest_move", [0.1, 100])
 def test_the_first_step_is_the_natural_gradient(kernel, greatest_move):
-    sigma, centre = np.array([0.9, 1.2]), np.array([0, 3])
+    sigma, centre, half_range = np.array([0.9, 1.2]), np.array([0, 3]), np.array([1, 3])
     agent = klrl.KernelPG(
         Drift(), kernel=kernel, noise=sigma, gamma=GAMMA, greatest_move=greatest_move, rng=1
     )
@@ -103,7 +103,11 @@ def test_the_first_step_is_the_natural_gradient(kernel, greatest_move):
         metric, gram.T @ ((advantages - advantages.mean())[:, None] * noise)
     )
     direction /= np.sqrt(np.mean((gram @ direction) ** 2))
-    size = min(settings.step_size * agent.learner.fade, greatest_move / np.sqrt(2))
+    allowed = greatest_move / np.mean((sigma / half_range) ** 2) ** 0.25
+    size = min(
+        settings.step_size * agent.learner.fade,
+        allowed / np.linalg.norm(inner @ direction, axis=1).max(),
+    )
 
     assert agent.history.updates["step_length"] == pytest.approx([size], rel=1e-4)
     expected = centre + size * sigma * (gram @ direction)

@@ -4,11 +4,15 @@ In whitened features ψ, the Fisher matrix of a Gaussian policy is F = E[ψψᵀ
 natural gradient F⁻¹E[ψ·Â·ε] is therefore the regression of Â·ε on ψ.
 """
 
+import math
 from functools import cached_property
+
+import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
+from klrl.agents.actor_critic.bounds import ActionBounds
 from klrl.agents.actor_critic.settings import KernelPGSettings
 from klrl.kernels import Constant, Kernel, Linear, Polynomial, Product, Sum, kernel_from_state
 from klrl.parts.functions import covering_dictionary, function_of, padded, root_mean_square
@@ -36,9 +40,18 @@ class Actor(Stateful, saved_as="Actor"):
         return _has_finite_rank(self.kernel)
 
     def step(
-        self, batch: _core.Buffer, scores: Array, move: Array, settings: KernelPGSettings
-    ) -> None:
-        """Follow the regression of `scores`, by each action's `move` in root mean square."""
+        self,
+        batch: _core.Buffer,
+        scores: Array,
+        sigma: Array,
+        bounds: ActionBounds,
+        size: float,
+        settings: KernelPGSettings,
+    ) -> float:
+        """Follow the regression of `scores` by at most `size`·σ, in root mean square.
+
+        Returns the size that was taken.
+        """
         dictionary, fisher = self.dictionary, self.fisher
         novelty = 0.0 if self.finite_rank else settings.novelty
         features = _core.grow_and_featurize(
@@ -49,9 +62,17 @@ class Actor(Stateful, saved_as="Actor"):
         ridge = _ROUNDING_RIDGE if self.finite_rank else settings.actor_ridge
         fisher.factorize(ridge * fisher.trace)
         direction = fisher.fit(features, scores)
-        if (length := root_mean_square(_core.matmul(features, direction))) > 0:
-            self.weights = self.weights + direction * (move / length)
-            self.policy = function_of(dictionary, self.weights, self.policy.offset)
+        if not (typical := root_mean_square(_core.matmul(features, direction))) > 0:
+            return 0.0
+        # A step that piles up on a few states, visited lately or not, can wreck a good policy.
+        greatest = math.sqrt(
+            np.square(_core.values_at_points(dictionary, direction)).sum(axis=1).max()
+        )
+        allowed = settings.greatest_move / math.sqrt(root_mean_square(sigma / bounds.unit))
+        size = min(size, allowed * typical / greatest)
+        self.weights = self.weights + direction * (sigma * (size / typical))
+        self.policy = function_of(dictionary, self.weights, self.policy.offset)
+        return size
 
     def refitted(
         self, kernel: Kernel, states: Array, sigma: Array, settings: KernelPGSettings

@@ -141,11 +141,8 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         teaches = not blank or not (searched or exploration.informed)
         if teaches and scale > 1e-9 * abs(rewards[0]) and not self.held_updates:
             scores = (advantages / scale)[:, None] * noise
-            # Each action's gradient is noisier the more there are, so their joint move is bounded.
-            step = min(
-                settings.step_size * self.fade, settings.greatest_move / math.sqrt(len(sigma))
-            )
-            self.actor.step(batch, scores, step * exploration.sigma, settings)
+            size = settings.step_size * self.fade
+            step = self.actor.step(batch, scores, exploration.sigma, bounds, size, settings)
             if not searched:
                 exploration.adapt(scores, noise, clipped, bounds, self.fade, settings)
         self.held_updates = max(self.held_updates - 1, 0)
