@@ -193,7 +193,7 @@ def test_glitches_and_heavy_tails_are_clipped_but_penalties_that_recur_are_not(r
     assert believed(rewards).std() < 5 < 0.2 * rewards.std()
     rewards[::100] = rng.uniform(-600, -400, 50)
     assert_array_equal(believed(rewards)[::100], rewards[::100])
-    assert np.abs(believed(np.where(np.arange(500) == 9, -1e4, 1.0))).max() < 5
+    assert np.abs(believed(np.where(np.arange(500) == 9, -1e4, 1.0))).max() < 30
 
 
 def test_rare_rewards_that_are_real_are_believed(rng):
@@ -202,6 +202,8 @@ def test_rare_rewards_that_are_real_are_believed(rng):
     assert_array_equal(believed(first_prize), first_prize)
     goal = np.where(steps == 900, 100, -0.1 * rng.random(1000))
     assert_array_equal(believed(goal, steps == 900), goal)
+    shaped = rng.laplace(size=1000) + 10 * rng.choice([-1, 0, 1], 1000, p=[0.02, 0.96, 0.02])
+    assert_array_equal(believed(shaped), shaped)
     gamble = np.select([steps % 200 == 0, steps % 200 == 1], [50.0, -50.0], -1)
     assert_array_equal(believed(gamble), gamble)
 

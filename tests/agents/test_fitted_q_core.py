@@ -60,9 +60,12 @@ def dense_fit(saved, points, noise, before=None):
     smoother = cross @ np.linalg.inv(cross[s, a] + noise * np.eye(len(r)))
 
     extremes = np.append(np.where(ended, r, r / (1 - gamma)), 0)
-    returns = extremes[:-1].copy()
-    for t in np.flatnonzero(continues)[::-1]:
-        returns[t] = r[t] + gamma * returns[t + 1]
+    returns = np.zeros(len(r))
+    for t in reversed(range(len(r))):
+        start = max(np.flatnonzero(~continues[:t]), default=-1) + 1
+        rate = np.average(r[start : t + 1], weights=gamma ** np.arange(t - start, -1, -1))
+        later = returns[t + 1] if continues[t] else 0 if ended[t] else rate / (1 - gamma)
+        returns[t] = r[t] + gamma * later
     best, spread = returns.max(), np.ptp(returns)
 
     def iterate(q, prior):

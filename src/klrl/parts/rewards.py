@@ -5,7 +5,8 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 
-_FENCE = 1.5  # Tukey's, in interquartile ranges beyond the quartiles
+# In interquartile ranges beyond the quartiles. The near fence is Tukey's.
+_NEAR_FENCE, _FAR_FENCE = 1.5, 20.0
 _RECURRENCES = 3  # that make an unusual reward real
 
 
@@ -33,7 +34,10 @@ def _clip_unless_recurring(rewards: Array, ordered: Array) -> Array:
     if (count := len(ordered)) <= _RECURRENCES:
         return rewards
     lower, median, upper = ordered[[count // 4, count // 2, -1 - count // 4]].tolist()
-    margin = _FENCE * (upper - lower or abs(median))
+    unit = upper - lower or abs(median)
+    # Honest rewards often have wide tails too, so only very long ones on both sides mean noise.
+    shorter_tail = min(lower - ordered[_RECURRENCES - 1], ordered[-_RECURRENCES] - upper)
+    margin = unit * (_NEAR_FENCE if shorter_tail > _FAR_FENCE * unit else _FAR_FENCE)
     low, high = lower - margin, upper + margin
     unusual = np.flatnonzero((rewards < low) | (rewards > high))
     if margin == 0 or not len(unusual):  # among zeros, any reward is all there is to learn from

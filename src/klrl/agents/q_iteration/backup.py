@@ -20,8 +20,14 @@ class Backup:
         self.decays = np.where(buffer.continues, settings.gamma, 0.0)
         for_ever = rewards / (1 - self.discounts)
         self.lowest, self.highest = min(for_ever.min(), 0), max(for_ever.max(), 0)
-        # An episode that was cut short is taken to go on earning its last reward.
-        returns = _core.discounted_sums(np.where(buffer.continues, rewards, for_ever), self.decays)
+        # An episode that was cut short is taken to go on earning at its recent, discounted rate.
+        earlier = np.append(self.decays[-2::-1], 0)
+        total, count = (
+            _core.discounted_sums(terms[::-1], earlier)[::-1]
+            for terms in (rewards, np.ones(len(rewards)))
+        )
+        later = np.where(buffer.continues, 0, self.discounts * total / count / (1 - settings.gamma))
+        returns = _core.discounted_sums(rewards + later, self.decays)
         self.best, spread = float(returns.max()), float(np.ptp(returns))
         self.spread = spread if spread > 1e-6 * abs(self.best) else (abs(self.best) or 1.0)
 

@@ -8,13 +8,13 @@ from klrl.parts.settings import Settings, setting
 @dataclass(frozen=True, kw_only=True)
 class GPFittedQSettings(Settings, saved_as="GPFittedQSettings"):
     # The Bellman targets.
-    gamma: float = setting(0.995, most=1, below=True)  # the discount
+    gamma: float = setting(0.99, most=1, below=True)  # the discount
     trace_decay: float = setting(0.7, most=1)  # λ, along greedy actions
     gap_widening: float = setting(0.5, most=1, below=True)  # α of advantage learning
     iterations: int = setting(14, least=1)  # of each function, in each fit
 
     # The priors, in spreads of the observed returns from the best of them.
-    optimism: float = setting(0.3)  # above, for the explorer
+    optimism: float = setting(0.2)  # above, for the explorer
     pessimism: float = setting(0.8)  # below, for the policy
 
     # The regression.
