@@ -1,5 +1,6 @@
 #include "bindings.hpp"
 #include "klrl/fitted_q/action_regression.hpp"
+#include "klrl/fitted_q/backup.hpp"
 
 namespace klrl::bindings {
 
@@ -18,6 +19,8 @@ void bind_fitted_q(py::module_& module) {
            py::overload_cast<const KernelFunction&>(&ActionRegression::values, py::const_),
            "function"_a, ReleaseGil())
       .def("degrees_of_freedom", &ActionRegression::degrees_of_freedom);
+  module.def("bellman_targets", &bellman_targets, "buffer"_a, "rewards"_a, "values"_a, "taken"_a,
+             "gamma"_a, "trace_decay"_a, "gap_widening"_a, "low"_a, "high"_a);
 }
 
 }  // namespace klrl::bindings

@@ -104,9 +104,13 @@ void bind_regression(py::module_& module) {
            "weights"_a = py::none(), ReleaseGil());
   module.def("grow_and_featurize", &grow_and_featurize, "dictionary"_a, "x"_a, "novelty"_a,
              "max_size"_a, ReleaseGil());
-  module.def("values_at_points", [](const Dictionary& dictionary, ConstMatrixRef weights) {
-        return product(Matrix(dictionary.upper().triangularView<Eigen::Upper>()), weights, Product::kAtB);
-      }, "dictionary"_a, "weights"_a);
+  module.def(
+      "values_at_points",
+      [](const Dictionary& dictionary, ConstMatrixRef weights) {
+        return product(Matrix(dictionary.upper().triangularView<Eigen::Upper>()), weights,
+                       Product::kAtB);
+      },
+      "dictionary"_a, "weights"_a);
   // NumPy's own products round differently with the number of threads.
   module.def(
       "matmul",

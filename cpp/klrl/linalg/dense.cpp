@@ -55,7 +55,8 @@ Matrix solve_general(ConstMatrixRef a, ConstMatrixRef b) {
   require(a.rows() == m && a.cols() == m, "a ", a.rows(), " × ", a.cols(),
           " system cannot solve for ", m, " unknowns");
   // Eigen's own copies are aligned, so the rounding does not depend on the arguments' addresses.
-  const Eigen::MatrixXd solution = Eigen::PartialPivLU<Eigen::MatrixXd>(a).solve(Eigen::MatrixXd(b));
+  const Eigen::MatrixXd solution =
+      Eigen::PartialPivLU<Eigen::MatrixXd>(a).solve(Eigen::MatrixXd(b));
   return solution;
 }
 

@@ -50,7 +50,8 @@ Matrix KernelFunction::gradients(ConstMatrixRef x) const {
   require_memory(16.0 * rows * dimension(), "the function's gradients");
   const Matrix by_scaled =
       gram_product_gradient(kernel_, scaler_.apply(x), packed_, coefficients(), Interrupt::kPoll);
-  const Matrix by_x = scaler_.pull_back(Eigen::Map<const Matrix>(by_scaled.data(), rows, dimension()));
+  const Matrix by_x =
+      scaler_.pull_back(Eigen::Map<const Matrix>(by_scaled.data(), rows, dimension()));
   return Eigen::Map<const Matrix>(by_x.data(), x.rows(), outputs() * dimension());
 }
 

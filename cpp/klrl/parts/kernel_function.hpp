@@ -24,7 +24,7 @@ class KernelFunction {
   Matrix coefficients() const { return by_output_.transpose(); }
   const Vector& offset() const { return offset_; }
 
-  Matrix values(ConstMatrixRef x) const;  // n × outputs
+  Matrix values(ConstMatrixRef x) const;     // n × outputs
   Matrix gradients(ConstMatrixRef x) const;  // n × (outputs·d): each output's in turn
 
   // The per-step path, for one point. It checks nothing.

@@ -16,3 +16,15 @@ class ActionRegression:
     def values(self, weights: Array) -> tuple[Array, Array]: ...
     def values_of(self, function: KernelFunction) -> tuple[Array, Array]: ...
     def degrees_of_freedom(self) -> tuple[float, float]: ...
+
+def bellman_targets(
+    buffer: Buffer,
+    rewards: Array,
+    values: Array,
+    taken: Array,
+    gamma: float,
+    trace_decay: float,
+    gap_widening: float,
+    low: float,
+    high: float,
+) -> Array: ...
