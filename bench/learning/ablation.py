@@ -23,7 +23,6 @@ RULES = {
         "floor under σ": {"noise_floor": 0},
         "fast cut of wide σ": {"wide_noise_rate": 0},
         "entropy bonus": {"entropy_bonus": 0},
-        "correlated noise": {"correlation": 0},
         "search on blank rewards": {"search_cycle": 1},
         "trend kernel": {"trend_length": 1},
         "refusing a poor refit": {"refit_tolerance": NEVER},

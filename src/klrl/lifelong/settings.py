@@ -48,7 +48,7 @@ class LifelongPGSettings(Settings, saved_as="LifelongPGSettings"):
     stage_steps: int = setting(
         6000
     )  # that the start trains for, and then its rival; 0 for no rival
-    boldness: float = setting(1.7, above=True)  # times the usual first noise
+    boldness: float = setting(1.7, above=True)  # times the usual first noise and step size
     open_tasks: int = setting(32)  # whose training is kept whole, after a turn under `stage_steps`
 
     def __post_init__(self) -> None:

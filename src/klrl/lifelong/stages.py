@@ -3,7 +3,7 @@
 probe      act at random, so that the library can recognise the task
 trial      try the library's start, and if it falls short, race its other suggestions against it
 refine     if the best came close to the return expected of it, train it with little noise
-recover    if it fell short, train it boldly: with wide noise
+recover    if it fell short, train it boldly: with wide noise and long steps
 challenge  train a rival, since a start can sit in a poor local optimum: a bold copy after
            refining, or a learner from zero if recovery did not succeed
 train      go on with the better one
@@ -11,6 +11,7 @@ train      go on with the better one
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -163,6 +164,8 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
 
     def _bold_copy(self) -> Entrant[ActorCritic]:
         bold, boldness = copy.deepcopy(self.own.candidate), self.settings.boldness
+        step_size = min(boldness * bold.settings.step_size, 10)
+        bold.settings = replace(bold.settings, step_size=step_size)
         bold.exploration = Exploration(boldness * bold.settings.first_noise * bold.bounds.unit)
         return Entrant(bold)
 

@@ -37,7 +37,8 @@ def _clip_unless_recurring(rewards: Array, ordered: Array) -> Array:
     unit = upper - lower or abs(median)
     # Honest rewards often have wide tails too, so only very long ones on both sides mean noise.
     shorter_tail = min(lower - ordered[_RECURRENCES - 1], ordered[-_RECURRENCES] - upper)
-    margin = unit * (_NEAR_FENCE if shorter_tail > _FAR_FENCE * unit else _FAR_FENCE)
+    is_near = shorter_tail > _FAR_FENCE * unit or lower == upper
+    margin = unit * (_NEAR_FENCE if is_near else _FAR_FENCE)
     low, high = lower - margin, upper + margin
     unusual = np.flatnonzero((rewards < low) | (rewards > high))
     if margin == 0 or not len(unusual):  # among zeros, any reward is all there is to learn from

@@ -31,7 +31,7 @@ class Exploration(Stateful, saved_as="Exploration"):
         """The next batch's σ, and its correlation from step to step."""
         if self.searches(settings):
             return settings.search_noise * self.first_sigma, settings.search_correlation
-        return self.sigma, settings.correlation
+        return self.sigma, 0.0
 
     def observe(self, blank: bool, rewards: Array) -> None:
         if not blank:

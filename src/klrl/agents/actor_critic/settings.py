@@ -31,9 +31,8 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
     warm_noise: float = setting(0.4, above=True)  # for a given policy, in its actions' spread
     noise_floor: float = setting(0.5)  # times fade², of the mean actions' spread
     noise_rate: float = setting(0.5)  # of the gradient step on log σ
-    wide_noise_rate: float = setting(8.0)  # times σ/half range, added to that rate for a cut
+    wide_noise_rate: float = setting(11.0)  # times σ/half range, added to that rate for a cut
     entropy_bonus: float = setting(0.12)  # times fade, added to that gradient
-    correlation: float = setting(0.15, most=1, below=True)  # of the noise, from step to step
     search_noise: float = setting(2.5, above=True)  # times the first σ, while rewards are blank
     search_correlation: float = setting(0.9, most=1, below=True)
     search_cycle: int = setting(4, least=1)  # one batch in this many does not search
