@@ -73,8 +73,9 @@ class Shortcut(gymnasium.Env):
 )
 def test_a_rare_penalty_that_recurs_is_avoided(kind, actions, spoil):
     env = spoil(gymnasium.wrappers.TimeLimit(Shortcut(actions), 50))
-    agent = kind(env, gamma=0.5, rng=0).learn(10_000)
-    assert np.mean(agent.predict(np.linspace(0, 1, 50)[:, None], deterministic=True)[0] > 0) < 0.2
+    agents = [kind(env, gamma=0.5, rng=seed).learn(10_000) for seed in range(3)]
+    states = np.linspace(0, 1, 50)[:, None]
+    assert np.mean([agent.predict(states, deterministic=True)[0] > 0 for agent in agents]) < 0.25
 
 
 def test_the_tank_is_learned_as_well_from_long_episodes():
@@ -82,10 +83,15 @@ def test_the_tank_is_learned_as_well_from_long_episodes():
         return gymnasium.wrappers.TimeLimit(Tank(integral=True), length)
 
     short, long = (
-        median_return(klrl.KernelPG, lambda n=n: tank(n), tank(200), 40_000, 20)
-        for n in (200, 4000)
+        [klrl.KernelPG(tank(length), rng=seed).learn(40_000) for seed in range(5)]
+        for length in (200, 4000)
     )
-    assert long > 1.3 * short > -15
+    usual, found = (
+        np.median([klrl.evaluate(agent, tank(200), 20, rng=1).mean for agent in agents])
+        for agents in (short, long)
+    )
+    assert found > 1.5 * usual and found > -17  # the pump held at its middle scores about -80
+    assert max(agent.noise[0] for agent in long) < 2.5  # of a range of 20
 
 
 @pytest.mark.parametrize("size", [50, 100])

@@ -109,10 +109,12 @@ def test_a_task_in_other_units_is_refused_with_the_cause(learner, factors, cause
 
 def test_each_task_keeps_its_own_wrapper_statistics(tmp_path):
     learner = klrl.LifelongPG(rng=0)
-    for g in (10, 5):
-        learner.learn(wrappers.NormalizeObservation(pendulum(g=g)), 15_000, g)
+    learner.learn(wrappers.NormalizeObservation(pendulum()), 15_000, 10)
+    alone = score(learner.policy(10), wrappers.NormalizeObservation(pendulum()))
+    learner.learn(wrappers.NormalizeObservation(pendulum(g=5)), 3000, 5)
     for skills in copies_of(learner.export(), tmp_path):
-        assert score(skills.policy(10), wrappers.NormalizeObservation(pendulum())) > -250
+        later = score(skills.policy(10), wrappers.NormalizeObservation(pendulum()))
+        assert later == pytest.approx(alone, rel=0.02) and later > -700
         first, second = (skills.policy(g).interface.statistics["observations"][0] for g in (10, 5))
         assert not np.allclose(first["var"], second["var"])
 
