@@ -19,7 +19,7 @@ from specimens import ENVS, FOLDER, MAKERS, behaviour, train
 
 make = functools.cache(lambda name: MAKERS[name]())
 each_kind = pytest.mark.parametrize("name", MAKERS)
-each_version = pytest.mark.parametrize("version", sorted(int(v.name) for v in FOLDER.iterdir()))
+each_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
 @each_version
