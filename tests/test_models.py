@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 from helpers import assert_same_state, copies_of, run_python
+from klrl._migrations import FORMAT_VERSION
 from klrl._state import decode, encode
 from specimens import ENVS, FOLDER, MAKERS, behaviour, train
 

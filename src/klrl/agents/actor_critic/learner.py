@@ -184,7 +184,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         return size - size // 4 + 1 - collected, size + size // 2 - collected
 
     def _rebuild(self, batch_size: int) -> None:
-        """New dictionaries for the critic and the actor, if the states have moved or one is full."""
+        """New dictionaries for critic and actor, if the states have moved or one is full."""
         settings, buffer, actor, scales = self.settings, self.buffer, self.actor, self.scales
         truncations = np.count_nonzero(~buffer.continues[:-1] & ~buffer.terminated[:-1])
         self.time_limit = max(
