@@ -63,6 +63,8 @@ def identify(
         shifts.append(errors[:, :, -1].mean(axis=1))
         errors[:, :, -1] -= shifts[-1][:, None]
         misses[i] = np.square(errors).mean(axis=1)
+        # It is a shift only if the model follows the rewards otherwise. If not, it is a miss.
+        shifts[-1] *= misses[i, :, -1] <= outcomes[:, -1].var() / 4
     # An outcome that was constant in the probe is measured against the best model's miss.
     unit = outcomes.var(axis=0) + misses.min(axis=(0, 1)) + 1e-12 * (outcomes**2).mean(axis=0)
     losses = np.divide(misses, unit, np.zeros_like(misses), where=unit > 0).mean(axis=2) + 1e-12
