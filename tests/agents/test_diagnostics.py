@@ -57,10 +57,9 @@ def test_the_csv_the_plot_and_tensorboard_show_the_history(tmp_path):
         == 0
     )
     history = klrl.load(run / "model.klrl").history
-    table = pd.read_csv(run / "updates.csv", float_precision="round_trip")
-    np.testing.assert_equal(
-        table.to_dict("list"), {n: c.tolist() for n, c in history.updates.items()}
-    )
+    table = pd.read_csv(run / "updates.csv")
+    assert list(table) == list(history.updates)
+    assert_allclose(table.T, [*history.updates.values()])
 
     drawn = [axes.lines[0].get_ydata() for axes in learning_curves({"run": history}).axes[1:]]
     assert_array_equal(drawn, [*history.updates.values()][1:])

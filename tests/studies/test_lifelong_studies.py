@@ -32,13 +32,13 @@ def test_tuning_picks_the_best_settings_and_counts_its_steps(monkeypatch):
         ("STEPS", 10_000),
         ("SGD_PASSES", 2),
         ("ATOM_COUNTS", (3, 10)),
-        ("_TUNING_TASKS", 3),
+        ("_TUNING_TASKS", 6),  # enough that the others span the one left out
         ("_BANDWIDTHS", (0.05, 10.0)),
         ("_PENALTIES", [{"sparsity": mu, "regularization": 1e-7} for mu in (1e3, 1e-5)]),
     ]:
         monkeypatch.setattr(lifelong, name, value)
     tuning = lifelong.reproduce(Run(quick=True), tune=True).data["settings"]["tuning"]
-    assert (tuning["bandwidth"], tuning["steps"]) == (10.0, 4 * 3 * 10_000)
+    assert (tuning["bandwidth"], tuning["steps"]) == (10.0, 4 * 6 * 10_000)
     assert tuning["penalties"]["k"]["closed-form"]["sparsity"] == 1e-5
 
 
