@@ -1,7 +1,7 @@
 """How well the default agents learn Gymnasium's problems, over seeds.
 
 python bench/learning/control.py                       # the five reference problems
-python bench/learning/control.py --held-out            # three that no default was tuned on
+python bench/learning/control.py --harder              # three that need Box2D and MuJoCo
 python bench/learning/control.py Taxi-v4=30000 --rkrl  # any ids, each with its steps
 """
 
@@ -24,7 +24,7 @@ REFERENCE = {
     "Pendulum-v1": 20_000,
     "MountainCarContinuous-v0": 30_000,
 }
-HELD_OUT = {"LunarLander-v3": 50_000, "InvertedPendulum-v5": 30_000, "Reacher-v5": 50_000}
+HARDER = {"LunarLander-v3": 50_000, "InvertedPendulum-v5": 30_000, "Reacher-v5": 50_000}
 OTHER_STEPS = 10_000
 COLUMNS = ["Environment", "Agent", "Steps", "Median return", "Worst", "Past threshold", "CPU s"]
 
@@ -68,7 +68,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("envs", nargs="*", metavar="ID[=STEPS]")
-    parser.add_argument("--held-out", action="store_true", help="needs gymnasium[box2d,mujoco]")
+    parser.add_argument("--harder", action="store_true", help="needs gymnasium[box2d,mujoco]")
     parser.add_argument("--rkrl", action="store_true", help="RKRL over GPFittedQ as the agent")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
@@ -79,9 +79,9 @@ def main():
 
     results = {}
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    for name in arguments.envs or (HELD_OUT if arguments.held_out else REFERENCE):
+    for name in arguments.envs or (HARDER if arguments.harder else REFERENCE):
         env_id, _, given = name.partition("=")
-        steps = int(given or (REFERENCE | HELD_OUT).get(env_id, OTHER_STEPS))
+        steps = int(given or (REFERENCE | HARDER).get(env_id, OTHER_STEPS))
         results[name] = Parallel(arguments.jobs)(
             delayed(run)(env_id, steps, seed, arguments) for seed in seeds
         )
