@@ -9,6 +9,7 @@ from helpers import assert_same_state, copies_of, ctrl_c, threads
 pytestmark = pytest.mark.portable
 
 CAR = "klrl.envs:klrl/MountainCar-v0"
+CLIFF = "CliffWalking-v1" if "CliffWalking-v1" in gymnasium.registry else "CliffWalking-v0"
 
 
 class Slider(gymnasium.Env):
@@ -64,7 +65,7 @@ def score(env, steps, episodes=20, **options):
     [
         ("CartPole-v1", 10_000, 10, 400),
         ("MountainCar-v0", 8_000, 20, -120),
-        ("CliffWalking-v1", 8_000, 1, -17),
+        (CLIFF, 8_000, 1, -17),
         ("FrozenLake-v1", 10_000, 200, 0.45),
     ],
 )
