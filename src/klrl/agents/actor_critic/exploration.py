@@ -55,9 +55,8 @@ class Exploration(Stateful, saved_as="Exploration"):
         Steps are in units of σ, so without the floor learning could stall. Wide noise teaches
         the mean to hide beyond the bounds, so it has a ceiling, and is cut fast when it does harm.
         """
-        count = len(noise)
-        gradient = (scores * noise).sum(axis=0) / (2 * count) + settings.entropy_bonus * fade
-        spread = np.sqrt(np.square(means - means.sum(axis=0) / count).sum(axis=0) / count)
+        gradient = (scores * noise).sum(axis=0) / (2 * len(noise)) + settings.entropy_bonus * fade
+        spread = means.std(axis=0)
         floor = np.maximum(settings.noise_floor * fade**2 * spread, 1e-9 * bounds.unit)
         widest = np.where(bounds.bounded, settings.first_noise * bounds.unit, _WIDEST_UNBOUNDED)
         ceiling = fade * np.maximum(widest, self.first_sigma)
