@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from klrl._migrations import v2_agents, v2_environments, v2_lifelong, v2_regression, v2_selection
+from klrl._migrations import (
+    v2_agents,
+    v2_environments,
+    v2_lifelong,
+    v2_regression,
+    v2_selection,
+    v3_agents,
+)
 from klrl._migrations.tree import Rules, rewrite
 
 # For each version, the rules that make it from the one before.
@@ -12,6 +19,7 @@ _RULES: dict[int, Rules] = {
     | v2_agents.RULES
     | v2_selection.RULES
     | v2_lifelong.RULES,
+    3: v3_agents.RULES,
 }
 
 FORMAT_VERSION = max(_RULES)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Model, entries
+from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -31,19 +32,27 @@ class Policy(Model, ABC):
         deterministic: bool = False,
         *,
         action_masks: Any = None,
-    ) -> tuple[Any, None]:
-        """The action for one observation, or the actions for a batch, and None.
+    ) -> tuple[Any, Any]:
+        """The action for one observation, or the actions for a batch, and the next `state`.
 
         `deterministic=True` leaves out exploration. `action_masks` marks the legal discrete
-        actions, as does an observation's entry "action_mask". `state` and `episode_start` are
-        ignored, as these policies have no memory.
+        actions, as does an observation's entry "action_mask". `state` is the policy's memory, or
+        None if it has none. Pass it back at each step, and None or `episode_start` for an
+        episode's first.
         """
         rows, is_batch = self.interface.observations.rows(observation)
         masks = self._legal_actions(rows, action_masks)
         with self._lock:
+            if memory := self._memory():
+                rows = memory.states(rows, memory.read(state, episode_start, len(rows)))
             actions = self._act(rows, masks, None if deterministic else self._predict_rng)
-        decoded = self.interface.actions.decode(actions)
-        return (decoded if is_batch else decoded[0]), None
+        which = slice(None) if is_batch else 0
+        carried = memory and memory.carry(rows, self.interface.actions.applied(actions))[which]
+        return self.interface.actions.decode(actions)[which], carried
+
+    def _memory(self) -> Memory | None:
+        """If there is one, `_act` is given its states in place of observations."""
+        return None
 
     @abstractmethod
     def _act(
@@ -52,8 +61,8 @@ class Policy(Model, ABC):
         """Action numbers (n) or unclipped vectors (n × size); exploring if `rng` is given."""
 
     @abstractmethod
-    def _actor(self) -> _core.Actor:
-        """The deterministic policy in the core. It is used only while the lock is held."""
+    def _actor(self) -> _core.Actor | None:
+        """The deterministic policy, if the core can run it. It is used while the lock is held."""
 
     def _legal_actions(self, rows: Array, action_masks: Any) -> Mask | None:
         actions = self.interface.actions

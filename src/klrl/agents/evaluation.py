@@ -16,7 +16,7 @@ from klrl.agents.foreign import ForeignPolicy
 from klrl.envs.adapter import DEFAULT_TIME_LIMIT, Env, FlatEnv, Interface, as_env
 from klrl.envs.copies import Parcel
 from klrl.envs.layers import time_limit_of
-from klrl.envs.statistics import frozen
+from klrl.envs.statistics import Statistics, frozen
 
 
 class CutEpisodesWarning(UserWarning):
@@ -89,26 +89,35 @@ def evaluate(
 
 
 def _score(agent: Any, env: Env, seed: int, episodes: range, limit: int) -> Evaluation:
-    if isinstance(agent, Policy):
-        return _score_in_core(agent, env, seed, episodes, limit)
+    if not isinstance(agent, Policy):
+        return _score_by_predict(agent, env, seed, episodes, limit, {})
+    with agent._lock:
+        agent.interface.require_fit(Interface(env), "env")
+        if actor := agent._actor():
+            return _score_in_core(actor, agent.interface, env, seed, episodes, limit)
+        statistics = agent.interface.statistics or {}
+        return _score_by_predict(agent, env, seed, episodes, limit, statistics)
+
+
+def _score_by_predict(
+    agent: Any, env: Env, seed: int, episodes: range, limit: int, statistics: Statistics
+) -> Evaluation:
     policy = ForeignPolicy(agent)
-    with frozen(env, {}):
+    with frozen(env, statistics):
         played = [policy.play(env, _core.episode_seed(seed, n), limit) for n in episodes]
     returns, ended = zip(*played, strict=True)
     return Evaluation(np.array(returns), ended.count(False))
 
 
-def _score_in_core(policy: Policy, env: Env, seed: int, episodes: range, limit: int) -> Evaluation:
-    with policy._lock:
-        interface = policy.interface
-        interface.require_fit(Interface(env), "env")
-        flat, own_limit = FlatEnv(env, interface), time_limit_of(env) or MAX_COUNT
-        environment = flat.connect()
-        is_native = environment.runs_in_parallel
-        environment.time_limit = min(limit, own_limit) if is_native else limit
-        with frozen(env, interface.statistics or {}):
-            actor = policy._actor()
-            returns = _core.run_episodes(actor, environment, seed, episodes.start, len(episodes))
+def _score_in_core(
+    actor: _core.Actor, interface: Interface, env: Env, seed: int, episodes: range, limit: int
+) -> Evaluation:
+    flat, own_limit = FlatEnv(env, interface), time_limit_of(env) or MAX_COUNT
+    environment = flat.connect()
+    is_native = environment.runs_in_parallel
+    environment.time_limit = min(limit, own_limit) if is_native else limit
+    with frozen(env, interface.statistics or {}):
+        returns = _core.run_episodes(actor, environment, seed, episodes.start, len(episodes))
     if not is_native:
         return Evaluation(returns, len(episodes) - flat.episodes_ended)
     lengths = np.diff([0, *environment.take_log().ends])

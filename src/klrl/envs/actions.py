@@ -57,6 +57,14 @@ class Actions(Stateful, saved_as="Actions"):
         numbers: NDArray[np.intp] = matches.argmax(axis=1)
         return numbers
 
+    def applied(self, actions: NDArray[Any]) -> Array:
+        """A batch of action numbers as one-hot rows, or of vectors clipped to the bounds."""
+        if self.count:
+            one_hot: Array = (actions.reshape(-1, 1) == np.arange(self.count)).astype(np.float64)
+            return one_hot
+        clipped: Array = np.minimum(np.maximum(actions, self.low), self.high)
+        return clipped
+
     def decode(self, actions: NDArray[Any]) -> NDArray[Any]:
         """A batch of action numbers or vectors, clipped and in the space's shape and type."""
         if self.count:

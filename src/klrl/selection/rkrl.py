@@ -141,5 +141,5 @@ class RKRL(Agent, saved_as="RKRL"):
         champion.env = self.env
         return champion._act(observations, masks, rng)
 
-    def _actor(self) -> _core.Actor:
+    def _actor(self) -> _core.Actor | None:
         return self._population.champion._actor()

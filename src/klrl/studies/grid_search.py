@@ -76,7 +76,7 @@ class GridSearch(Agent):
     ) -> NDArray[Any]:
         return self.champion._act(observations, masks, rng)
 
-    def _actor(self) -> _core.Actor:
+    def _actor(self) -> _core.Actor | None:
         return self.champion._actor()
 
 

@@ -1,0 +1,81 @@
+"""What a policy keeps of past observations and actions, as a linear system."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from klrl._checks import Array, as_array
+from klrl._state import Stateful, entries
+
+
+class Tap(NamedTuple):
+    """One remembered value: a column of the action, or of the observation's change in a step.
+
+    It is the value `lag` steps ago, or if that is 0, its exponential mean over `span` steps.
+    """
+
+    source: Literal["action", "change"]
+    column: int
+    lag: int
+    span: int = 1
+
+
+class Memory(Stateful, saved_as="Memory"):
+    """A state is x = [o, m], an observation and a value for each tap. An episode starts with
+    m = `initial`, and after the action a (one-hot if discrete) and the next observation o′,
+
+        m′ = [x, a]·transition + o′·coupling
+
+    The first term is *carried* from step to step, after a flag that is 0 when an episode starts.
+    `rest` stands in for the actions before that. A lag needs the tap of the lag before it.
+    """
+
+    _saved = entries("observed", "rest", "taps")
+
+    def __init__(self, observed: int, rest: Array, taps: Sequence[Tap] = ()) -> None:
+        self.observed, self.rest, self.taps = observed, rest, [Tap(*tap) for tap in taps]
+        self.size, width = len(taps), observed + len(taps)
+        self.initial = np.zeros(self.size)
+        self.transition = np.zeros((width + len(rest), self.size))
+        self.coupling = np.zeros((observed, self.size))
+        for index, tap in enumerate(self.taps):
+            rate, is_action = 1 / tap.span, tap.source == "action"
+            self.initial[index] = rest[tap.column] if is_action else 0
+            self.transition[observed + index, index] = 1 - rate
+            if tap.lag > 1:
+                earlier = self.taps.index(tap._replace(lag=tap.lag - 1))
+                self.transition[observed + earlier, index] = 1
+            elif is_action:
+                self.transition[width + tap.column, index] = rate
+            else:
+                self.transition[tap.column, index], self.coupling[tap.column, index] = -rate, rate
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        Memory.__init__(self, **state)
+
+    def states(self, observations: Array, carried: Array) -> Array:
+        """x for observations (n × observed) and what was carried to them (n × (1 + size))."""
+        values = carried[:, 1:] + observations @ self.coupling
+        return np.concatenate([observations, np.where(carried[:, :1], values, self.initial)], 1)
+
+    def carry(self, states: Array, actions: Array) -> Array:
+        carried = np.ones((len(states), 1 + self.size))
+        carried[:, 1:] = np.concatenate([states, actions], axis=1) @ self.transition
+        return carried
+
+    def read(self, state: Any, episode_start: Any, count: int) -> Array:
+        """What was carried, from `predict`'s arguments for `count` observations."""
+        if state is None or (episode_start is not None and np.all(episode_start)):
+            return np.zeros((count, 1 + self.size))
+        carried = np.atleast_2d(as_array(state, "state"))
+        if carried.shape != (count, 1 + self.size):
+            raise ValueError(
+                f"state must be None, or what predict last returned for these {count} observations:"
+                f" {1 + self.size} values for each, got {carried.shape}. Learning may lengthen it"
+            )
+        if episode_start is None:
+            return carried
+        if np.size(episode_start) not in (1, count):
+            raise ValueError(f"episode_start must hold a flag for each of {count} observations")
+        return np.where(np.reshape(episode_start, (-1, 1)), 0.0, carried)
