@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from klrl._checks import Array, Seed
 from klrl.agents.learner import LearnerAgent
+from klrl.agents.policy import KernelPolicy
 from klrl.agents.q_iteration.learner import QIteration
 from klrl.agents.q_iteration.settings import GPFittedQSettings
 from klrl.envs.adapter import Env
@@ -45,6 +48,13 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
     @property
     def settings(self) -> GPFittedQSettings:
         return self.learner.settings
+
+    @property
+    def policy(self) -> KernelPolicy:
+        """A copy of the present policy, which later learning leaves alone."""
+        with self._lock:
+            epsilon = np.array([self.settings.epsilon])
+            return KernelPolicy(self.learner.policy, self.interface, epsilon, self.seed)
 
     @property
     def kernel(self) -> Kernel:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, NoReturn, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,16 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 from klrl import _core
 from klrl._checks import MAX_COUNT, Array, Seed, as_choice
 from klrl._interrupts import uninterrupted
-from klrl._state import entries
+from klrl._state import decode, entries
 from klrl.agents.acting import Mask, best_legal
 from klrl.agents.base import Agent
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.history import History
+from klrl.agents.policy import KernelPolicy
 from klrl.agents.state_action import (
     as_kernel_of_width,
     default_state_kernel,
     describe_actions,
     on_columns,
+    values_by_action,
 )
 from klrl.envs.adapter import Env, FlatEnv, as_env
 from klrl.kernels import Kernel
@@ -108,6 +110,24 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
     @property
     def gamma(self) -> float:
         return self.settings.gamma
+
+    @property
+    def policy(self) -> "KernelPolicy | AfterstatePolicy":
+        """A copy of the present policy, which later learning leaves alone."""
+        with self._lock:
+            if self.action_kernel is None:
+                copied = AfterstatePolicy.__new__(AfterstatePolicy)
+                copied._restore(decode(self._snapshot()))
+                copied.env = self.env
+                return copied
+            state = self.learner.state()
+            dictionary = _core.Dictionary.from_state(state["dictionary"])
+            weights = dictionary.coefficients(state["posterior"]["means"].reshape(-1, 1))
+            function = values_by_action(
+                self.kernel, self.action_kernel, self.action_features, dictionary.points, weights
+            )
+            epsilon = np.array([self.settings.epsilon])
+            return KernelPolicy(function, self.interface, epsilon, self.seed)
 
     @property
     def size(self) -> int:
@@ -240,3 +260,13 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
 
     def _actor(self) -> _core.Actor:
         return self.learner.greedy()
+
+
+class AfterstatePolicy(GPSARSA):
+    """The `policy` of an agent that values afterstates: a copy of it, and saved as one."""
+
+    def export(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise ValueError(
+            "this policy cannot be exported: it values afterstates, and needs its env to list "
+            "them; train with afterstates=False"
+        )

@@ -100,6 +100,11 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
                 f"initial_policy must be a KernelPolicy, such as agent.policy, "
                 f"got {initial_policy!r}"
             )
+        if not _is_plain(initial_policy):
+            raise ValueError(
+                "initial_policy must be a policy of KernelPG or LifelongPG; this one has discrete "
+                "actions, a memory, scaled inputs or a linear term"
+            )
         if kernel is not None and kernel != initial_policy.kernel:
             raise ValueError(
                 f"kernel is {kernel}, but initial_policy's is {initial_policy.kernel}; leave it out"
@@ -111,6 +116,14 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
                 f"but env has {observed} and {len(centre)}"
             )
         return initial_policy.function
+
+
+def _is_plain(policy: KernelPolicy) -> bool:
+    """Whether it is only a sum of kernels on raw observations, as the actor is."""
+    scaler = policy.function.scaler
+    is_scaled = scaler.centre.any() or len(scaler.metric) > 1 or (scaler.metric != 1).any()
+    has_more = policy.memory or policy.function.slopes.size
+    return not (is_scaled or has_more or policy.interface.actions.count)
 
 
 def _as_noise(noise: ArrayLike, size: int) -> Array:

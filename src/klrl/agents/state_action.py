@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from klrl import _core
 from klrl._checks import Array, as_points
 from klrl.envs.actions import Actions
 from klrl.envs.adapter import Env
@@ -53,6 +54,19 @@ def on_columns(kernel: Kernel, columns: range) -> Kernel:
         if name.endswith("dims")
     }
     return kernel.with_params(**moved)
+
+
+def values_by_action(
+    kernel: Kernel, action_kernel: Kernel, features: Array, pairs: Array, weights: Array
+) -> _core.KernelFunction:
+    """Q(s, a) = Σᵢ kernel(s, sᵢ)·action_kernel(a, aᵢ)·weightsᵢ, with an output for each action."""
+    size = pairs.shape[1] - features.shape[1]
+    states, which = np.unique(pairs[:, :size], axis=0, return_inverse=True)
+    coefficients = np.zeros((len(states), len(features)))
+    np.add.at(coefficients, which.reshape(-1), action_kernel(pairs[:, size:], features) * weights)
+    return _core.KernelFunction(
+        kernel._native, _core.Scaler(size), states, coefficients, np.zeros(len(features))
+    )
 
 
 def _rbf_over(ranges: Array, share: float) -> Kernel:

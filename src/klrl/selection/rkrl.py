@@ -14,7 +14,8 @@ from klrl._parallel import as_jobs
 from klrl._state import entries
 from klrl.agents.acting import Mask
 from klrl.agents.base import Agent, Callback
-from klrl.agents.gp_sarsa import GPSARSA
+from klrl.agents.gp_sarsa import GPSARSA, AfterstatePolicy
+from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
 from klrl.selection.sampler import Generation
@@ -100,6 +101,13 @@ class RKRL(Agent, saved_as="RKRL"):
             copied = copy.deepcopy(champion)
             copied.env, copied.interface = self.env, self.interface
             return copied
+
+    @property
+    def policy(self) -> KernelPolicy | AfterstatePolicy:
+        """A copy of the champion's present policy, which later learning leaves alone."""
+        champion: Any = self.champion
+        policy: KernelPolicy | AfterstatePolicy = champion.policy
+        return policy
 
     @property
     def generations(self) -> list[Generation]:
