@@ -140,7 +140,7 @@ def test_a_few_rows_do_not_spoil_the_rest_of_the_space(rng):
 
 
 def test_a_tight_tol_takes_more_candidates(rng, monkeypatch):
-    monkeypatch.setattr(klrl.sklearn.data_pruning, "_MIN_CANDIDATES", 8)
+    monkeypatch.setattr(klrl.parts.data_pruning, "_MIN_CANDIDATES", 8)
     X, y = waves(rng, 150)
     model = KernelRidge(kernel="rbf", gamma=2).fit(X, y)
     small = compress(model, tol=0.01, X=X)

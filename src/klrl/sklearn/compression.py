@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from klrl._checks import Array, as_count, as_points, as_real
 from klrl.kernels import Kernel
+from klrl.parts.data_pruning import prune_on_rows
 from klrl.pruning import komp
-from klrl.sklearn.data_pruning import prune_on_rows
 from klrl.sklearn.expansions import CLASSIFIERS, REGRESSORS, class_pairs, read_expansion
 
 if TYPE_CHECKING:
