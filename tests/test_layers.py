@@ -15,7 +15,7 @@ PYTHON_LAYERS = [
     "parts",
     "storage capi sklearn",
     "envs",
-    "agents",
+    "agents export",
     "lifelong selection",
     "studies",
     "cli __init__ __main__",

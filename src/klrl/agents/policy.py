@@ -1,6 +1,7 @@
 """A fixed policy."""
 
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +14,17 @@ from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
 from klrl.kernels import Kernel, kernel_from_state
 
+if TYPE_CHECKING:
+    from klrl.export.files import Export
+
 
 class KernelPolicy(Policy, saved_as="KernelPolicy"):
     """a(x) = centre + Σᵢ kernel(pointsᵢ, x)·coefficientsᵢ, clipped to the action space.
 
     Unless `deterministic`, `predict` adds Gaussian noise of standard deviation `noise`. For
     discrete actions the sum is a score for each, and `noise` holds the chance of a random one.
-    x is the observation, followed by the values of any `memory`.
+    x is the observation, followed by the values of any `memory`. Some agents' `function` also
+    scales x for the kernel, and adds a linear term.
     """
 
     _saved = entries("function", "noise", "memory")
@@ -33,7 +38,7 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
         memory: Memory | None = None,
     ) -> None:
         super().__init__(interface, seed)
-        self.function = function  # of unscaled values
+        self.function = function
         self.noise = noise
         self.memory = memory
 
@@ -52,6 +57,33 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
     @property
     def centre(self) -> Array:
         return self.function.offset
+
+    def export(
+        self,
+        path: str | PathLike[str],
+        *,
+        max_size: int | None = None,
+        tol: float = 0.0,
+        observations: Any = None,
+        episode_starts: Any = None,
+        normalise: bool | None = None,
+        masked: bool = False,
+    ) -> "Export":
+        """Write the deterministic policy to a `.c` or `.onnx` file; see docs/export.md.
+
+        max_size, tol: prune by KOMP while the action error is within `tol`, and to at most
+            `max_size` points, which wins. The result and the file state the error.
+        observations: a batch on which to choose the points and measure the error. By default the
+            policy's own points serve. With a memory they are successive steps, and
+            `episode_starts` marks each episode's first.
+        normalise: build in NormalizeObservation's statistics, so that the file takes raw values.
+        masked: let the caller pass the legal actions, as with `predict`'s `action_masks`.
+        """
+        from klrl.export.files import export_policy
+
+        return export_policy(
+            self, path, max_size, tol, observations, episode_starts, normalise, masked
+        )
 
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None

@@ -1,0 +1,1 @@
+"""Writes a policy as C or ONNX, to run without Python."""
