@@ -15,7 +15,9 @@ _numbers = itertools.count()
 
 class CompiledPolicy:
     def __init__(self, path):
-        library = path.with_name(f"{next(_numbers)}.so")  # a loaded name is not read again
+        library = path.absolute().with_name(
+            f"{next(_numbers)}.so"
+        )  # a loaded name is not read again
         subprocess.run(
             ["cc", "-std=c99", *STRICT, "-O1", "-shared", "-fPIC", path, "-o", library, "-lm"],
             check=True,

@@ -15,7 +15,6 @@ import pytest
 import klrl
 from helpers import assert_same_state
 from klrl.cli import train
-from klrl.cli.app import main
 from klrl.cli.plot import learning_curves
 from klrl.cli.values import parse_values
 from klrl.studies.folder_lock import owned
@@ -23,63 +22,6 @@ from klrl.studies.folder_lock import owned
 pytestmark = pytest.mark.portable
 
 TRAIN = "train CartPole-v1 --episodes 2 --out run"
-USERS_MODULE = """
-import atexit, ctypes, os, signal, threading
-import gymnasium
-from gymnasium.envs.classic_control import CartPoleEnv
-
-class Pole(CartPoleEnv):
-    steps = 0
-
-    def __init__(self, gravity=9.8):
-        super().__init__()
-        self.gravity = gravity
-
-    def step(self, action):
-        self.steps += 1
-        if self.steps == 400 and "POLE_SIGNAL" in os.environ:
-            os.kill(os.getpid(), int(os.environ["POLE_SIGNAL"]))
-        return super().step(action)
-
-class Noisy(Pole):
-    def __init__(self):
-        super().__init__()
-        print("from Python")
-        os.write(1, b"from the descriptor")
-        ctypes.CDLL(None).printf(b"from libc")
-        atexit.register(print, "leaving")
-
-class Locked(Pole):
-    def __init__(self):
-        super().__init__()
-        self.lock = threading.Lock()
-
-class Failing(Pole):
-    def step(self, action):
-        raise KeyError("no step")
-
-for kind in (Pole, Noisy, Locked, Failing):
-    gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=50)
-"""
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in a directory with a user's module, and returns what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    Path("users_pole.py").write_text(USERS_MODULE)
-
-    def run(command, *, fails=False):
-        status = main(command.split())
-        printed = capsys.readouterr()
-        assert bool(status) == fails, printed.err
-        if fails:
-            assert printed.err.splitlines()[-1].startswith("klrl: ") and not printed.out
-            return printed.err
-        return json.loads(printed.out) if "--json" in command else printed.out
-
-    return run
 
 
 def contents(directory):
@@ -160,6 +102,14 @@ def test_a_stopped_run_goes_on_with_the_same_numbers(run, how):
     assert contents("run") == contents("whole")
 
 
+def test_going_on_loads_the_model_once(run, monkeypatch):
+    run(f"{TRAIN} --steps 30")
+    loaded, load = [], klrl.load
+    monkeypatch.setattr(klrl, "load", lambda *given: loaded.append(given[0]) or load(*given))
+    run(f"{TRAIN} --steps 60")
+    assert loaded == [Path("run/model.klrl")]
+
+
 def test_a_run_goes_on_after_a_full_disk(run, monkeypatch):
     writes = iter(range(5))
 
@@ -197,14 +147,29 @@ def test_a_run_goes_on_after_a_full_disk(run, monkeypatch):
         ("evaluate gp.klrl CartPole-v1", "does not act"),
         ("plot agent.klrl", "no training episodes"),
         ("info .", "does not exist"),
+        ("train CartPole-v1 --seeds 0", "--seeds"),
+        ("train CartPole-v1 --seeds 2 --agent-arg colour=red", "colour"),
+        ("export gp.klrl", "does not act"),
+        ("export agent.klrl policy.onnx", "named by --out"),
+        ("export agent.klrl --out policy.py", ".c or .onnx"),
+        ("export agent.klrl --tol -1", "--tol"),
+        ("export agent.klrl Acrobot-v1 --max-size 3", "the model expects"),
+        ("export agent.klrl CartPole-v1 --max-size 3 --episodes 1", "raise --episodes"),
+        (
+            "evaluate agent.klrl users_pole:Drawn-v0 --env-arg blank=1 --video",
+            "klrl: --video needs",
+        ),
+        ("evaluate agent.klrl klrl/CartPoleSwingUp-v0 --video", "render mode 'rgb_array'"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*RGB-array rendering")
 def test_a_mistake_is_one_line(run, command, message):
     klrl.GPFittedQ("CartPole-v1").save("agent.klrl")
     klrl.OnlineGP(klrl.RBF()).save("gp.klrl")
     printed = run(command, fails=True)
     assert message in printed and printed.count("\n") == 1
     assert not list(Path().rglob("run.json"))  # so the corrected command is not another run
+    assert not [*Path().glob("results/*"), *Path().glob("policy.*"), *Path().glob("episodes.*")]
 
 
 def test_an_error_in_a_workers_environment_is_one_line(run):

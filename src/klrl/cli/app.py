@@ -14,12 +14,14 @@ import typer
 from klrl import EnvError
 from klrl._parallel import WORKER_NOTE
 from klrl.cli.evaluate import evaluate
+from klrl.cli.export import export
 from klrl.cli.info import info
 from klrl.cli.lifelong import lifelong
 from klrl.cli.output import Output, divert_stdout, notify, show, stdout_diverted
 from klrl.cli.plot import plot
 from klrl.cli.reproduce import reproduce
 from klrl.cli.train import train
+from klrl.cli.video import RenderError
 
 _MISTAKES = (ValueError, TypeError, OSError, MemoryError, EnvError, gymnasium.error.Error)
 
@@ -38,7 +40,7 @@ def _showing(command: Callable[..., Output]) -> Callable[..., None]:
 
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for _command in (train, lifelong, evaluate, plot, info, reproduce):
+for _command in (train, lifelong, evaluate, export, plot, info, reproduce):
     app.command()(_showing(_command))
 
 
@@ -60,7 +62,7 @@ def _run(arguments: Sequence[str]) -> int:
     except typer.TyperException as error:
         return _fail(error.format_message(), status=2)
     except Exception as error:
-        if place := _place_in_env(error):
+        if not isinstance(error, RenderError) and (place := _place_in_env(error)):
             return _fail(f"the environment raised {error!r} at {place}", status=1)
         if isinstance(error, _MISTAKES):
             return _fail(str(error) or type(error).__name__, status=1)

@@ -12,10 +12,14 @@ import gymnasium
 import typer
 from gymnasium.envs import registration
 
-from klrl.cli.values import Kinds, expected_kinds
+from klrl.cli.saved import recorded_env
+from klrl.cli.values import Kinds, expected_kinds, parse_values, split_pairs
 from klrl.envs.adapter import Env
 
 ENV_ID_HELP = "A Gymnasium id, or module:Id to import the module that registers it."
+RunsEnvArgument = Annotated[
+    str | None, typer.Argument(metavar="[ENV_ID]", help=f"{ENV_ID_HELP} By default the run's.")
+]
 EnvArgOption = Annotated[
     list[str] | None,
     typer.Option("--env-arg", metavar="NAME=VALUE", help="For gymnasium.make; may be repeated."),
@@ -28,6 +32,14 @@ def make_env(env_id: str, arguments: Mapping[str, Any]) -> Env:
     for warning in caught:
         warnings.showwarning(warning.message, warning.category, warning.filename, warning.lineno)
     return env
+
+
+def env_for(model: Path, env_id: str | None, pairs: list[str] | None) -> tuple[str, dict[str, Any]]:
+    """The id and arguments that were given, or else those of the model's run."""
+    env_id, texts = (env_id, {}) if env_id else recorded_env(model)
+    if env_id is None:
+        raise ValueError(f"{model} does not record its environment; give ENV_ID")
+    return env_id, parse_values(texts | split_pairs(pairs, "--env-arg"), env_kinds(env_id))
 
 
 def env_kinds(env_id: str) -> Kinds:

@@ -1,16 +1,13 @@
 """`klrl evaluate MODEL`."""
 
-import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import klrl
-from klrl._files import require_replaceable
-from klrl.agents.acting import Policy
-from klrl.agents.evaluation import CutEpisodesWarning
-from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, env_kinds, make_env
+from klrl.cli.environments import EnvArgOption, RunsEnvArgument, env_for, make_env
+from klrl.cli.episode_plot import episode_figure
 from klrl.cli.options import (
     JobsOption,
     JsonOption,
@@ -18,95 +15,65 @@ from klrl.cli.options import (
     SeedOption,
     count_option,
     path_option,
+    require_free,
 )
-from klrl.cli.output import Output, notify
-from klrl.cli.saved import ModelArgument, model_file, recorded_env
-from klrl.cli.values import parse_values, split_pairs
-from klrl.envs.adapter import DEFAULT_TIME_LIMIT, Env
-from klrl.studies.report import Table, write_json
+from klrl.cli.output import Output
+from klrl.cli.recording import record
+from klrl.cli.saved import ModelArgument, TaskOption, model_file, policy_of, runs_in, seeds_in
+from klrl.cli.scores import EpisodesOption, over_seeds, score, score_table, seeds_table
+from klrl.cli.video import filmed
+from klrl.studies.report import write_figure, write_json
 
-_RESULTS_FILE = "evaluation.json"
-
-EpisodesOption = Annotated[int, count_option("Episodes that score the policy.")]
+_RESULTS_FILE, _PLOT_FILE, _VIDEO_FILE = "evaluation.json", "episodes.png", "episodes.mp4"
 
 
 def evaluate(
     model: ModelArgument,
-    env_id: Annotated[
-        str | None, typer.Argument(metavar="[ENV_ID]", help=f"{ENV_ID_HELP} By default the run's.")
-    ] = None,
+    env_id: RunsEnvArgument = None,
     env_arg: EnvArgOption = None,
-    task: Annotated[str | None, typer.Option(help="Which task of a skill library.")] = None,
+    task: TaskOption = None,
     episodes: EpisodesOption = 100,
+    plot: Annotated[
+        bool, typer.Option("--plot", help=f"Draw observations, actions and rewards: {_PLOT_FILE}.")
+    ] = False,
+    video: Annotated[
+        bool, typer.Option("--video", help=f"Record what the environment renders: {_VIDEO_FILE}.")
+    ] = False,
+    shown: Annotated[int, count_option("Episodes in the plot and the video.", maximum=100)] = 1,
     seed: SeedOption = 0,
     jobs: JobsOption = 1,
-    out: Annotated[Path | None, path_option("DIR", f"Also write {_RESULTS_FILE} there.")] = None,
+    out: Annotated[
+        Path | None, path_option("DIR", f"Write {_RESULTS_FILE} and any plot or video there.")
+    ] = None,
     as_json: JsonOption = False,
     overwrite: OverwriteOption = False,
 ) -> Output:
     """Score a saved policy, without exploration or learning."""
-    if out:
-        _require_free(out / _RESULTS_FILE, overwrite)
-    policy = _policy_of(klrl.load(model_file(model)), task)
-    env_id, texts = (env_id, {}) if env_id else recorded_env(model)
-    if env_id is None:
-        raise ValueError(f"{model} does not record its environment; give ENV_ID")
-    arguments = parse_values(texts | split_pairs(env_arg, "--env-arg"), env_kinds(env_id))
+    folder = out or Path()
+    pictures = [folder / _PLOT_FILE] * plot + [folder / _VIDEO_FILE] * video
+    for file in pictures + [folder / _RESULTS_FILE] * bool(out):
+        require_free(file, overwrite)
+    runs = runs_in(model)
+    policies = [policy_of(klrl.load(model_file(run)), task) for run in runs]
+    env_id, arguments = env_for(model, env_id, env_arg)
+
+    if pictures:
+        watched = filmed(env_id, arguments, pictures[-1]) if video else make_env(env_id, arguments)
+        with watched as env:
+            played = record(policies[0], env, min(shown, episodes), seed)
+        if plot:
+            write_figure(pictures[0], episode_figure(played, f"{runs[0]} on {env_id}"))
     with make_env(env_id, arguments) as env:
-        results = score(policy, env, env_id, episodes, seed, jobs)
+        scores = [score(policy, env, env_id, episodes, seed, jobs) for policy in policies]
+    if runs == [model]:
+        results, table = scores[0], score_table(str(model), scores[0])
+    else:
+        for each, policy in zip(scores, policies, strict=True):
+            each["steps"] = getattr(policy, "num_timesteps", 0)
+        results = over_seeds(dict(zip(seeds_in(model), scores, strict=False)))
+        table = seeds_table(f"{model} on {env_id}", results)
     if out:
-        _require_free(out / _RESULTS_FILE, overwrite)  # another command may have written it
+        require_free(out / _RESULTS_FILE, overwrite)  # another command may have written it
         write_json(out / _RESULTS_FILE, results)
-    return Output([score_table(str(model), results)], results)
-
-
-def score(
-    policy: object, env: Env, env_id: str, episodes: int, seed: int, jobs: int = 1
-) -> dict[str, Any]:
-    with warnings.catch_warnings(action="ignore", category=CutEpisodesWarning):
-        result = klrl.evaluate(policy, env, episodes, rng=seed, n_jobs=jobs)
-    if result.cut:
-        notify(
-            f"{result.cut} of {episodes} episodes were cut after {DEFAULT_TIME_LIMIT:,} steps; "
-            "--env-arg max_episode_steps=N sets another limit"
-        )
-    return {
-        "env": env_id,
-        "agent": type(policy).__name__,
-        "episodes": episodes,
-        "mean": result.mean,
-        "stderr": result.stderr,
-        "returns": result.returns,
-        "cut": result.cut,
-    }
-
-
-def score_table(title: str, results: dict[str, Any]) -> Table:
-    cells = {
-        "Environment": results["env"],
-        "Agent": results["agent"],
-        "Episodes": str(results["episodes"]),
-        "Mean return": f"{results['mean']:.5g}",
-        "Standard error": f"{results['stderr']:.2g}" if results["episodes"] > 1 else "-",
-    }
-    return Table(title, list(cells), [list(cells.values())])
-
-
-def _require_free(file: Path, overwrite: bool) -> None:
-    if file.exists() and not overwrite:
-        raise FileExistsError(f"{file} exists; choose another --out or --overwrite")
-    require_replaceable(file)
-
-
-def _policy_of(model: Any, task: str | None) -> object:
-    kind = type(model).__name__
-    if hasattr(model, "tasks"):
-        names = {str(name): name for name in model.tasks}
-        if task not in names:
-            raise ValueError(f"--task must be one of this {kind}'s tasks: {', '.join(names)}")
-        return model.policy(names[task])
-    if not isinstance(model, Policy):
-        raise ValueError(f"the model is of class {kind}, which does not act")
-    if task is not None:
-        raise ValueError(f"--task is only for skill libraries, and the model is of class {kind}")
-    return model
+    notice = f"See {runs[0]} act in {' and '.join(map(str, pictures))}" if pictures else None
+    return Output([table], results, notice)

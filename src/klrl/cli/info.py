@@ -8,7 +8,7 @@ import typer
 import klrl
 from klrl.cli.options import JsonOption
 from klrl.cli.output import Output
-from klrl.cli.saved import MODEL_HELP, model_file, recorded_env
+from klrl.cli.saved import MODEL_HELP, model_file, recorded_env, runs_in
 from klrl.studies.report import Table
 
 # Labels for the attributes that some kinds of model have.
@@ -27,9 +27,19 @@ def info(
     as_json: JsonOption = False,
 ) -> Output:
     """Describe a saved model or, without one, this installation."""
-    facts = klrl.build_info() if model is None else _describe(model)
+    facts = klrl.build_info() if model is None else _describe_all(model)
     rows = [[name, str(value)] for name, value in facts.items()]
     return Output([Table(str(model or "klrl"), ["Property", "Value"], rows)], facts)
+
+
+def _describe_all(path: Path) -> dict[str, Any]:
+    """Of several seeds, a fact that they do not share is a list."""
+    runs = [_describe(run) for run in runs_in(path)]
+    lists = {name: [run.get(name) for run in runs] for name in runs[0]}
+    return {
+        name: values[0] if values.count(values[0]) == len(values) else values
+        for name, values in lists.items()
+    }
 
 
 def _describe(path: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from klrl._checks import MAX_COUNT
+from klrl._files import require_replaceable
 
 _NUMBER = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+(?:_\d+)*(?:\.\d*)?(?:e[+-]?\d{1,2})?)([km]?)")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6}
@@ -29,6 +30,12 @@ def count_option(help: str, *, minimum: int = 1, maximum: int = MAX_COUNT) -> An
 
 def path_option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, callback=_expand_home, help=help)
+
+
+def require_free(file: Path, overwrite: bool) -> None:
+    if file.exists() and not overwrite:
+        raise FileExistsError(f"{file} exists; choose another --out or --overwrite")
+    require_replaceable(file)
 
 
 def _expand_home(path: Path | None) -> Path | None:

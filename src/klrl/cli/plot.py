@@ -1,8 +1,8 @@
 """`klrl plot MODEL...`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
@@ -12,15 +12,19 @@ from klrl._checks import Array
 from klrl.agents.history import History
 from klrl.cli.options import path_option
 from klrl.cli.output import Output, printable
-from klrl.cli.saved import MODEL_HELP, model_file
+from klrl.cli.saved import MODEL_HELP, model_file, runs_in
 from klrl.studies.report import new_figure, write_figure
+from klrl.studies.statistics import student_quantile
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 
 CURVE_FILE = "curve.png"
 _WINDOWS_PER_RUN = 20
 _MOST_DOTS = 5000
+_STEPS_IN_BAND = 200
 _PANELS_PER_ROW = 3
 _TITLES = {
     "reward": "Reward per step",
@@ -46,15 +50,20 @@ def plot(
     target = out / CURVE_FILE if out.is_dir() or not out.suffix else out
     if target.exists() and not overwrite:
         raise FileExistsError(f"{target} already exists; choose another --out or --overwrite")
-    write_figure(target, learning_curves({str(path): _history_of(path) for path in models}))
+    histories = {str(path): [*map(_history_of, runs_in(path))] for path in models}
+    write_figure(target, learning_curves(histories))
     return Output([], None, f"The plot is in {target}")
 
 
 def learning_curves(
-    histories: Mapping[str, History], final_return: float | None = None
+    histories: Mapping[str, History | Sequence[History]], final_return: float | None = None
 ) -> "Figure":
-    """Each training episode as a dot, under a running mean; then a panel for each diagnostic."""
-    updates = [history.updates for history in histories.values()]
+    """Each training episode as a dot, under a running mean; then a panel for each diagnostic.
+
+    The histories of several seeds share a colour, and their mean has a 95% interval.
+    """
+    groups = [[each] if isinstance(each, History) else each for each in histories.values()]
+    updates = [history.updates for group in groups for history in group]
     names = list(dict.fromkeys(name for each in updates for name in each if name != "timestep"))
     rows, columns = len(names) // _PANELS_PER_ROW + 1, min(len(names) + 1, _PANELS_PER_ROW)
     figure, _ = new_figure(rows, columns, sharex=True)
@@ -64,15 +73,14 @@ def learning_curves(
     for unused in panels[len(names) :]:
         unused.remove()
     lines, labels = [], [printable(name) for name in histories]
-    for history, diagnostics in zip(histories.values(), updates, strict=True):
-        steps, returns = history.timesteps, history.returns
-        lines += axes.plot(steps, _running_mean(returns))
-        shown = slice(None, None, len(steps) // _MOST_DOTS + 1)
-        colour = lines[-1].get_color()
-        axes.scatter(steps[shown], returns[shown], s=6, lw=0, alpha=0.4, color=colour)
-        for name, panel in zip(names, panels, strict=False):
-            if name in diagnostics:
-                panel.plot(diagnostics["timestep"], diagnostics[name], color=colour, linewidth=1)
+    for index, group in enumerate(groups):
+        lines.append(_draw_returns(axes, group))
+        labels[index] += f" (mean of {len(group)} seeds, 95% interval)" * (len(group) > 1)
+        style: dict[str, Any] = {"color": lines[-1].get_color(), "alpha": len(group) ** -0.5}
+        for diagnostics in (history.updates for history in group):
+            for name, panel in zip(names, panels, strict=False):
+                if name in diagnostics:
+                    panel.plot(diagnostics["timestep"], diagnostics[name], linewidth=1, **style)
     for name, panel in zip(["Return of training episodes", *names], figure.axes, strict=True):
         panel.set_title(_TITLES.get(name, printable(name)), parse_math=False, size="medium")
         panel.tick_params(labelbottom=True)
@@ -84,6 +92,33 @@ def learning_curves(
     for text in figure.legend(lines, labels, loc="outside upper center", frameon=False).get_texts():
         text.set_parse_math(False)
     return figure
+
+
+def _draw_returns(axes: "Axes", seeds: Sequence[History]) -> "Line2D":
+    if len(seeds) == 1:
+        (line,) = axes.plot(seeds[0].timesteps, _running_mean(seeds[0].returns))
+    else:
+        steps, means, half_widths = _band(seeds)
+        (line,) = axes.plot(steps, means)
+        colour = line.get_color()
+        axes.fill_between(steps, means - half_widths, means + half_widths, fc=colour, alpha=0.2)
+    for history in seeds:
+        shown = slice(None, None, len(seeds) * len(history) // _MOST_DOTS + 1)
+        steps_shown, returns = history.timesteps[shown], history.returns[shown]
+        axes.scatter(steps_shown, returns, s=6, lw=0, alpha=0.4, color=line.get_color())
+    return line
+
+
+def _band(seeds: Sequence[History]) -> tuple[Array, Array, Array]:
+    """The steps that all seeds' curves cover, their mean there, and half of Student's interval."""
+    first = max(each.timesteps[0] if each else np.inf for each in seeds)
+    last = min(each.timesteps[-1] if each else 0 for each in seeds)
+    if first > last:
+        return np.empty(0), np.empty(0), np.empty(0)
+    steps = np.linspace(first, last, _STEPS_IN_BAND)
+    curves = [np.interp(steps, each.timesteps, _running_mean(each.returns)) for each in seeds]
+    errors = np.std(curves, axis=0, ddof=1) / len(seeds) ** 0.5
+    return steps, np.mean(curves, axis=0), student_quantile(len(seeds) - 1) * errors
 
 
 def _history_of(path: Path) -> History:

@@ -1,16 +1,19 @@
 """Saved models, named by their file or by the directory of their run."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from klrl.agents.acting import Policy
 from klrl.studies.run_directory import CHECKPOINT_FOLDER, RECORD_FILE
 
 MODEL_FILE, LIBRARY_FILE = "model.klrl", "library.klrl"
 MODEL_HELP = "A saved model, or the directory of a run."
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+TaskOption = Annotated[str | None, typer.Option(help="Which task of a skill library.")]
 
 
 def models_in(directory: Path) -> list[Path]:
@@ -19,9 +22,33 @@ def models_in(directory: Path) -> list[Path]:
     return [place for place in places if place.exists()]
 
 
+def seed_folder(directory: Path, seed: int) -> Path:
+    return directory / f"seed-{seed}"
+
+
+def has_seeds(path: Path) -> bool:
+    """Whether it is the directory of `train --seeds`."""
+    return "seeds" in _record(path)
+
+
+def seeds_in(directory: Path) -> dict[int, Path]:
+    """The folders of the seeds that have saved a model, in order."""
+    names = (re.fullmatch(r"seed-([0-9]+)", each.name) for each in directory.glob("seed-*"))
+    folders = {int(name[1]): directory / name[0] for name in names if name}
+    return {seed: folders[seed] for seed in sorted(folders) if models_in(folders[seed])}
+
+
+def runs_in(path: Path) -> list[Path]:
+    """The run of each seed, or else `path` alone."""
+    seeds = seeds_in(path) if has_seeds(path) else {}
+    return [*seeds.values()] or [path]
+
+
 def model_file(path: Path) -> Path:
     """The file itself, or the model or skill library that a run left in a directory."""
     file = path
+    if (runs := runs_in(path)) != [path]:
+        raise ValueError(f"{path} holds a run for each seed; name one, such as {runs[0]}")
     if path.is_dir():
         found = [*models_in(path), *path.glob(LIBRARY_FILE)]
         if len(found) > 1 and "vary" in _record(path):  # `lifelong` overwrote a run of `train`
@@ -30,6 +57,21 @@ def model_file(path: Path) -> Path:
     if not file.exists():
         raise FileNotFoundError(f"{file} does not exist")
     return file
+
+
+def policy_of(model: Any, task: str | None) -> Policy:
+    kind = type(model).__name__
+    if hasattr(model, "tasks"):
+        names = {str(name): name for name in model.tasks}
+        if task not in names:
+            raise ValueError(f"--task must be one of this {kind}'s tasks: {', '.join(names)}")
+        policy: Policy = model.policy(names[task])
+        return policy
+    if not isinstance(model, Policy):
+        raise ValueError(f"the model is of class {kind}, which does not act")
+    if task is not None:
+        raise ValueError(f"--task is only for skill libraries, and the model is of class {kind}")
+    return model
 
 
 def recorded_env(path: Path) -> tuple[str | None, dict[str, str]]:

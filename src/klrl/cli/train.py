@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -13,14 +15,13 @@ from numpy.typing import NDArray
 
 import klrl
 from klrl._files import atomic_write
-from klrl._parallel import as_jobs
+from klrl._parallel import as_jobs, parallel_map
 from klrl.agents.base import Agent
 from klrl.agents.connection import SEGMENT_STEPS
-from klrl.agents.defaults import default_agent, model_free_agent
+from klrl.agents.defaults import default_agent
 from klrl.agents.history import History
 from klrl.cli.cluster import workers_of
 from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, directory_name, env_kinds, make_env
-from klrl.cli.evaluate import EpisodesOption, score, score_table
 from klrl.cli.options import (
     JobsOption,
     JsonOption,
@@ -33,14 +34,19 @@ from klrl.cli.options import (
 )
 from klrl.cli.output import Output, notify, shows_progress
 from klrl.cli.plot import CURVE_FILE, learning_curves
-from klrl.cli.saved import MODEL_FILE, models_in
+from klrl.cli.saved import MODEL_FILE, has_seeds, models_in, seed_folder, seeds_in
+from klrl.cli.scores import EpisodesOption, over_seeds, score, score_table, seeds_table
 from klrl.cli.values import Kinds, expected_kinds, parse_values, split_pairs
 from klrl.envs.adapter import Env
 from klrl.studies.report import RESULTS_FILE, write_figure, write_json
-from klrl.studies.run_directory import RunDirectory, claim_directory
+from klrl.studies.run_directory import CHECKPOINT_FOLDER, RECORD_FILE, RunDirectory, claim_directory
 
 _HISTORY_FILE, _UPDATES_FILE = "history.csv", "updates.csv"
 _OUTPUTS = (MODEL_FILE, _HISTORY_FILE, _UPDATES_FILE, CURVE_FILE, RESULTS_FILE)
+_SEEDS_OUTPUTS = [
+    f"seed-[0-9]*/{name}" for name in (*_OUTPUTS, RECORD_FILE, f"{CHECKPOINT_FOLDER}/{MODEL_FILE}")
+]
+_MOST_SEEDS = 1000
 _LONGEST_WAIT_FOR_EPISODE = 60  # seconds
 
 
@@ -73,6 +79,9 @@ def train(
         Path | None, path_option("DIR", "Also log to TensorBoard there.")
     ] = None,
     seed: SeedOption = 0,
+    seeds: Annotated[
+        int, count_option("Train this many, from --seed up, for an interval.", maximum=_MOST_SEEDS)
+    ] = 1,
     jobs: JobsOption = 1,
     scheduler: SchedulerOption = None,
     out: OutOption = None,
@@ -81,50 +90,123 @@ def train(
 ) -> Output:
     """Train an agent, and write the model, its history and its learning curve.
 
-    If it is stopped, the same command goes on from its last checkpoint. More --steps train a
-    finished run further.
+    If it is stopped, the same command goes on from its last checkpoint. More --steps or
+    --seeds extend a finished run.
     """
-    env_texts = split_pairs(env_arg, "--env-arg")
-    agent_texts = split_pairs(agent_arg, "--agent-arg")
+    recipe = _Recipe(
+        env_id,
+        split_pairs(env_arg, "--env-arg"),
+        agent,
+        split_pairs(agent_arg, "--agent-arg"),
+        seed,
+        steps,
+        episodes,
+        checkpoint_every,
+        tensorboard,
+        jobs,
+        scheduler,
+        shows_progress(),
+    )
     as_jobs(jobs)
-    path = out or _default_directory(env_id, agent, seed)
-    settings = {
-        "env": env_id,
-        "env_args": env_texts,
-        "agent": agent,
-        "agent_args": agent_texts,
-        "seed": seed,
-    }
-    with make_env(env_id, parse_values(env_texts, env_kinds(env_id))) as env:
-        maker = _agent_class(agent, env, [] if overwrite else models_in(path))
-        fresh = maker(env, rng=seed, **parse_values(agent_texts, _agent_kinds(maker)))
-        loggers = [klrl.TensorBoard(tensorboard)] if tensorboard else []
-        with (
-            claim_directory(path, settings, outputs=_OUTPUTS, overwrite=overwrite) as directory,
-            workers_of(scheduler, jobs) as n_jobs,
-        ):
-            learner = _resumed(directory, env, steps) or fresh
-            if isinstance(learner, klrl.RKRL):
-                learner.n_jobs = n_jobs
-            elif n_jobs != 1:
-                notify(f"{type(learner).__name__} trains in this process; only RKRL uses workers")
-            learner.learn(
-                max(steps - learner.num_timesteps, 0),
-                [_checkpointer(directory.checkpoints / MODEL_FILE, checkpoint_every), *loggers],
-                progress_bar=shows_progress(),
-            )
-            learner.save(directory.path / MODEL_FILE)
-            directory.discard_checkpoints()
-            results = score(learner, env, env_id, episodes, seed) | {"steps": learner.num_timesteps}
-            _write_results(directory.path, learner.history, results)
-    table = score_table(f"After {learner.num_timesteps:,} steps", results)
+    path = out or _default_directory(env_id, agent, seed, seeds)
+    if seeds > 1:
+        results = _train_seeds(recipe, seeds, path, overwrite)
+        table = seeds_table(f"{env_id}, after {steps:,} steps", results)
+        return Output([table], results, f"The curve, and a folder for each seed, are in {path}")
+    results, _ = _train_one(recipe, path, overwrite)
+    table = score_table(f"After {results['steps']:,} steps", results)
     return Output([table], results, f"The model, its history and its curve are in {path}")
 
 
-def _agent_class(name: AgentName, env: Env, saved: list[Path]) -> Callable[..., Agent]:
-    """A run that began with a model-free agent goes on with that, and with its options."""
-    if name is AgentName.auto and saved and type(klrl.load(saved[0])) is model_free_agent(env):
-        return model_free_agent(env)
+@dataclass(frozen=True)
+class _Recipe:
+    """The command's options, for one seed."""
+
+    env_id: str
+    env_texts: dict[str, str]
+    agent: AgentName
+    agent_texts: dict[str, str]
+    seed: int
+    steps: int
+    episodes: int
+    checkpoint_every: float
+    tensorboard: Path | None
+    jobs: int
+    scheduler: str | None
+    progress_bar: bool
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "env": self.env_id,
+            "env_args": self.env_texts,
+            "agent": self.agent,
+            "agent_args": self.agent_texts,
+            "seed": self.seed,
+        }
+
+
+def _train_one(recipe: _Recipe, path: Path, overwrite: bool) -> tuple[dict[str, Any], History]:
+    env_id = recipe.env_id
+    with (
+        make_env(env_id, parse_values(recipe.env_texts, env_kinds(env_id))) as env,
+        _claim(path, recipe.identity, overwrite) as directory,
+        workers_of(recipe.scheduler, recipe.jobs) as n_jobs,
+    ):
+        learner = _resumed(directory, env, recipe.steps) or _new_agent(recipe, env)
+        if isinstance(learner, klrl.RKRL):
+            learner.n_jobs = n_jobs
+        elif n_jobs != 1:
+            notify(f"{type(learner).__name__} trains in this process; only RKRL uses workers")
+        loggers = [klrl.TensorBoard(recipe.tensorboard)] if recipe.tensorboard else []
+        learner.learn(
+            max(recipe.steps - learner.num_timesteps, 0),
+            [_checkpointer(directory.checkpoints / MODEL_FILE, recipe.checkpoint_every), *loggers],
+            progress_bar=recipe.progress_bar,
+        )
+        learner.save(directory.path / MODEL_FILE)
+        directory.discard_checkpoints()
+        results = score(learner, env, env_id, recipe.episodes, recipe.seed)
+        results["steps"] = learner.num_timesteps
+        _write_results(directory.path, learner.history, results)
+    return results, learner.history
+
+
+def _train_seeds(recipe: _Recipe, count: int, path: Path, overwrite: bool) -> dict[str, Any]:
+    """Each seed is a run of its own, in a folder inside `path`."""
+    seeds = range(recipe.seed, recipe.seed + count)
+    workers = 1 if recipe.scheduler else recipe.jobs  # a cluster need not see this folder
+    recipe = replace(recipe, jobs=1, progress_bar=recipe.progress_bar and workers == 1)
+    with _claim(path, recipe.identity | {"seeds": "several"}, overwrite) as directory:
+        if extra := seeds_in(directory.path).keys() - seeds:
+            raise FileExistsError(
+                f"{path} holds more seeds, up to {max(extra)}; choose another --out or --overwrite"
+            )
+        jobs = []
+        for seed in seeds:
+            logs = recipe.tensorboard and seed_folder(recipe.tensorboard.absolute(), seed)
+            folder = seed_folder(directory.path.absolute(), seed)
+            jobs.append((replace(recipe, seed=seed, tensorboard=logs), folder, False))
+        scores, histories = zip(*parallel_map(_train_one, jobs, workers), strict=True)
+        results = over_seeds(dict(zip(seeds, scores, strict=True)))
+        curves = learning_curves({recipe.env_id: histories}, final_return=results["mean"])
+        write_figure(directory.path / CURVE_FILE, curves)
+        write_json(directory.path / RESULTS_FILE, results)
+    return results
+
+
+def _claim(
+    path: Path, identity: dict[str, Any], overwrite: bool
+) -> AbstractContextManager[RunDirectory]:
+    """Folders named like a seed's are this run's only if it, or the last one here, has seeds."""
+    with_seeds = "seeds" in identity
+    with suppress(ValueError):  # a damaged record can be overwritten
+        with_seeds = with_seeds or has_seeds(path)
+    outputs = (*_OUTPUTS, *_SEEDS_OUTPUTS) if with_seeds else _OUTPUTS
+    return claim_directory(path, identity, outputs=outputs, overwrite=overwrite, clears=True)
+
+
+def _new_agent(recipe: _Recipe, env: Env) -> Agent:
     classes: dict[AgentName, Callable[..., Agent]] = {
         AgentName.auto: default_agent(env),
         AgentName.gp_dyna: klrl.GPDyna,
@@ -134,7 +216,8 @@ def _agent_class(name: AgentName, env: Env, saved: list[Path]) -> Callable[..., 
         AgentName.rkrl: klrl.RKRL,
         AgentName.rkrl_fitted_q: partial(klrl.RKRL, agent=klrl.GPFittedQ),
     }
-    return classes[name]
+    maker = classes[recipe.agent]
+    return maker(env, rng=recipe.seed, **parse_values(recipe.agent_texts, _agent_kinds(maker)))
 
 
 def _agent_kinds(maker: Callable[..., Agent]) -> Kinds:
@@ -144,9 +227,9 @@ def _agent_kinds(maker: Callable[..., Agent]) -> Kinds:
     return expected_kinds([*kinds, *(each.Settings for each in kinds)])
 
 
-def _default_directory(env_id: str, agent: AgentName, seed: int) -> Path:
+def _default_directory(env_id: str, agent: AgentName, seed: int, seeds: int) -> Path:
     suffix = f"-{agent}" * (agent is not AgentName.auto) + f"-seed{seed}" * bool(seed)
-    return Path("results", directory_name(env_id) + suffix)
+    return Path("results", directory_name(env_id) + suffix + "-seeds" * (seeds > 1))
 
 
 def _resumed(directory: RunDirectory, env: Env, steps: int) -> Agent | None:
@@ -162,7 +245,7 @@ def _resumed(directory: RunDirectory, env: Env, steps: int) -> Agent | None:
             f"{directory.path} holds a longer run, of {agent.num_timesteps} steps; choose another "
             "--out or --overwrite"
         )
-    notify(f"Going on from step {taken:,}")
+    notify(f"Going on from step {taken:,} of seed {agent.seed}")
     return agent
 
 

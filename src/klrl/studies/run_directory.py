@@ -19,6 +19,9 @@ from klrl.studies.report import to_json, write_json
 
 RECORD_FILE, CHECKPOINT_FOLDER = "run.json", "klrl-checkpoints"
 _REPLACEMENTS, _FINISHED = "klrl-replacements", "finished"
+_OBSOLETE_FILE = (
+    ".obsolete.json"  # in a finished replacement: the old files that it has no match for
+)
 
 
 @dataclass(frozen=True)
@@ -46,15 +49,21 @@ class RunDirectory:
 
 @contextmanager
 def claim_directory(
-    path: Path, settings: dict[str, Any], *, outputs: Sequence[str], overwrite: bool
+    path: Path,
+    settings: dict[str, Any],
+    *,
+    outputs: Sequence[str],
+    overwrite: bool,
+    clears: bool = False,
 ) -> Iterator[RunDirectory]:
     """Owns `path` for the run that `settings` identify, and yields where it writes or goes on.
 
-    The run has finished if the block raises nothing.
+    The run has finished if the block raises nothing. With `clears`, overwriting also removes the
+    old `outputs` that the new run did not write.
     """
     identity = json.loads(to_json({"klrl": __version__, **settings}))
     home = RunDirectory(path, outputs)
-    with owned(path):
+    with _removed_if_unused(path), owned(path):
         _install_finished(path)
         run = _directory_for(home, identity, overwrite)
         for file in [*home.saved_files(), *([home.record] if run != home else [])]:
@@ -69,8 +78,24 @@ def claim_directory(
             raise
         run.discard_checkpoints()
         if run != home:
+            if clears:
+                old = (file.relative_to(path) for file in home.saved_files())
+                obsolete = [str(name) for name in old if not (run.path / name).exists()]
+                write_json(run.path / _OBSOLETE_FILE, obsolete)
             run.path.rename(run.path.with_name(_FINISHED))
             _install_finished(path)
+
+
+@contextmanager
+def _removed_if_unused(path: Path) -> Iterator[None]:
+    """A mistyped command leaves no empty folder."""
+    is_new = not path.exists()
+    try:
+        yield
+    finally:
+        if is_new:
+            with suppress(OSError):  # it holds files
+                path.rmdir()
 
 
 def _directory_for(home: RunDirectory, identity: dict[str, Any], overwrite: bool) -> RunDirectory:
@@ -123,17 +148,31 @@ def _install_finished(path: Path) -> None:
     if not (record := finished / RECORD_FILE).exists():
         _remove(finished)
         return
-    files = [file for file in finished.iterdir() if file != record and file.name[0] != "."]
+    files = [file for file in finished.rglob("[!.]*") if file.is_file() and file != record]
     write_json(path / RECORD_FILE, {"replacing": True})  # the files are now of neither run
     _remove(path / CHECKPOINT_FOLDER)
+    if (obsolete := finished / _OBSOLETE_FILE).exists():
+        for name in json.loads(obsolete.read_bytes()):
+            _remove_file(path, Path(name))
     for file in [*files, record]:
-        with file.open("rb") as source, atomic_write(path / file.name) as target:
+        place = path / file.relative_to(finished)
+        with file.open("rb") as source, atomic_write(place) as target:
             shutil.copyfileobj(source, target)
     for stopped in finished.parent.iterdir():
         if stopped != finished:
             _remove(stopped)
     record.unlink()
     _remove(finished.parent)
+
+
+def _remove_file(home: Path, name: Path) -> None:
+    """And the folders inside `home` that this leaves empty."""
+    if name.is_absolute() or ".." in name.parts:
+        raise ValueError(f"{home / _REPLACEMENTS} is damaged: it names the file {name}")
+    (home / name).unlink(missing_ok=True)
+    for folder in name.parents[:-1]:
+        with suppress(OSError):
+            (home / folder).rmdir()
 
 
 def _remove(folder: Path) -> None:
