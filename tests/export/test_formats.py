@@ -193,6 +193,12 @@ def test_a_bad_reading_gives_nan_and_leaves_the_memory(actions, path):
         assert_array_equal(memory, np.arange(7))
 
 
+def test_a_huge_reading_is_merely_far_away(path):
+    policy = random_policy(Sampled())
+    action, _ = open_exported(policy.export(path).path)([0], [0, 1e200, 0])
+    assert_array_equal(action, policy.predict([0, 1e200, 0], deterministic=True)[0])
+
+
 def test_onnx_takes_a_batch(tmp_path, rng):
     policy = random_policy(Sampled(), kernel=KERNELS[3], taps=TAPS, slopes=True)
     session = OnnxPolicy(policy.export(tmp_path / "policy.onnx").path).session

@@ -7,7 +7,7 @@ import numpy as np
 
 from klrl import kernels
 from klrl.export.c_text import array, number, statement
-from klrl.export.controller import columns_read, inverse_lengths
+from klrl.export.controller import FAR, columns_read, inverse_lengths
 from klrl.kernels import Kernel
 from klrl.kernels.base import Product, Sum
 
@@ -61,7 +61,7 @@ def _body(kernel: Kernel, width: int) -> list[str]:
     lines += ["  double sum = 0.0;", f"  for (int k = 0; k < {len(columns)}; ++k) {{"]
     lines += [*(f"    {term}" for term in terms), "  }"]
     if isinstance(kernel, kernels.Matern):
-        lines.append(f"  const double t = sqrt({number(2 * kernel.nu)} * sum);")
+        lines.append(f"  const double t = sqrt(fmin({number(2 * kernel.nu)} * sum, {FAR}));")
     return [*lines, f"  return {f'{variance} * ' * (variance != '1.0')}{_profile(kernel)};"]
 
 

@@ -22,6 +22,7 @@ from klrl.envs.masks import mask_key
 from klrl.kernels import CustomKernel, Kernel
 from klrl.kernels.base import kernel_from_state
 
+FAR = 1e6  # caps a Matérn kernel's squared distance, as the core does, to keep ∞·0 out
 _NORMALISER_EPSILON = 1e-8  # Gymnasium's default, which it adds to the variance
 _ALLOWS_ALL = 2  # as a flag it is true, and in a mask of `MultiBinary.sample` it frees the bit
 

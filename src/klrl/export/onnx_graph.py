@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from klrl import kernels
 from klrl._checks import Array
-from klrl.export.controller import Controller, columns_read, inverse_lengths
+from klrl.export.controller import FAR, Controller, columns_read, inverse_lengths
 from klrl.kernels import Kernel
 from klrl.kernels.base import Product, Sum
 from klrl.runtime import __version__
@@ -152,7 +152,7 @@ def _profile(graph: _Graph, kernel: Kernel, total: Tensor) -> Tensor:
         case kernels.RBF():
             return graph("Exp", graph("Mul", total, -0.5))
         case kernels.Matern(nu=nu):
-            t = graph("Sqrt", graph("Mul", total, 2 * nu))
+            t = graph("Sqrt", graph("Min", graph("Mul", total, 2 * nu), FAR))
             slope = graph("Add", graph("Mul", t, (nu > 2) / 3), float(nu > 1))
             factor = graph("Add", graph("Mul", t, slope), 1.0)
             return graph("Mul", factor, graph("Exp", graph("Neg", t)))
