@@ -19,6 +19,7 @@ def every_form(a, b):
 
 def test_products_are_exact_on_whole_numbers_at_every_edge(rng):
     across_blocks = [(513, 257, 145), (512, 256, 144), (1, 300, 150), (150, 300, 1), (7, 35, 1201)]
+    across_blocks += [(151, 37, 3), (300, 19, 8)]
     for rows, depth, columns in [*itertools.product(EDGES, [0, 1, 19], EDGES), *across_blocks]:
         a, b = rng.integers(-9, 9, (rows, depth)), rng.integers(-9, 9, (depth, columns))
         for found in every_form(1.0 * a, 1.0 * b):
@@ -48,3 +49,27 @@ def test_an_indefinite_system_and_wrong_shapes_are_refused():
         _core.solve_positive(np.diag(np.r_[np.ones(40), -1]), np.ones((41, 1)))
     with pytest.raises(ValueError, match="shapes"):
         _core.product(np.ones((2, 3)), np.ones((2, 3)), False, False)
+
+
+@pytest.mark.parametrize("rows, columns", [(513, 145), (1300, 419), (3000, 200)])
+def test_the_gram_of_many_rows_is_exact_on_whole_numbers(rows, columns, rng):
+    features, roots = rng.integers(-9, 9, (rows, columns)), rng.integers(0, 4, rows)
+    regression = _core.Regression()
+    regression.add(1.0 * features)
+    regression.add(1.0 * features, 1.0 * roots**2)
+    expected = features.T * (1.0 + roots**2) @ features
+    assert_array_equal(regression.state()["gram"], np.triu(expected))
+
+
+@pytest.mark.parametrize("outputs", [1, 2, 7])
+def test_a_regression_rounds_alike_on_any_number_of_threads(outputs, rng):
+    features, targets = rng.normal(size=(2001, 403)), rng.normal(size=(2001, outputs))
+    found = []
+    for count in (1, 2, 3):
+        with threads(count):
+            regression = _core.Regression()
+            regression.add(features)
+            regression.factorize(0.0)
+            found.append(_core.matmul(features, regression.fit(features, targets)))
+        assert_array_equal(found[-1], found[0])
+    assert_allclose(found[0], features @ np.linalg.lstsq(features, targets)[0], atol=1e-12)

@@ -1,5 +1,6 @@
 #include "klrl/linalg/dense.hpp"
 #include "klrl/linalg/panel.hpp"
+#include "klrl/linalg/scratch.hpp"
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
@@ -7,6 +8,9 @@
 namespace klrl {
 namespace panel {
 namespace {
+
+// Streaming a value from a large array takes about as long as this many multiply-adds.
+constexpr double kWorkPerRead = 2;
 
 // to (count) += alpha · the first lanes of sums, rounded as a whole packet would be.
 [[gnu::noinline]] void add_lanes(double* to, Index count, double alpha, simd::Packet<double> sums) {
@@ -40,6 +44,42 @@ template <int Packets>
   }
 }
 
+// Fetches a panel's width of the kStreams rows from k on. They are too short for the hardware to
+// learn.
+[[gnu::always_inline]] inline void prefetch_rows(Strided<const double> b, Index k, Index j) {
+  for (Index i = k; i < std::min(k + kStreams, b.rows); ++i) {
+    for (Index line = 0; line < kWidth; line += simd::kLineValues) {
+      __builtin_prefetch(b.at(i, j) + line, 0, 2);
+    }
+  }
+}
+
+// Packs b as panels, each after the last.
+void pack_panels(Strided<const double> b, double* panels) {
+  const Index depth = b.rows, chunk = b.col_step == 1 ? kStreams : depth;
+  for (Index k = 0; k < depth; k += chunk) {
+    for (Index j = 0; j < b.cols; j += kWidth) {
+      prefetch_rows(b, k + chunk, j);
+      pack<kWidth>(b.block(k, j, std::min(chunk, depth - k), std::min(kWidth, b.cols - j)),
+                   panels + j * depth + k * kWidth);
+    }
+  }
+}
+
+// c (at most kRows rows) += alpha · strip · panels, from the panel that holds column `first`.
+void add_strip(Strided<double> c, double alpha, Strided<const double> strip, const double* panels,
+               Index first) {
+  for (Index j = first - first % kWidth; j < c.cols; j += kWidth) {
+    const Strided<double> tile = c.block(0, j, c.rows, std::min(kWidth, c.cols - j));
+    with_packets(tile.cols, [&]<int Packets>() {
+      add_tile<Packets>(tile, alpha, strip, panels + j * strip.cols);
+    });
+  }
+}
+
+// The depth of each of the fewest equal blocks that are at most kDepth deep.
+Index depth_of_blocks(Index depth) { return ceil_div(depth, ceil_div(depth, kDepth)); }
+
 // c += alpha · ab for b of at most kDepth × kBlockColumns. Row i needs only its columns from
 // i + first_needed on.
 void add_block(Strided<double> c, double alpha, Strided<const double> a, Strided<const double> b,
@@ -47,13 +87,7 @@ void add_block(Strided<double> c, double alpha, Strided<const double> a, Strided
   const Index depth = b.rows;
   double* const panels = workspace(kDepth * (kBlockColumns + kRows));
   double* const packed_strip = panels + depth * round_up(c.cols, kWidth);
-  const Index chunk = b.col_step == 1 ? kStreams : depth;
-  for (Index k = 0; k < depth; k += chunk) {
-    for (Index j = 0; j < c.cols; j += kWidth) {
-      pack<kWidth>(b.block(k, j, std::min(chunk, depth - k), std::min(kWidth, c.cols - j)),
-                   panels + j * depth + k * kWidth);
-    }
-  }
+  pack_panels(b, panels);
   for (Index i = 0; i < c.rows; i += kRows) {
     const Index rows = std::min(kRows, c.rows - i);
     Strided<const double> strip = a.block(i, 0, rows, depth);
@@ -61,13 +95,8 @@ void add_block(Strided<double> c, double alpha, Strided<const double> a, Strided
       pack<kRows>(strip.transposed(), packed_strip);
       strip = {packed_strip, rows, depth, 1, kRows};
     }
-    for (Index j = std::max<Index>(i + first_needed, 0) / kWidth * kWidth; j < c.cols;
-         j += kWidth) {
-      const Strided<double> tile = c.block(i, j, rows, std::min(kWidth, c.cols - j));
-      with_packets(tile.cols, [&]<int Packets>() {
-        add_tile<Packets>(tile, alpha, strip, panels + j * depth);
-      });
-    }
+    add_strip(c.block(i, 0, rows, c.cols), alpha, strip, panels,
+              std::max<Index>(i + first_needed, 0));
   }
 }
 
@@ -75,15 +104,16 @@ void add_blocks(Strided<double> c, double alpha, Strided<const double> a, Stride
                 bool upper_only, Interrupt interrupt) {
   const Index depth = b.rows, column_blocks = ceil_div(c.cols, kBlockColumns);
   if (c.rows == 0 || c.cols == 0 || depth == 0) return;
-  const Index block_depth = ceil_div(depth, ceil_div(depth, kDepth));
+  const Index block_depth = depth_of_blocks(depth);
   // A deep product with a small result is still cut for each thread; its rounding is the same.
   const Index shares =
       depth > 4 * kDepth ? std::min(num_threads() / column_blocks, c.rows / 32) : 1;
   const Index row_blocks = std::max(ceil_div(c.rows, kTaskRows), shares);
   const Index block_rows = round_up(ceil_div(c.rows, row_blocks), kRows);
   const auto add_task = [&](Index task) {
-    const Index top = task / column_blocks * block_rows,
-                left = task % column_blocks * kBlockColumns;
+    // A triangle's longest columns go first, so that threads finish together.
+    const Index top = task / column_blocks * block_rows;
+    const Index left = (column_blocks - 1 - task % column_blocks) * kBlockColumns;
     const Index columns = std::min(kBlockColumns, c.cols - left);
     const Index rows = std::min(block_rows, (upper_only ? left + columns : c.rows) - top);
     for (Index k = 0; k < depth && rows > 0; k += block_depth) {
@@ -97,24 +127,69 @@ void add_blocks(Strided<double> c, double alpha, Strided<const double> a, Stride
                add_task, interrupt);
 }
 
+// With registers of two values, a strip would lie across two panels.
+constexpr bool kPanelsHoldStrips = kWidth % kRows == 0;
+
+// c's upper triangle += alpha · aᵀa. The rows of a are packed once, a slab at a time, and the
+// panels serve as the strips too.
+void add_packed_gram(Strided<double> c, double alpha, Strided<const double> a,
+                     Interrupt interrupt) {
+  constexpr Index kSlabValues = 1 << 19, kTaskColumns = kBlockColumns / 2;
+  const Index m = a.cols, block_depth = depth_of_blocks(a.rows), tasks = ceil_div(m, kTaskColumns);
+  const Index block_values = block_depth * round_up(m, kWidth);
+  ScratchMatrix slab(
+      std::clamp<Index>(kSlabValues / block_values, 1, ceil_div(a.rows, block_depth)),
+      block_values);
+  for (Index first = 0, rows; first < a.rows; first += rows) {
+    rows = std::min(slab.rows() * block_depth, a.rows - first);
+    const Index blocks = ceil_div(rows, block_depth);
+    const auto depth_of = [&](Index b) { return std::min(block_depth, rows - b * block_depth); };
+    parallel_for(blocks, kWorkPerMove * rows * m, [&](Index b) {
+      pack_panels(a.block(first + b * block_depth, 0, depth_of(b), m), &slab(b, 0));
+    });
+    const auto add_columns = [&](Index task) {
+      const Index left = (tasks - 1 - task) * kTaskColumns;
+      const Index right = std::min(m, left + kTaskColumns);
+      for (Index b = 0; b < blocks; ++b) {
+        const Index depth = depth_of(b);
+        for (Index i = 0; i < right; i += kRows) {
+          const Index height = std::min(kRows, right - i), lane = i % kWidth;
+          add_strip(c.block(i, left, height, right - left), alpha,
+                    {&slab(b, (i - lane) * depth + lane), height, depth, 1, kWidth},
+                    &slab(b, left * depth), std::max<Index>(i - left, 0));
+        }
+      }
+    };
+    parallel_for(tasks, kWorkPerTerm * m * m * rows / 2, add_columns, interrupt);
+  }
+}
+
+// The width of a task that reads its own columns of every row: each thread's share, up to what
+// stays in L1. No sum is cut, so the rounding is the same for any width.
+Index columns_per_stream(Index columns) {
+  return std::clamp(round_up(ceil_div(columns, num_threads()), kWidth), kBlockColumns,
+                    8 * kBlockColumns);
+}
+
 // c += alpha · ab for few rows and whole panels, without packing b, whose rows are contiguous.
 void add_few_rows(Strided<double> c, double alpha, Strided<const double> a,
                   Strided<const double> b) {
-  constexpr Index kTaskColumns = 8 * kBlockColumns;
-  parallel_for(
-      ceil_div(c.cols, kTaskColumns), kWorkPerTerm * c.rows * c.cols * b.rows, [&](Index task) {
-        const Index left = task * kTaskColumns, right = std::min(c.cols, left + kTaskColumns);
-        for (Index k = 0; k < b.rows; k += kStreams) {
-          const Index span = std::min(kStreams, b.rows - k);
-          for (Index j = left; j < right; j += kWidth) {
-            for (Index i = 0; i < c.rows; i += kRows) {
-              const Index rows = std::min(kRows, c.rows - i);
-              add_tile<kPackets>(c.block(i, j, rows, kWidth), alpha, a.block(i, k, rows, span),
-                                 b.at(k, j), b.row_step);
-            }
-          }
-        }
-      });
+  const Index width = columns_per_stream(c.cols);
+  parallel_for(ceil_div(c.cols, width), (kWorkPerRead + kWorkPerTerm * c.rows) * c.cols * b.rows,
+               [&](Index task) {
+                 const Index left = task * width, right = std::min(c.cols, left + width);
+                 for (Index k = 0; k < b.rows; k += kStreams) {
+                   const Index span = std::min(kStreams, b.rows - k);
+                   for (Index j = left; j < right; j += kWidth) {
+                     prefetch_rows(b, k + kStreams, j);
+                     for (Index i = 0; i < c.rows; i += kRows) {
+                       const Index rows = std::min(kRows, c.rows - i);
+                       add_tile<kPackets>(c.block(i, j, rows, kWidth), alpha,
+                                          a.block(i, k, rows, span), b.at(k, j), b.row_step);
+                     }
+                   }
+                 }
+               });
 }
 
 // y += alpha · Ax or Aᵀx, for x and y of one row or column. Packing would cost more than this.
@@ -123,12 +198,13 @@ void add_vector_product(Strided<double> y, double alpha, ConstMatrixRef a, bool 
   double* const in = workspace(x.rows + y.rows);
   double* const out = in + x.rows;
   for (Index i = 0; i < x.rows; ++i) in[i] = *x.at(i, 0);
-  if (transposed) {
-    std::fill_n(out, y.rows, 0.0);
-    add_combination(1, in, a, out);
-  } else {
-    dot_each_row(a, in, out);
-  }
+  const Index span = transposed ? columns_per_stream(y.rows) : kTaskRows / 4;
+  parallel_for(ceil_div(y.rows, span), kWorkPerRead * a.size(), [&](Index task) {
+    const Index first = task * span, count = std::min(span, y.rows - first);
+    if (!transposed) return dot_each_row(a.middleRows(first, count), in, out + first);
+    std::fill_n(out + first, count, 0.0);
+    add_combination(1, in, a.middleCols(first, count), out + first);
+  });
   for (Index i = 0; i < y.rows; ++i) *y.at(i, 0) += alpha * out[i];
 }
 
@@ -157,6 +233,9 @@ void add_product(MatrixRef c, double alpha, ConstMatrixRef a, ConstMatrixRef b, 
     panel::add_few_rows(out.block(0, 0, c.rows(), whole), alpha, left, right);
     panel::add_blocks(out.block(0, whole, c.rows(), edge), alpha, left,
                       right.block(0, whole, right.rows, edge), false, interrupt);
+  } else if (form == Product::kAtB && c.cols() <= panel::kRows &&
+             c.rows() >= panel::kBlockColumns) {
+    c += alpha * product(b, a, form).transpose();  // which reads A along its rows
   } else {
     panel::add_blocks(out, alpha, left, right, false, interrupt);
   }
@@ -172,6 +251,10 @@ Matrix product(ConstMatrixRef a, ConstMatrixRef b, Product form) {
 void add_upper_gram(MatrixRef c, double alpha, ConstMatrixRef a, Product form,
                     Interrupt interrupt) {
   const auto [left, right] = panel::factors(a, a, form, c);
+  if (panel::kPanelsHoldStrips && form == Product::kAtB && a.rows() > 2 * panel::kDepth &&
+      a.cols() > panel::kBlockColumns) {
+    return panel::add_packed_gram(panel::strided(c), alpha, right, interrupt);
+  }
   panel::add_blocks(panel::strided(c), alpha, left, right, true, interrupt);
 }
 

@@ -1,5 +1,6 @@
 #include "klrl/linalg/dense.hpp"
 #include "klrl/linalg/packed_triangle.hpp"
+#include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
 
@@ -52,6 +53,26 @@ void solve_lower(Strided<const double> lower, Strided<double> b) {
   });
 }
 
+// One column cannot repay packing U, so these two read its rows in place.
+void solve_column(const ConstMatrixRef& u, MatrixRef& b) {
+  Vector x = b.col(0);
+  for (Index i = x.size() - 1; i >= 0; --i) {
+    const double* const row = u.row(i).data() + i;
+    x[i] = (x[i] - dot(row + 1, x.data() + i + 1, x.size() - i - 1)) / row[0];
+  }
+  b.col(0) = x;
+}
+
+void solve_column_transposed(const ConstMatrixRef& u, MatrixRef& b) {
+  Vector x = b.col(0);
+  for (Index i = 0; i < x.size(); ++i) {
+    const double* const row = u.row(i).data() + i;
+    x[i] /= row[0];
+    axpy(-x[i], row + 1, x.data() + i + 1, x.size() - i - 1);
+  }
+  b.col(0) = x;
+}
+
 // Whether there is anything to solve.
 bool require_triangle_fits(const ConstMatrixRef& u, Index unknowns, const MatrixRef& b) {
   require(u.rows() == unknowns && u.cols() == unknowns, "a ", u.rows(), " × ", u.cols(),
@@ -81,11 +102,13 @@ void invert_rows(const PackedTriangle& forward, const PackedTriangle& backward, 
 
 void solve_upper(ConstMatrixRef u, MatrixRef b) {
   if (!panel::require_triangle_fits(u, b.rows(), b)) return;
+  if (b.cols() == 1) return panel::solve_column(u, b);
   panel::solve_lower(panel::strided(u).reversed(), panel::strided(b).upside_down());
 }
 
 void solve_upper_transposed(ConstMatrixRef u, MatrixRef b) {
   if (!panel::require_triangle_fits(u, b.rows(), b)) return;
+  if (b.cols() == 1) return panel::solve_column_transposed(u, b);
   panel::solve_lower(panel::strided(u).transposed(), panel::strided(b));
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "klrl/linalg/dense.hpp"
+#include "klrl/linalg/scratch.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
 
@@ -51,8 +52,11 @@ void Regression::add_instrumented(ConstMatrixRef instruments, ConstMatrixRef fea
 }
 
 void Regression::add(ConstMatrixRef features, const RowWeights& weights, double kept) {
-  Matrix weighted;
-  if (weights) weighted = checked(*weights, features.rows()).cwiseSqrt().asDiagonal() * features;
+  ScratchMatrix weighted(weights ? features.rows() : 0, features.cols());
+  if (weights) {
+    const Vector roots = checked(*weights, features.rows()).cwiseSqrt();
+    for (Index i = 0; i < features.rows(); ++i) weighted.row(i) = roots[i] * features.row(i);
+  }
   make_room(features.cols(), weights ? weights->sum() : features.rows(), kept, false);
   add_upper_gram(gram_, 1, weights ? ConstMatrixRef(weighted) : features);
   gram_.triangularView<Eigen::StrictlyLower>().setZero();
