@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "klrl/kernels/tile.hpp"
+#include "klrl/kernels/tile_products.hpp"
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
@@ -35,25 +35,6 @@ void evaluate_strip(const Kernel& kernel, const T* x, Index x_stride, Index rows
   evaluate_tile<T>(kernel,
                    {x, x_stride, rows, y.panel(whole), kWidth, y.dimension(), edge[0], kWidth});
   for (Index r = 0; r < rows; ++r) std::copy_n(edge[r], last - whole, out + r * out_stride + whole);
-}
-
-// sums[r][p] += values[r] · weights[p], for `Outputs` rows of weights and whole packets.
-template <int Outputs, class T>
-void add_dots(const T (&values)[kTileRows][kTileColumns], Index rows, Index columns,
-              const T* weights, Index weight_stride, T* sums, Index sum_stride) {
-  simd::Packet<T> lanes[kTileRows][Outputs];
-  simd::clear(lanes);
-  for (Index j = 0; j < columns; j += simd::kLanes<T>) {
-    for (Index r = 0; r < kTileRows; ++r) {
-      for (int p = 0; p < Outputs; ++p) {
-        lanes[r][p] += simd::load(values[r] + j) * simd::load(weights + p * weight_stride + j);
-      }
-    }
-  }
-  for (Index r = 0; r < kTileRows; ++r) {
-    for (int p = 0; p < Outputs && r < rows; ++p)
-      sums[r * sum_stride + p] += simd::sum<T>(lanes[r][p]);
-  }
 }
 
 }  // namespace
@@ -118,31 +99,30 @@ VectorOf<T> gram_diagonal(const Kernel& kernel, ConstMatrixRefOf<T> x) {
 template <class T>
 MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const PackedPoints<T>& y,
                          ConstMatrixRefOf<T> weights, Interrupt interrupt) {
-  const Index n = x.rows(), m = y.size(), outputs = weights.cols();
+  require(weights.rows() == y.size(), "the weights have ", weights.rows(), " rows for ", y.size(),
+          " points");
+  return gram_product_by_output<T>(kernel, x, y, weights_by_output<T>(weights), interrupt);
+}
+
+template <class T>
+MatrixOf<T> gram_product_by_output(const Kernel& kernel, ConstMatrixRefOf<T> x,
+                                   const PackedPoints<T>& y, const MatrixOf<T>& by_output,
+                                   Interrupt interrupt) {
+  const Index n = x.rows(), m = y.size(), outputs = by_output.rows();
   require_matching_points(kernel, x.cols(), y.dimension());
-  require(weights.rows() == m, "the weights have ", weights.rows(), " rows for ", m, " points");
   require_memory(1.0 * sizeof(T) * n * outputs, "the product");
-  MatrixOf<T> by_output = MatrixOf<T>::Zero(outputs, y.padded_size());
-  by_output.leftCols(m) = weights.transpose();
   MatrixOf<T> out = MatrixOf<T>::Zero(n, outputs);
   const Index width = std::min(kTileColumns, block_columns<T>(x.cols()));
   const auto multiply_rows = [&](Index task) {
-    alignas(KLRL_VECTOR_BYTES) T values[kTileRows][kTileColumns];
+    TileBuffer<T> values;
     const Index top = task * kRowsPerTask, bottom = std::min(n, top + kRowsPerTask);
     for (Index j = 0; j < m; j += width) {
-      const Index columns = std::min(width, m - j), padded = round_up(columns, kPanelWidth<T>);
+      const WeightRows<T> weights{by_output.data() + j, outputs, by_output.cols(), kPanelWidth<T>};
       for (Index i = top; i < bottom; i += kTileRows) {
         const Index rows = std::min(kTileRows, bottom - i);
-        evaluate_tile<T>(kernel, {x.row(i).data(), x.outerStride(), rows, y.panel(j), padded,
-                                  x.cols(), values[0], kTileColumns});
-        for (Index r = 0; r < kTileRows; ++r)
-          std::fill(values[r] + (r < rows ? columns : 0), values[r] + padded, T{0});
-        for (Index p = 0; p < outputs; p += kOutputsAtOnce) {
-          const auto add = outputs - p >= kOutputsAtOnce ? add_dots<kOutputsAtOnce, T>
-                           : outputs - p == 2            ? add_dots<2, T>
-                                                         : add_dots<1, T>;
-          add(values, rows, padded, &by_output(p, j), by_output.cols(), &out(i, p), outputs);
-        }
+        const Index columns = evaluate_padded_tile(kernel, x.row(i).data(), x.outerStride(), rows,
+                                                   y, j, std::min(width, m - j), values);
+        add_tile_products(values, rows, columns, weights, out.row(i).data(), outputs);
       }
       if (interrupt == Interrupt::kPoll) check_interrupt();
     }
@@ -157,7 +137,9 @@ MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const Pack
                         MatrixRefOf<T>, Interrupt, bool);                                          \
   template VectorOf<T> gram_diagonal<T>(const Kernel&, ConstMatrixRefOf<T>);                       \
   template MatrixOf<T> gram_product<T>(const Kernel&, ConstMatrixRefOf<T>, const PackedPoints<T>&, \
-                                       ConstMatrixRefOf<T>, Interrupt);
+                                       ConstMatrixRefOf<T>, Interrupt);                            \
+  template MatrixOf<T> gram_product_by_output<T>(                                                  \
+      const Kernel&, ConstMatrixRefOf<T>, const PackedPoints<T>&, const MatrixOf<T>&, Interrupt);
 KLRL_INSTANTIATE_GRAM(float)
 KLRL_INSTANTIATE_GRAM(double)
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "klrl/kernels/derivatives.hpp"
-#include "klrl/linalg/dense.hpp"
+#include "klrl/kernels/tile_products.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
 
@@ -33,36 +33,74 @@ Matrix by_every_gradient(const Kernel& kernel, ConstMatrixRef x, const PackedPoi
   return out;
 }
 
+// values[r][j] *= cotangents[r]·(the weights of point j), and totals[r] += their sum.
+void weigh_tile(TileBuffer<double>& values, Index rows, Index columns, const double* cotangents,
+                Index cotangent_stride, WeightRows<double> weights, double* totals) {
+  constexpr Index kLanes = simd::kLanes<double>;
+  const double* outer[kTileRows];
+  for (Index r = 0; r < kTileRows; ++r) {
+    outer[r] = cotangents + std::min(r, rows - 1) * cotangent_stride;
+  }
+  simd::Packet<double> sums[kTileRows];
+  simd::clear(sums);
+  for (Index j = 0; j < columns; j += kPanelWidth<double>, weights.data += weights.panel_step) {
+    simd::Packet<double> mixed[kTileRows][kPanelPackets];
+    simd::clear(mixed);
+    for (Index p = 0; p < weights.rows; ++p) {
+#pragma GCC unroll 8
+      for (Index r = 0; r < kTileRows; ++r) {
+        for (Index q = 0; q < kPanelPackets; ++q) {
+          mixed[r][q] += outer[r][p] * simd::load(weights.data + p * weights.row_step + q * kLanes);
+        }
+      }
+    }
+#pragma GCC unroll 8
+    for (Index r = 0; r < kTileRows; ++r) {
+      for (Index q = 0; q < kPanelPackets; ++q) {
+        double* const at = values.rows[r] + j + q * kLanes;
+        mixed[r][q] *= simd::load(at);
+        simd::store(at, mixed[r][q]);
+        sums[r] += mixed[r][q];
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (Index r = 0; r < kTileRows; ++r) totals[r] += simd::sum<double>(sums[r]);
+}
+
 }  // namespace
 
-Matrix gram_product_pull_back(const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y,
-                              const PackedPoints<double>& packed, ConstMatrixRef weights,
-                              ConstMatrixRef cotangents) {
-  const Index n = x.rows(), m = y.rows(), d = x.cols();
-  require_matching_points(kernel, d, y.cols());
-  require(cotangents.rows() == n && cotangents.cols() == weights.cols(),
-          "cotangents must have shape (", n, ", ", weights.cols(), ")");
-  if (m == 0) return Matrix::Zero(n, d);
+Matrix gram_product_pull_back(const Kernel& kernel, ConstMatrixRef x, const PackedPoints<double>& y,
+                              const Matrix& by_output, ConstMatrixRef cotangents) {
+  const Index n = x.rows(), m = y.size(), d = x.cols(), outputs = by_output.rows();
+  require_matching_points(kernel, d, y.dimension());
+  require(cotangents.rows() == n && cotangents.cols() == outputs, "cotangents must have shape (", n,
+          ", ", outputs, ")");
   const std::optional<Kernel> slope = slope_kernel(kernel);
-  if (!slope) return by_every_gradient(kernel, x, packed, weights, cotangents);
+  if (!slope) {
+    return by_every_gradient(kernel, x, y, Matrix(by_output.leftCols(m).transpose()), cotangents);
+  }
 
   // With hᵢⱼ = g(xᵢ, yⱼ)·(weightsⱼ·cotangentsᵢ), row i is Σⱼ hᵢⱼyⱼ − xᵢ·Σⱼ hᵢⱼ.
-  const bool one_output = weights.cols() == 1;
-  Matrix moments(m, d + 1), out(n, d);
-  moments << y, Vector::Ones(m);
-  if (one_output) moments.array().colwise() *= weights.col(0).array();
+  constexpr Index kWidth = kPanelWidth<double>;
+  Matrix out = Matrix::Zero(n, d);
   const auto pull_block = [&](Index task) {
-    const Index top = task * kRowsPerTask, rows = std::min(kRowsPerTask, n - top);
-    const auto block = x.middleRows(top, rows), outer = cotangents.middleRows(top, rows);
-    Matrix h(rows, m);
-    gram<double>(*slope, block, packed, h);
-    if (!one_output) h.array() *= product(outer, weights, Product::kABt).array();
-    const Matrix sums = product(h, moments);
-    out.middleRows(top, rows) = sums.leftCols(d) - sums.col(d).asDiagonal() * block;
-    if (one_output) out.middleRows(top, rows).array().colwise() *= outer.col(0).array();
+    TileBuffer<double> h;
+    double totals[kRowsPerTask] = {};
+    const Index top = task * kRowsPerTask, bottom = std::min(n, top + kRowsPerTask);
+    for (Index j = 0; j < m; j += kTileColumns) {
+      for (Index i = top; i < bottom; i += kTileRows) {
+        const Index rows = std::min(kTileRows, bottom - i);
+        const Index columns = evaluate_padded_tile(*slope, x.row(i).data(), x.outerStride(), rows,
+                                                   y, j, std::min(kTileColumns, m - j), h);
+        weigh_tile(h, rows, columns, cotangents.row(i).data(), cotangents.outerStride(),
+                   {by_output.data() + j, outputs, by_output.cols(), kWidth}, totals + (i - top));
+        add_tile_products(h, rows, columns, {y.panel(j), d, kWidth, d * kWidth}, &out(i, 0), d);
+      }
+    }
+    for (Index i = top; i < bottom; ++i) out.row(i) -= totals[i - top] * x.row(i);
   };
-  parallel_for(ceil_div(n, kRowsPerTask), (2 * d + kProfileWork + weights.cols()) * n * m,
-               pull_block);
+  parallel_for(ceil_div(n, kRowsPerTask), (2 * d + kProfileWork + outputs) * n * m, pull_block);
   return out;
 }
 

@@ -5,10 +5,9 @@
 
 namespace klrl {
 
-// Row i (of n × d) is d/dx of k(xᵢ, y)·weights·cotangentsᵢ, for weights (m × p) and cotangents
-// (n × p). `packed` holds y. For a smooth radial kernel this costs about two evaluations.
-Matrix gram_product_pull_back(const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y,
-                              const PackedPoints<double>& packed, ConstMatrixRef weights,
-                              ConstMatrixRef cotangents);
+// Row i (of n × d) is d/dx of k(xᵢ, y)·weights·cotangentsᵢ, for cotangents (n × p) and
+// weights_by_output(). For a smooth radial kernel this costs under two evaluations.
+Matrix gram_product_pull_back(const Kernel& kernel, ConstMatrixRef x, const PackedPoints<double>& y,
+                              const Matrix& by_output, ConstMatrixRef cotangents);
 
 }  // namespace klrl

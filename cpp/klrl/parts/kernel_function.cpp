@@ -2,6 +2,7 @@
 
 #include "klrl/kernels/derivatives.hpp"
 #include "klrl/kernels/pull_back.hpp"
+#include "klrl/kernels/tile_products.hpp"
 #include "klrl/linalg/dense.hpp"
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/memory.hpp"
@@ -16,7 +17,7 @@ KernelFunction::KernelFunction(Kernel kernel, Scaler scaler, Matrix points,
       points_(std::move(points)),
       packed_(points_),
       coefficients_(coefficients),
-      by_output_(coefficients.transpose()),
+      by_output_(weights_by_output<double>(coefficients)),
       offset_(std::move(offset)),
       slopes_(std::move(slopes)) {
   kernel_.require_dimension(dimension());
@@ -47,8 +48,8 @@ State KernelFunction::state() const {
 
 Matrix KernelFunction::values(ConstMatrixRef x) const {
   require_memory(8.0 * x.rows() * (outputs() + dimension()), "the function's values");
-  Matrix out =
-      gram_product<double>(kernel_, scaler_.apply(x), packed_, coefficients(), Interrupt::kPoll);
+  Matrix out = gram_product_by_output<double>(kernel_, scaler_.apply(x), packed_, by_output_,
+                                              Interrupt::kPoll);
   out.rowwise() += offset_.transpose();
   if (slopes_.size() > 0) {
     add_product(out, 1, Matrix(x.rowwise() - scaler_.centre().transpose()), slopes_);
@@ -68,8 +69,8 @@ Matrix KernelFunction::gradients(ConstMatrixRef x) const {
 
 Matrix KernelFunction::pull_back(ConstMatrixRef x, ConstMatrixRef cotangents) const {
   require_memory(24.0 * x.rows() * dimension(), "the function's gradients");
-  Matrix by_x = scaler_.pull_back(gram_product_pull_back(kernel_, scaler_.apply(x), points_,
-                                                         packed_, coefficients_, cotangents));
+  Matrix by_x = scaler_.pull_back(
+      gram_product_pull_back(kernel_, scaler_.apply(x), packed_, by_output_, cotangents));
   if (slopes_.size() > 0) add_product(by_x, 1, cotangents, slopes_, Product::kABt);
   return by_x;
 }
@@ -81,7 +82,7 @@ void KernelFunction::values(const double* x, Vector& scratch, double* out) const
   scaler_.apply(x, scaled);
   gram_row(kernel_, scaled, packed_, row);
   for (Index j = 0; j < outputs(); ++j) {
-    out[j] = offset_[j] + dot(by_output_.data() + j * size(), row, size());
+    out[j] = offset_[j] + dot(by_output_.row(j).data(), row, size());
   }
   for (Index k = 0; k < slopes_.rows(); ++k) {
     axpy(x[k] - scaler_.centre()[k], &slopes_(k, 0), out, outputs());
