@@ -152,11 +152,13 @@ void Posterior::forget(double lambda) {
 
 void Posterior::remove(Index index, const std::vector<Rotation>& rotations) {
   const Index last = size() - 1;
-  flush();
+  // The delayed updates turn with the weights, and so can go on waiting.
+  if (scale_ != 1) flush();
   off_diagonal_.rotate_and_shrink(index, rotations.data(), diagonal_.data());
-  for (Index output = 0; output < outputs(); ++output) {
-    double* const mu = mean(output);
-    for (Index i = index; i < last; ++i) rotations[i - index].apply(mu[i], mu[i + 1]);
+  for (Index i = index; i < last; ++i) {
+    const Rotation rotation = rotations[i - index];
+    for (Index k = 0; k < outputs(); ++k) rotation.apply(means_(k, i), means_(k, i + 1));
+    for (Index k = 0; k < delayed_count_; ++k) rotation.apply(delayed_(k, i), delayed_(k, i + 1));
   }
   diagonal_[last] = 0;
   means_.col(last).setZero();

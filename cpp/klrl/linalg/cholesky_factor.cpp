@@ -11,8 +11,10 @@ constexpr Index kUnknowns = simd::kLanes<double>;  // solved together
 
 // Fetches a cache line of each of the next rows, which are too short for the hardware to learn.
 // Where every load is a whole line, that would double the loads, and costs more than it saves.
+// So it does for a factor that stays in L2.
 [[gnu::always_inline]] inline void prefetch_rows(const double* rows, Index stride) {
-  if (simd::kWide) return;
+  constexpr Index kMaxCachedStride = 256;
+  if (simd::kWide || stride <= kMaxCachedStride) return;
 #pragma GCC unroll 8
   for (Index r = 0; r < kUnknowns; ++r) __builtin_prefetch(rows + r * stride, 0, 2);
 }
@@ -130,8 +132,7 @@ const std::vector<Rotation>& CholeskyFactor::remove(Index index) {
   const Index end = whole_packets(last + 1);
   for (Index i = 0; i <= index; ++i) {
     double* const row = &upper_(i, 0);
-    std::copy(row + index + 1, row + last + 1, row + index);
-    row[last] = 0;
+    for (Index j = index; j <= last; j += kUnknowns) simd::store(row + j, simd::load(row + j + 1));
   }
   // Dropping a column of Lᵀ leaves one entry under the diagonal in each later row. Such a row moves
   // left as it is rotated. The diagonal is also kept aside, so that it waits for no whole packet.
