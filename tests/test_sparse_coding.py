@@ -298,3 +298,24 @@ def test_one_large_column_does_not_hide_the_others(seed, scale):
         path.coef[1],
     ):
         assert_allclose(coef, exact, atol=5e-4)
+
+
+def crowded_problem(rng):
+    """So many columns pull at the start that even the first pass reads a 16-bit copy of X."""
+    X = rng.normal(size=(150, 1500))
+    y = X[:, ::150].sum(axis=1) + rng.normal(size=150)
+    return X, y, alpha_max(X, y) / 10
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_crowded_start_is_certified(order, rng):
+    X, y, alpha = crowded_problem(rng)
+    assert_certified(klrl.lasso(np.asarray(X, order=order), y, alpha), X, y, alpha)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_crowded_start_finds_a_spoiled_entry(value, rng):
+    X, y, alpha = crowded_problem(rng)
+    X[70, 1234] = value
+    with pytest.raises(ValueError, match="X must be finite"):
+        klrl.lasso(X, y, alpha)

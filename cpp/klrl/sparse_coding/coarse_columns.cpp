@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "klrl/support/simd.hpp"
+#include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/thread_pool.hpp"
 
 namespace klrl {
@@ -67,7 +67,8 @@ CoarseColumns::CoarseColumns(Index samples, Index features, const Source& source
 }
 
 void CoarseColumns::round_column(Index j, const double* column) {
-  const double largest = Vector::Map(column, samples_).cwiseAbs().maxCoeff();
+  const double largest =
+      all_finite(column, samples_) ? Vector::Map(column, samples_).cwiseAbs().maxCoeff() : INFINITY;
   steps_[j] = std::max(largest / kTopLevel, std::numeric_limits<double>::min());
   // Adding 1.5·2⁵² rounds to a whole number, which is then the sum's lowest bits.
   const auto level = [=, scale = 1 / steps_[j]](Index i) {

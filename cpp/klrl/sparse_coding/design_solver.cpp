@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "klrl/sparse_coding/anderson.hpp"
@@ -39,6 +40,9 @@ constexpr Index kMaxNarrowDesign = 48;
 constexpr Index kRoundsForCoarse = 3;
 constexpr double kMaxCoarseError = 0.02;
 
+// Violators are many if they would fill this many working sets. This many columns are a sample.
+constexpr Index kCrowd = 8, kProbes = 64;
+
 class DesignSolver final : public LassoSolver {
  public:
   DesignSolver(const CentredData& data, Index target, ConstVectorRef start,
@@ -58,11 +62,11 @@ class DesignSolver final : public LassoSolver {
     }
     set_->hold(support);
     compute_residual();
-    measure();
   }
 
   LassoResult solve(double alpha) override {
     const LassoPenalty penalty(alpha, weight_, options_);
+    if (std::isnan(last_alpha_)) measure_start(penalty);
     if (whole_.objective(penalty) > yty_ / 2) {  // a start worse than zeros
       whole_.coef.setZero();
       compute_residual();
@@ -84,6 +88,24 @@ class DesignSolver final : public LassoSolver {
   }
 
  private:
+  // From zeros, a few columns show whether many rounds are to come. If so, even the first pass can
+  // be over the rounded X, and X itself is read only once.
+  void measure_start(const LassoPenalty& penalty) {
+    const Index p = x_.features();
+    if (set_->size() == 0 && p > kCrowd * kMinWorkingSet) {
+      Indices probes(kProbes);
+      std::iota(probes.begin(), probes.end(), 0);
+      set_->hold(probes);
+      LassoIterate part{Vector::Zero(kProbes), Vector(kProbes), 0};
+      restrict(part);
+      set_->hold({});
+      if (part.count_pulled(penalty, penalty.l1) * p > kCrowd * kMinWorkingSet * kProbes) {
+        rounds_ = kRoundsForCoarse;
+      }
+    }
+    if (!measure_coarsely(penalty)) measure();
+  }
+
   // The solution is piecewise linear in alpha, so the last two suggest the next.
   void plan_path_step(double alpha) {
     const double ahead = (last_alpha_ - alpha) / (earlier_alpha_ - last_alpha_);
@@ -100,7 +122,7 @@ class DesignSolver final : public LassoSolver {
     const Indices& members = set_->members();
     LassoIterate part{whole_.coef(members), whole_.correlations(members), whole_.squared_residual};
     // A working set at most doubles in a round, so many violators mean many rounds.
-    rounds_ += violators > 8 * set_->size() ? kRoundsForCoarse : 1;
+    rounds_ += violators > kCrowd * set_->size() ? kRoundsForCoarse : 1;
     const bool on_path = guess_.size() > 0;
     const double unsettled =
         x_.features() <= kMinWorkingSet || (on_path && complete) ? 0 : violators / (used + 1.0);
@@ -237,6 +259,7 @@ class DesignSolver final : public LassoSolver {
     Vector& g = whole_.correlations;
     const double error = coarse->correlate(residual_, g);
     relative_error_ = error / residual_.norm();
+    if (!all_finite(g.data(), g.size())) return false;  // the exact pass says why
     g(set_->members()).setZero();
     const double excess = (penalty.positive ? g.maxCoeff() : g.cwiseAbs().maxCoeff()) - penalty.l1;
     // It must settle whether any column wants in.
