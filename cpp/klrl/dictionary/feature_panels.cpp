@@ -128,7 +128,7 @@ void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index lef
                                 double* values) {
   using namespace panel;
   const auto own = layers_.end() - 1;
-  // While they work on a panel, the strips fetch a share of the next one each.
+  // While they work on a panel, the strips fetch a share each of the next but one.
   const Index share = ceil_div(kWidth, ceil_div(own->height, kRows));
   for (auto from = layers_.begin(), to = from; from != own; from = to) {
     while (to != own && to->top - from->top < kDepth) ++to;
@@ -140,7 +140,7 @@ void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index lef
         simd::clear(known);
         for (const Layer layer : std::span(from, to)) {
           const double* const panel = values_.data() + offset(layer, 0) + (left + j) * layer.height;
-          const Upcoming next{panel + (kWidth + top / kRows * share) * layer.height, share};
+          const Upcoming next{panel + (2 * kWidth + top / kRows * share) * layer.height, share};
           triangle.add_known<kPackets, true>(top, layer.top, layer.height, panel, known, next);
         }
         if (to == own) {
