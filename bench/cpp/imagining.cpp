@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "klrl/dyna/look_ahead.hpp"
+#include "klrl/parts/regression.hpp"
 #include "limits.hpp"
 
 namespace klrl::bench {
@@ -54,21 +55,38 @@ void model_roll_out(benchmark::State& state) {
     benchmark::DoNotOptimize(roll_out(simulator, policy, starts, options, nullptr, nullptr));
   }
   const double steps = kPaths * kLength;
-  const double terms = (2 * d + kActions) + (2 * d + kActions + 1) / 2.0 + (d + kActions);
+  const double terms =
+      (2 * d + kActions) + (2 * d + kActions + 1) / 2.0 + (d + kActions) + 2.5 * kMaternTerms;
   report_share(state, {.multiply_adds = steps * kPoints * terms, .exps = steps * kPoints * 2.5},
                steps);
 }
 BENCHMARK(model_roll_out)->ArgName("d")->Arg(4)->Arg(24);
 
+// A pair takes d multiply-adds for each of its distance, its weight and its share of the gradient,
+// and 4 for the slope's linear factor, the two products and the total.
 void pull_back(benchmark::State& state) {
   const Index d = state.range(0), n = kPaths * kLength;
   const KernelFunction function = random_function(d, d, kPoints);
   const Matrix x = normal_matrix(n, d, 1), cotangents = normal_matrix(n, d, 2);
   for (auto _ : state) benchmark::DoNotOptimize(function.pull_back(x, cotangents));
   const double values = n * kPoints;
-  report_share(state, {.multiply_adds = values * (3 * d + 2), .exps = values}, n);
+  report_share(state, {.multiply_adds = values * (3 * d + 4), .exps = values}, n);
 }
 BENCHMARK(pull_back)->ArgName("d")->Arg(4)->Arg(24);
+
+// A sweep's fit: ΨᵀΨ takes nm²/2, its factor m³/6, and the right-hand sides nm each.
+void regression_fit(benchmark::State& state) {
+  const Index m = state.range(0), n = 10 * m;
+  const Matrix features = normal_matrix(n, m), targets = normal_matrix(n, kActions, 1);
+  for (auto _ : state) {
+    Regression regression;
+    regression.add(features);
+    regression.factorize(1);
+    benchmark::DoNotOptimize(regression.fit(features, targets));
+  }
+  report_share(state, {.multiply_adds = m * (n * m / 2.0 + m * m / 6.0 + n * kActions)}, n);
+}
+BENCHMARK(regression_fit)->ArgName("m")->Arg(400)->Arg(800);
 
 }  // namespace
 }  // namespace klrl::bench

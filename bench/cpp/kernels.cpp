@@ -22,8 +22,12 @@ void time_gram(benchmark::State& state, const char* kind, bool length_per_column
   const MatrixOf<T> x = normal_matrix(n, d).cast<T>(), y = normal_matrix(n, d, 1).cast<T>();
   MatrixOf<T> out = MatrixOf<T>::Zero(n, n);
   for (auto _ : state) bulk_gram<T>(kernel, x, y, out);
-  const double values = n * n * sizeof(T) / 8.0;
-  report_share(state, {.multiply_adds = values * d, .exps = values}, n * n);
+  const double values = n * n,
+               terms = values * (d + (std::isinf(kernel.node().nu) ? 0 : kMaternTerms));
+  report_share(state,
+               std::is_same_v<T, float> ? Work{.multiply_adds = terms / 2, .float_exps = values}
+                                        : Work{.multiply_adds = terms, .exps = values},
+               values);
 }
 
 void gram_rbf(benchmark::State& state) { time_gram<double>(state, "rbf", false); }

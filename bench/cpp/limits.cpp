@@ -39,18 +39,19 @@ double multiply_add_rate() {
   });
 }
 
+template <class T>
 double exp_rate() {
   constexpr int kAtOnce = 4, kRepeats = 200;
-  static constexpr ScaledExp2<double> kExp2(1);
-  const Vector in = Vector::LinSpaced(1024, -30, 0);
-  Vector out(in.size());
+  static constexpr ScaledExp2<T> kExp2(1);
+  const VectorOf<T> in = VectorOf<T>::LinSpaced(1024, -30, 0);
+  VectorOf<T> out(in.size());
   return best_rate(1.0 * kRepeats * in.size(), [&, from = in.data(), to = out.data()] {
     for (int repeat = 0; repeat < kRepeats; ++repeat) {
-      for (Index i = 0; i < 1024; i += kAtOnce * kDoubles) {
-        DoublePacket values[kAtOnce];
-        for (int p = 0; p < kAtOnce; ++p) values[p] = simd::load(from + i + p * kDoubles);
+      for (Index i = 0; i < 1024; i += kAtOnce * simd::kLanes<T>) {
+        simd::Packet<T> values[kAtOnce];
+        for (int p = 0; p < kAtOnce; ++p) values[p] = simd::load(from + i + p * simd::kLanes<T>);
         kExp2(values);
-        for (int p = 0; p < kAtOnce; ++p) simd::store(to + i + p * kDoubles, values[p]);
+        for (int p = 0; p < kAtOnce; ++p) simd::store(to + i + p * simd::kLanes<T>, values[p]);
       }
       benchmark::ClobberMemory();
     }
@@ -72,15 +73,16 @@ double read_rate(Index bytes, int repeats) {
 }  // namespace
 
 const Rates& machine_rates() {
-  static const Rates rates{multiply_add_rate(), exp_rate(), read_rate(256'000, 100),
-                           read_rate(256'000'000, 1)};
+  static const Rates rates{multiply_add_rate(), exp_rate<double>(), exp_rate<float>(),
+                           read_rate(256'000, 100), read_rate(256'000'000, 1)};
   return rates;
 }
 
 void report_share(benchmark::State& state, const Work& work, double items) {
   const Rates& rates = machine_rates();
   const double least =
-      std::max({work.multiply_adds / rates.multiply_adds + work.exps / rates.exps,
+      std::max({work.multiply_adds / rates.multiply_adds + work.exps / rates.exps +
+                    work.float_exps / rates.float_exps,
                 work.cache_bytes / rates.cache_bytes, work.memory_bytes / rates.memory_bytes});
   using Counter = benchmark::Counter;
   state.counters["limit"] = Counter(least, Counter::kIsIterationInvariantRate);

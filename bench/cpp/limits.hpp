@@ -8,19 +8,23 @@
 
 namespace klrl::bench {
 
-// Per second, in float64 on one core, with the instruction set being compiled.
+// Per second, on one core, with the instruction set being compiled.
 struct Rates {
-  double multiply_adds;  // in registers
+  double multiply_adds;  // in float64, in registers
   double exps;           // of the kernels' own exponential, in L1
+  double float_exps;     // the same in float32, whose series is shorter
   double cache_bytes;    // read from an array of 256 kB
   double memory_bytes;   // read from an array of 256 MB
 };
 const Rates& machine_rates();
 
-// The least that one iteration must do. A float32 operation counts as half of one.
+// The least that one iteration must do. A float32 multiply-add counts as half of one.
 struct Work {
-  double multiply_adds = 0, exps = 0, cache_bytes = 0, memory_bytes = 0;
+  double multiply_adds = 0, exps = 0, float_exps = 0, cache_bytes = 0, memory_bytes = 0;
 };
+
+// Beyond its exponential, a Matérn 5/2 value takes a quadratic and a product.
+constexpr double kMaternTerms = 3;
 
 // Adds the column "limit": the least time for `work` over the time taken. Multiply-adds and
 // exponentials share the same units, so their times add; memory traffic can hide behind them.

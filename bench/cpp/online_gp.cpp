@@ -97,7 +97,7 @@ void gp_sarsa_step(benchmark::State& state) {
   const auto run = [&](Index budget) {
     learner.learn(car, 0, episode, budget, budget);
     const EpisodeLog log = car.take_log();
-    episode += log.started;
+    episode += log.segments;
     return log.steps;
   };
   run(20'000);

@@ -25,7 +25,8 @@ Matrix trajectory_states(Index n) {
   return states;
 }
 
-// The limit is that of the pivoted Cholesky factorisation alone, to the rank it certifies with.
+// The limit is that of the pivoted Cholesky factorisation, to the rank it certifies with: for each
+// feature, the earlier ones, a distance, its square for the residual, and the weights.
 void komp_trajectories(benchmark::State& state) {
   const Index n = state.range(0);
   const Kernel kernel = Kernel::rbf(Vector::Ones(1));
@@ -33,7 +34,9 @@ void komp_trajectories(benchmark::State& state) {
   const double tol = 0.01 * weights.norm();
   for (auto _ : state) komp(kernel, x, weights, tol);
   const double rank = Reduction(kernel, x, weights, tol * tol, Interrupt::kDefer).rank();
-  report_share(state, {.multiply_adds = n * rank * (rank / 2 + kKompOutputs), .exps = n * rank}, n);
+  report_share(
+      state,
+      {.multiply_adds = n * rank * (rank / 2 + x.cols() + 1 + kKompOutputs), .exps = n * rank}, n);
 }
 BENCHMARK(komp_trajectories)->Arg(1000)->Arg(20'000);
 
