@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 
 import klrl
@@ -15,6 +16,7 @@ ENVS = {
     "kernel-pg": PENDULUM,
     "gp-dyna": PENDULUM,
     "gp-dyna-discrete": "CartPole-v1",
+    "gp-dyna-log": PENDULUM,
     "fitted-q": CAR,
     "gp-sarsa": CAR,
     "rkrl": CAR,
@@ -31,13 +33,31 @@ def _dyna(env):
     return klrl.GPDyna(env, model_size=8, max_size=10, first_update=70, rng=0).learn(150)
 
 
-FIRST_VERSIONS = {"gp-dyna": 2, "gp-dyna-discrete": 2}  # of the kinds that format 1 lacks
+def _dyna_with_a_log():
+    """It has a memory and a clone, and is between an act and its observe."""
+    env, rows = gymnasium.make(PENDULUM), []
+    agent = klrl.GPDyna(PENDULUM, model_size=8, max_size=10, first_update=70, memory=1, rng=0)
+    observation, _ = env.reset(seed=0)
+    for _ in range(60):
+        action = np.clip(-0.5 * observation[2:], -2, 2)
+        reached, reward, *_ = env.step(action)
+        rows.append((observation, action, reward, observation := reached))
+    agent.add_transitions(*zip(*rows, strict=True)).improve()
+    observation, reward, *_ = env.step(agent.act(observation))
+    agent.observe(reward, observation)
+    agent.act(observation)
+    return agent
+
+
+# Of the kinds that format 1 lacks.
+FIRST_VERSIONS = {"gp-dyna": 2, "gp-dyna-discrete": 2, "gp-dyna-log": 3}
 MAKERS = {
     "online-gp": lambda: train(klrl.OnlineGP(klrl.RBF([1.0, 2.0]) + klrl.Linear(), max_size=8)),
     "kernel-pg": lambda: klrl.KernelPG(PENDULUM, max_size=10, rng=0).learn(800),
     "kernel-policy": lambda: MAKERS["kernel-pg"]().policy,
     "gp-dyna": lambda: _dyna(PENDULUM),
     "gp-dyna-discrete": lambda: _dyna("CartPole-v1"),
+    "gp-dyna-log": _dyna_with_a_log,
     "fitted-q": lambda: klrl.GPFittedQ(CAR, max_size=10, rng=0).learn(200),
     "gp-sarsa": lambda: klrl.GPSARSA(CAR, max_size=10, rng=0).learn(1500),
     "rkrl": lambda: klrl.RKRL(CAR, n_particles=2, max_size=10, rng=0).learn(8000),

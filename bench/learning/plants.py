@@ -94,5 +94,24 @@ class Reactor(gymnasium.Env):
         return truth + self.np_random.standard_normal(3) * (0.005, 0.1, 0)
 
 
+class PI:
+    """action = bias + kp·e + ki·Σe, for e = setpoint − measured. Σe stops at the bounds."""
+
+    def __init__(self, kp, ki, bias, space, measured=0, setpoint=1):
+        self.kp, self.ki, self.bias, self.space = kp, ki, bias, space
+        self.measured, self.setpoint = measured, setpoint
+        self.reset()
+
+    def reset(self):
+        self.error_sum = 0.0
+
+    def __call__(self, observation):
+        error = observation[self.setpoint] - observation[self.measured]
+        wanted = self.bias + self.kp * error + self.ki * (self.error_sum + error)
+        action = np.clip(wanted, self.space.low, self.space.high)
+        self.error_sum = self.error_sum + error * (action == wanted)
+        return action
+
+
 gymnasium.register("Tank-v0", Tank, max_episode_steps=200)
 gymnasium.register("CSTR-v0", Reactor, max_episode_steps=200)

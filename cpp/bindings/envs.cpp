@@ -67,6 +67,7 @@ void bind_envs(py::module_& module) {
       .def("set_segment_limit", &Environment::set_segment_limit, "steps"_a)
       .def("abandon", &Environment::abandon)
       .def("reset", &Environment::reset, "seed"_a)
+      .def("begin_segment", &Environment::begin_segment, "seed"_a)
       .def("step_continuous", &step_continuous, "action"_a)
       .def("step_discrete",
            [](Environment& e, Index action) { return outcome_tuple(e.step(action)); })

@@ -25,6 +25,24 @@ auto field_of_transitions(Value Transition::* field) {
       [field](const Buffer& buffer, Index t) { return buffer.transitions()[t].*field; });
 }
 
+using Flags = Eigen::Matrix<bool, Eigen::Dynamic, 1>;
+
+Index intern(Buffer& buffer, const Vector& observation, const Flags& legal) {
+  require(observation.size() == buffer.observation_size() && legal.size() == buffer.action_count(),
+          "the buffer is for other observations or actions");
+  return buffer.intern(observation.data(), reinterpret_cast<const std::uint8_t*>(legal.data()));
+}
+
+void append(Buffer& buffer, const Vector& observation, const Flags& legal, const Vector& action,
+            double reward, const Vector& next, const Flags& next_legal, bool terminated,
+            bool truncated) {
+  require(action.size() == buffer.actions().cols(), "the buffer is for other actions");
+  const Index state = intern(buffer, observation, legal);
+  buffer.add({state, intern(buffer, next, next_legal), reward, ending_of(terminated, truncated),
+              std::numeric_limits<double>::quiet_NaN()},
+             action.data());
+}
+
 void bind_buffer(py::module_& module) {
   bind_stateful<Buffer>(module, "Buffer")
       .def(py::init<Index, Index, Index, Index>(), "observation_size"_a, "action_count"_a,
@@ -49,6 +67,14 @@ void bind_buffer(py::module_& module) {
                              }))
       .def_property_readonly(
           "continues", for_each_transition([](const Buffer& b, Index t) { return b.continues(t); }))
+      .def("append", &append, "observation"_a, "legal"_a, "action"_a, "reward"_a, "next"_a,
+           "next_legal"_a, "terminated"_a, "truncated"_a)
+      .def(
+          "redirect_last",
+          [](Buffer& b, const Vector& next, const Flags& legal) {
+            b.redirect_last(intern(b, next, legal));
+          },
+          "next"_a, "legal"_a)
       .def("latest", &Buffer::latest, "count"_a)
       .def("extend", &Buffer::extend, "other"_a, "first"_a, "count"_a);
   module.def("discounted_sums", &discounted_sums, "terms"_a, "decays"_a);
@@ -89,6 +115,16 @@ void bind_functions(py::module_& module) {
                              [](const KernelFunction& f) { return f.coefficients(); })
       .def_property_readonly("slopes", [](const KernelFunction& f) { return f.slopes(); })
       .def_property_readonly("offset", [](const KernelFunction& f) { return f.offset(); })
+      // It keeps Python's lock, so a control loop never waits to get that back.
+      .def(
+          "at",
+          [](const KernelFunction& f, const Vector& x) {
+            require(x.size() == f.dimension(), "x must have ", f.dimension(), " values");
+            Vector scratch = f.new_scratch(), values(f.outputs());
+            f.values(x.data(), scratch, values.data());
+            return values;
+          },
+          "x"_a)
       .def("pull_back", &KernelFunction::pull_back, "x"_a, "cotangents"_a, ReleaseGil())
       .def("gradients", &KernelFunction::gradients, "x"_a, ReleaseGil())
       .def("__call__", py::overload_cast<ConstMatrixRef>(&KernelFunction::values, py::const_),

@@ -40,10 +40,11 @@ class FormatError(ValueError):
     __module__ = "klrl"
 
 
-def load(path: str | os.PathLike[str], env: Any = None) -> Any:
+def load(path: str | os.PathLike[str], env: Any = None, *, baseline: Any = None) -> Any:
     """Open a file written by a model's `save`. It runs no code from the file.
 
     A loaded agent can act at once. Pass `env`, an environment or its id, to train it further.
+    A file cannot hold a GPDyna's `baseline` either, so pass that again.
     """
     model: Any = read(path)
     if not isinstance(model, Model):
@@ -52,6 +53,11 @@ def load(path: str | os.PathLike[str], env: Any = None) -> Any:
         if not hasattr(model, "set_env"):
             raise ValueError(f"env is only for agents, and {path} holds a {type(model).__name__}")
         model.set_env(env)
+    if baseline is not None:
+        if not hasattr(model, "set_baseline"):
+            kind = type(model).__name__
+            raise ValueError(f"baseline is only for a GPDyna, and {path} holds a {kind}")
+        model.set_baseline(baseline)
     return model
 
 

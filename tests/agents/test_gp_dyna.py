@@ -14,7 +14,6 @@ from helpers import assert_same_state, copies_of, ctrl_c, threads
 from klrl.agents.defaults import default_agent
 from klrl.agents.dyna.guard import Guard
 from klrl.agents.dyna.replay import Replay
-from klrl.parts import Entrant
 from problems import Mixer
 from sensors import Faulty, Timestamped, faults
 
@@ -75,8 +74,8 @@ def test_the_bonus_finds_a_sparse_reward():
 
 
 def test_the_bonus_does_not_reach_the_users_policy():
-    calm, restless = (small(Puck(), bonus=bonus, rng=0).learn(2500) for bonus in (0, 5))
-    assert restless.history.returns[10:].mean() < 2 * calm.history.returns[10:].mean()
+    calm, restless = (small(Puck(), bonus=bonus, rng=0).learn(2500) for bonus in (0, 2))
+    assert restless.history.returns[10:].mean() < 1.5 * calm.history.returns[10:].mean()
     assert score(restless, Puck()) > 1.5 * score(calm, Puck())
 
 
@@ -104,20 +103,19 @@ def test_planning_that_goes_wrong_does_not_replace_a_good_policy():
 def test_a_proven_policy_returns_when_a_flattered_one_fails_its_checks():
     learner = small(Puck(), rng=0).learn(750).learner
     replay = Replay.of(learner.buffer, learner.bounds)
-    simulator = learner.model.simulator(replay, learner.settings)
-    idle, flattered = small(Puck()).learner.guard.policy, learner.guard.policy
-    guard = Guard([Entrant(idle, {0: -4.0, 25: -4.0})], judged_at=50)
-    guard = replace(guard, usual_gap=20).challenged(flattered, replay, simulator)
+    simulator = learner.knowledge.model.simulator(replay, learner.settings)
+    idle, flattered = small(Puck()).policy.function, learner.knowledge.guard.policy
+    guard, checks = Guard({0: idle}, usual_gap=20, judged_at=50), {0: {0: -4.0, 25: -4.0}}
+    guard = guard.challenged(flattered, replay, simulator, checks, None)
     assert guard.policy is flattered
-    for first_step in (50, 75):
-        replace(guard, playing=guard.next_to_check()).record(first_step, -500.0)
-    assert guard.challenged(flattered, replay, simulator).policy is idle
+    checks[guard.next_to_check(checks)] = {50: -500.0, 75: -500.0}
+    assert guard.challenged(flattered, replay, simulator, checks, None).policy is idle
 
 
 @pytest.mark.parametrize("reward", [-10_000, 10_000])
 def test_a_glitch_during_a_check_does_not_decide_the_champion(reward):
     agent = small(Faulty(gymnasium.make(PENDULUM), 500, reward=reward), rng=0).learn(1000)
-    assert agent.learner.checked_steps == 200  # the third episode
+    assert agent.learner.pilot.checked_steps == 200  # the third episode
     assert np.abs(agent.history.updates["champion"]).max() < 1500
 
 
@@ -259,7 +257,7 @@ def test_ctrl_c_leaves_an_agent_that_goes_on(tmp_path, after):
     with ctrl_c(after):
         agent.learn(10**9)
     copy = copies_of(agent, tmp_path, env=CAR)[0]
-    assert agent.num_timesteps == agent.learner.buffer.added > 0
+    assert agent.learner.buffer.added in (agent.num_timesteps, agent.num_timesteps - 1)
     assert_same_state(agent.learn(300), copy.learn(300))
 
 

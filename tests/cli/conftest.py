@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from klrl import _state
-from klrl.agents.memory import Memory
 from klrl.cli.app import main
 
 USERS_MODULE = """
@@ -73,9 +71,3 @@ def run(tmp_path, monkeypatch, capsys):
         return json.loads(printed.out) if "--json" in command else printed.out
 
     return run
-
-
-@pytest.fixture
-def policy_memory(monkeypatch):
-    """A library's memory has the same name in files, and whichever was imported last is opened."""
-    monkeypatch.setitem(_state._CLASSES, Memory._saved_as, Memory)

@@ -42,7 +42,7 @@ def test_pruning_runs_the_environment_and_scores_the_file(run):
         assert_allclose(results[name]["returns"], played.returns, rtol=1e-4)
 
 
-def test_a_policy_with_memory_is_pruned_with_or_without_an_environment(run, policy_memory):
+def test_a_policy_with_memory_is_pruned_with_or_without_an_environment(run):
     env = gymnasium.make("Pendulum-v1")
     random_policy(env, size=30, taps=[Tap("action", 0, 1)]).save("policy.klrl")
     alone = run("export policy.klrl --tol 0.1 --json")

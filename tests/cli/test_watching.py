@@ -23,9 +23,7 @@ def labels(figure):
     return [[text.get_text() for text in axes.get_legend().get_texts()] for axes in figure.axes]
 
 
-def test_the_plot_shows_the_scored_episodes_of_a_policy_with_memory(
-    run, monkeypatch, policy_memory
-):
+def test_the_plot_shows_the_scored_episodes_of_a_policy_with_memory(run, monkeypatch):
     env = gymnasium.make("Pendulum-v1")
     policy = random_policy(env, taps=[Tap("action", 0, 1), Tap("change", 2, 0, 3)], slopes=True)
     policy.save("policy.klrl")

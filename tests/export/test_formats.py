@@ -69,8 +69,6 @@ def check(env, path, **options):
 
 @pytest.mark.parametrize("name", [name for name in specimens.MAKERS if name != "online-gp"])
 def test_every_agent(name, tmp_path):
-    if "dyna" in name and not hasattr(klrl.GPDyna, "policy"):
-        pytest.skip("GPDyna has no policy")
     model = specimens.MAKERS[name]()
     policy = model.policy("first") if hasattr(model, "tasks") else getattr(model, "policy", model)
     env = gymnasium.make(specimens.ENVS.get(name, specimens.PENDULUM), max_episode_steps=100)
@@ -80,7 +78,6 @@ def test_every_agent(name, tmp_path):
         assert_acts_alike(policy if hasattr(model, "tasks") else model, path, env)
 
 
-@pytest.mark.skipif(not hasattr(klrl.GPDyna, "policy"), reason="GPDyna has no policy")
 @pytest.mark.parametrize("env_id", [specimens.PENDULUM, "CartPole-v1"])
 def test_gp_dyna_with_a_memory(env_id, tmp_path):
     agent = klrl.GPDyna(env_id, memory=2, model_size=20, max_size=20, rng=0).learn(400)

@@ -44,6 +44,15 @@ Matrix with_noise(const Simulator& simulator, Matrix outputs, const Matrix& lega
   return without_noise(simulator, std::move(outputs), legal);
 }
 
+bool is_at_edge(const Simulator& simulator, const double* state) {
+  const Matrix& range = simulator.model().state_range;
+  for (Index j = 0; j < range.cols(); ++j) {
+    if (simulator.units()[j] > 0 && (state[j] == range(0, j) || state[j] == range(1, j)))
+      return true;
+  }
+  return false;
+}
+
 RollOut blank_roll_out(const Simulator& simulator, Index paths, Index length) {
   const Index n = paths * length, d = simulator.model().state_size();
   const Index a = simulator.model().action_size();
@@ -147,25 +156,35 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
 }
 
 Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy,
-                        const Indices& starts, Index length) {
+                        const Indices& starts, Index length, double edge_cost, bool relived) {
+  const RealSteps& real = simulator.real();
   simulator.require_policy(policy);
   simulator.require_steps(starts);
   const Index paths = std::ssize(starts);
   Vector returns = Vector::Zero(paths);
   const auto walk_block = [&](Index task) {
     const Index first = task * kReturnsPerTask, count = std::min(kReturnsPerTask, paths - first);
-    const Indices own(starts.begin() + first, starts.begin() + first + count),
-        none(count, kNoAnchor);
-    const Vector far = Vector::Zero(count);
-    Matrix states = simulator.real().states(own, Eigen::placeholders::all);
+    const Indices own(starts.begin() + first, starts.begin() + first + count);
+    Indices anchors = relived ? own : Indices(count, kNoAnchor);
+    const Vector nearness = Vector::Constant(count, relived);
+    Matrix states = real.states(own, Eigen::placeholders::all);
     Vector survival = Vector::Ones(count);
     for (Index t = 0; t < length && survival.maxCoeff() > kLeastSurvival; ++t) {
-      const Matrix actions =
-          without_noise(simulator, policy.values(states), simulator.legal(states, none, far));
-      ImaginedSteps steps = simulator.step(states, actions, none, far, nullptr);
+      const Matrix legal = simulator.legal(states, anchors, nearness);
+      const Matrix actions = without_noise(simulator, policy.values(states), legal);
+      ImaginedSteps steps = simulator.step(states, actions, anchors, nearness, nullptr);
+      for (Index i = 0; i < count; ++i) {
+        if (is_at_edge(simulator, steps.next_states.row(i).data())) steps.rewards[i] -= edge_cost;
+      }
       returns.segment(first, count) += survival.cwiseProduct(steps.rewards);
       survival.array() *= 1 - steps.payoffs.ending.array();
       states = std::move(steps.next_states);
+      for (Index i = 0; i < count; ++i) {
+        if (anchors[i] == kNoAnchor) continue;
+        const Index following = real.following[anchors[i]];
+        if (following == kNoAnchor && !real.terminated[anchors[i]]) survival[i] = 0;
+        anchors[i] = following;
+      }
     }
   };
   parallel_for(ceil_div(paths, kReturnsPerTask), simulator.model().work_per_step() * paths * length,

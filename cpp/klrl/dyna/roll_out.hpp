@@ -44,7 +44,10 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
                  const RollOutOptions& options, const Bonus* bonus, const RollOut* earlier);
 
 // The undiscounted return of `length` steps from each start, in the model alone and without noise.
+// A step costs `edge_cost` more if it is held at the edge of the states that have been seen.
+// If `relived`, each path meets the real steps' residuals in full, and is cut where they were. The
+// real actions would then give the real return, so the two can be compared in pairs.
 Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy,
-                        const Indices& starts, Index length);
+                        const Indices& starts, Index length, double edge_cost, bool relived);
 
 }  // namespace klrl

@@ -104,9 +104,7 @@ std::vector<double> collect(Actor& actor, Environment& environment, Buffer& buff
     for (; environment.running() && steps < most; ++steps) {
       const Index state = here();
       const Outcome outcome = actor.step(environment);
-      const Ending ending = outcome.terminated  ? Ending::kTerminated
-                            : outcome.truncated ? Ending::kTruncated
-                                                : Ending::kNone;
+      const Ending ending = ending_of(outcome.terminated, outcome.truncated);
       buffer.add({state, here(), outcome.reward, ending, std::numeric_limits<double>::quiet_NaN()},
                  environment.last_action().data());
     }

@@ -132,6 +132,11 @@ void Buffer::add(const Transition& transition, const double* action) {
   if (size() > capacity_) *this = latest(capacity_ - capacity_ / kForgottenPart);
 }
 
+void Buffer::redirect_last(Index state) {
+  require(size() > 0, "the buffer is empty");
+  transitions_.back().next = state;
+}
+
 void Buffer::finish_episode(Index steps, double episode_return) {
   for (Index t = std::max<Index>(size() - steps, 0); t < size(); ++t) {
     transitions_[t].episode_return = episode_return;

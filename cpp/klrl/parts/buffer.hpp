@@ -15,6 +15,10 @@ enum class Ending : Index {
   kTruncated,   // the episode or its segment ended, and the next state still has one
 };
 
+inline Ending ending_of(bool terminated, bool truncated) {
+  return terminated ? Ending::kTerminated : truncated ? Ending::kTruncated : Ending::kNone;
+}
+
 struct Transition {
   Index state, next;
   double reward;
@@ -55,6 +59,9 @@ class Buffer {
 
   // Past the capacity, the oldest transitions are forgotten.
   void add(const Transition& transition, const double* action);
+
+  // Makes the last transition lead to `state`.
+  void redirect_last(Index state);
 
   // Notes the return of the episode that the last `steps` transitions belong to.
   void finish_episode(Index steps, double episode_return);

@@ -68,7 +68,12 @@ def roll_out(
     earlier: RollOut | None = None,
 ) -> RollOut: ...
 def imagined_returns(
-    simulator: Simulator, policy: KernelFunction, starts: Sequence[int], length: int
+    simulator: Simulator,
+    policy: KernelFunction,
+    starts: Sequence[int],
+    length: int,
+    edge_cost: float = 0.0,
+    relived: bool = False,
 ) -> Array: ...
 def action_values(
     simulator: Simulator,

@@ -43,12 +43,26 @@ class Policy(Model, ABC):
         rows, is_batch = self.interface.observations.rows(observation)
         masks = self._legal_actions(rows, action_masks)
         with self._lock:
-            if memory := self._memory():
-                rows = memory.states(rows, memory.read(state, episode_start, len(rows)))
-            actions = self._act(rows, masks, None if deterministic else self._predict_rng)
-        which = slice(None) if is_batch else 0
-        carried = memory and memory.carry(rows, self.interface.actions.applied(actions))[which]
-        return self.interface.actions.decode(actions)[which], carried
+            rng = None if deterministic else self._predict_rng
+            actions, state = self._recall_and_act(rows, state, episode_start, masks, rng)
+        decoded = self.interface.actions.decode(actions)
+        if is_batch:
+            return decoded, state
+        return decoded[0], state[0] if isinstance(state, np.ndarray) else state
+
+    def _recall_and_act(
+        self,
+        rows: Array,
+        state: Any,
+        episode_start: Any,
+        masks: Mask | None,
+        rng: np.random.Generator | None,
+    ) -> tuple[NDArray[Any], Any]:
+        if not (memory := self._memory()):
+            return self._act(rows, masks, rng), None
+        states = memory.states(rows, memory.read(state, episode_start, len(rows)))
+        actions = self._act(states, masks, rng)
+        return actions, memory.carry(states, self.interface.actions.applied(actions))
 
     def _memory(self) -> Memory | None:
         """If there is one, `_act` is given its states in place of observations."""

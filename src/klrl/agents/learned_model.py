@@ -6,7 +6,6 @@ import numpy as np
 
 from klrl._checks import Array
 from klrl.agents.dyna.model import Model, reward_inputs
-from klrl.agents.dyna.replay import one_hot
 from klrl.envs.adapter import Interface
 
 
@@ -14,7 +13,8 @@ class LearnedModel:
     """The model as it was when it was asked for; later learning leaves it alone.
 
     Its methods take one observation and action, or a batch of each. Predicted observations have the
-    shape of a `Box` space, and are flattened for any other.
+    shape of a `Box` space, and are flattened for any other. If the agent has a memory, the plant is
+    taken to have been at rest, with the given action held.
     """
 
     def __init__(self, model: Model, interface: Interface) -> None:
@@ -56,8 +56,10 @@ class LearnedModel:
         states, is_batch = self._interface.observations.rows(observations)
         space = self._interface.actions
         encoded = space.encode(actions, len(states))
-        return states, one_hot(encoded, space.count) if space.count else encoded, is_batch
+        applied = space.applied(encoded)
+        return self._model.memory.at_rest(states, applied), applied, is_batch
 
     def _shaped(self, rows: Array, is_batch: bool) -> Array:
-        shaped = rows.reshape(len(rows), *self._interface.observations.flat_shape)
+        observations = self._interface.observations
+        shaped = rows[:, : observations.size].reshape(len(rows), *observations.flat_shape)
         return shaped if is_batch else shaped[0, ...]

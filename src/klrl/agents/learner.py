@@ -34,8 +34,8 @@ class Learner(Protocol):
     ) -> NDArray[Any]:
         """Action numbers (n) or unclipped vectors (n × size); exploring if `rng` is given."""
 
-    def native_policy(self) -> _core.Actor:
-        """The same policy without exploration, in the core."""
+    def native_policy(self) -> _core.Actor | None:
+        """The same policy without exploration, in the core; None if that cannot run it."""
 
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
@@ -59,5 +59,5 @@ class LearnerAgent(Agent, Generic[AnyLearner]):
     ) -> NDArray[Any]:
         return self.learner.act(observations, masks, rng)
 
-    def _actor(self) -> _core.Actor:
+    def _actor(self) -> _core.Actor | None:
         return self.learner.native_policy()

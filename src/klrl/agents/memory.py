@@ -1,12 +1,15 @@
 """What a policy keeps of past observations and actions, as a linear system."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from klrl._checks import Array, as_array
 from klrl._state import Stateful, entries
+
+MAX_TAPS = 32  # that a search may choose
+_RECALLED_STEPS = 128  # from which a new memory is filled in the middle of an episode
 
 
 class Tap(NamedTuple):
@@ -18,10 +21,10 @@ class Tap(NamedTuple):
     source: Literal["action", "change"]
     column: int
     lag: int
-    span: int = 1
+    span: float = 1
 
 
-class Memory(Stateful, saved_as="Memory"):
+class Memory(Stateful, saved_as="PolicyMemory"):
     """A state is x = [o, m], an observation and a value for each tap. An episode starts with
     m = `initial`, and after the action a (one-hot if discrete) and the next observation o′,
 
@@ -51,6 +54,18 @@ class Memory(Stateful, saved_as="Memory"):
             else:
                 self.transition[tap.column, index], self.coupling[tap.column, index] = -rate, rate
 
+    @classmethod
+    def of_length(cls, observed: int, rest: Array, length: int) -> Self:
+        """Holds the last `length` observations and actions."""
+        lags = range(1, length + 1)
+        changes = [Tap("change", column, lag) for lag in lags for column in range(observed)]
+        actions = [Tap("action", column, lag) for lag in lags for column in range(len(rest))]
+        return cls(observed, rest, changes + actions)
+
+    def extended(self, taps: Iterable[Tap]) -> Self:
+        """With those of `taps` that it lacks, after its own."""
+        return type(self)(self.observed, self.rest, [*dict.fromkeys([*self.taps, *taps])])
+
     def _restore(self, state: dict[str, Any]) -> None:
         Memory.__init__(self, **state)
 
@@ -63,6 +78,13 @@ class Memory(Stateful, saved_as="Memory"):
         carried = np.ones((len(states), 1 + self.size))
         carried[:, 1:] = np.concatenate([states, actions], axis=1) @ self.transition
         return carried
+
+    def at_rest(self, observations: Array, actions: Array) -> Array:
+        """x where nothing has changed for long, and the actions have been held."""
+        taps = np.zeros((len(observations), self.size))
+        for index, tap in enumerate(self.taps):
+            taps[:, index] = actions[:, tap.column] if tap.source == "action" else 0
+        return np.hstack([observations, taps])
 
     def read(self, state: Any, episode_start: Any, count: int) -> Array:
         """What was carried, from `predict`'s arguments for `count` observations."""
@@ -79,3 +101,34 @@ class Memory(Stateful, saved_as="Memory"):
         if np.size(episode_start) not in (1, count):
             raise ValueError(f"episode_start must hold a flag for each of {count} observations")
         return np.where(np.reshape(episode_start, (-1, 1)), 0.0, carried)
+
+
+class Trail(Stateful, saved_as="Trail"):
+    """Keeps a running episode's memory up to date, and its latest steps to fill another from."""
+
+    _saved = entries("steps", "memory", "carried")
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[Array, Array]] = []  # observations and actions
+        self.memory: Memory | None = None
+        self.carried = np.zeros((1, 1))
+
+    def state_at(self, memory: Memory, observation: Array) -> Array:
+        if not memory.size:
+            return observation
+        if memory is not self.memory and not (self.memory and self.memory.taps == memory.taps):
+            self.memory, self.carried = memory, np.zeros((1, 1 + memory.size))
+            for step in self.steps:
+                self._advance(*step)
+        state: Array = memory.states(observation[None], self.carried)[0]
+        return state
+
+    def add(self, observation: Array, action: Array) -> None:
+        self.steps.append((observation, action))
+        del self.steps[:-_RECALLED_STEPS]
+        self._advance(observation, action)
+
+    def _advance(self, observation: Array, action: Array) -> None:
+        if self.memory:
+            states = self.memory.states(observation[None], self.carried)
+            self.carried = self.memory.carry(states, action[None])

@@ -51,11 +51,25 @@ class Actions(Stateful, saved_as="Actions"):
         flat = values.reshape(rows, math.prod(shape))
         if not self.count:
             return flat.clip(self.low, self.high)
-        matches = (flat[:, None] == self._table.reshape(self.count, -1)).all(axis=2)
+        matches = self._matches(flat)
         if not (known := matches.any(axis=1)).all():
             raise ValueError(f"actions must be in {self.space}, got {flat[~known][0].tolist()}")
         numbers: NDArray[np.intp] = matches.argmax(axis=1)
         return numbers
+
+    def encode_one(self, action: Any, name: str) -> Array:
+        """An action in any shape, as its values clipped to the bounds, or as [its number]."""
+        values, shape = as_array(action, name).reshape(1, -1), self.space.shape or ()
+        if values.size != math.prod(shape) or (self.count and not self.contains(values)[0]):
+            raise ValueError(f"{name} must be in {self.space}, got {action!r}")
+        return np.array(self.encode(values.reshape(shape), 1), np.float64).reshape(-1)
+
+    def contains(self, rows: Array) -> NDArray[np.bool_]:
+        """Whether each flattened row is one of the discrete actions."""
+        return np.asarray(self._matches(rows).any(axis=1))
+
+    def _matches(self, rows: Array) -> NDArray[np.bool_]:
+        return np.asarray((rows[:, None] == self._table.reshape(self.count, -1)).all(axis=2))
 
     def applied(self, actions: NDArray[Any]) -> Array:
         """A batch of action numbers as one-hot rows, or of vectors clipped to the bounds."""

@@ -43,6 +43,16 @@ def as_env(env: object) -> Env:
     return env
 
 
+class SpacesOnly(gymnasium.Env[Any, Any]):
+    """Stands for a plant whose loop the user owns, and so cannot be stepped."""
+
+    def __init__(self, observation_space: Any, action_space: Any) -> None:
+        for name, space in {"observation": observation_space, "action": action_space}.items():
+            if not isinstance(space, gymnasium.Space):
+                raise TypeError(f"{name}_space must be a gymnasium.Space, got {space!r}")
+        self.observation_space, self.action_space = observation_space, action_space
+
+
 class Interface(Stateful, saved_as="Interface"):
     """The spaces that a policy was made for, and its wrappers' statistics. It never changes."""
 
@@ -114,6 +124,7 @@ class FlatEnv:
         if _behaves_natively(layers):
             assert isinstance(layers[-1], NativeEnv)
             connected = layers[-1].native.clone()
+            connected.abandon()  # any episode that the user has begun
         else:
             size, actions = self._observations.size, self._actions
             spaces = _core.Spaces(

@@ -74,6 +74,20 @@ def function_of(
     )
 
 
+def with_unused_inputs(function: _core.KernelFunction, count: int) -> _core.KernelFunction:
+    """The same function of `count` more columns, which it ignores."""
+    scaler, columns = function.scaler, [(0, 0), (0, count)]
+    metric = scaler.metric if len(scaler.metric) > 1 else np.diag(scaler.metric[0])
+    return _core.KernelFunction(
+        function.kernel,
+        _core.Scaler(np.pad(scaler.centre, (0, count)), np.pad(metric, (0, count))),
+        np.pad(function.points, columns),
+        function.coefficients,
+        function.offset,
+        np.pad(function.slopes, columns[::-1]) if function.slopes.size else function.slopes,
+    )
+
+
 def whitened(function: _core.KernelFunction) -> tuple[_core.Dictionary, Array]:
     """A dictionary and weights from which `function_of` makes `function` again."""
     points = function.points

@@ -15,12 +15,14 @@ def setting(
     most: float = math.inf,
     above: bool = False,
     below: bool = False,
+    whole: bool = False,
 ) -> Any:
     """A number from `least` to `most`, or strictly `above` the one and `below` the other.
 
-    It is whole if `default` is an int, and may be None if `default` is.
+    It is whole if `default` is an int or `whole` is set, and may be None if `default` is.
     """
-    return field(default=default, metadata={"range": (least, most, above, below)})
+    whole = whole or isinstance(default, int)
+    return field(default=default, metadata={"range": (least, most, above, below), "whole": whole})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +35,7 @@ class Settings(Stateful):
             if "range" not in each.metadata or value is each.default is None:
                 continue
             least, most, above, below = each.metadata["range"]
-            check: Any = as_count if isinstance(each.default, int) else as_real
+            check: Any = as_count if each.metadata["whole"] else as_real
             number = check(value, name, minimum=least, maximum=most)
             if (above and number == least) or (below and number == most):
                 side = "above" if number == least else "below"

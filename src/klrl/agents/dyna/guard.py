@@ -8,15 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
+from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.connection import SEGMENT_STEPS
+from klrl.agents.dyna.experience import Checks
 from klrl.agents.dyna.replay import Replay
-from klrl.parts.race import Entrant
+from klrl.parts.functions import with_unused_inputs
 
 _IMAGINED_STEPS = 10_000  # for each policy
-_LEAST_STARTS, _MOST_STARTS, _KEPT_CHECKS = 12, 100, 8
+_LEAST_STARTS, _MOST_STARTS = 12, 100
 _DEFENCES = 2  # checks of a champion before newer policies get their turn
 _GAP_RATE = 0.3
+_EDGE_COST = 0.2  # in deviations of the reward
 
 
 @dataclass(frozen=True)
@@ -28,59 +31,63 @@ class Guard(Stateful, saved_as="DynaGuard"):
     policies that were improved in it, their checks give the title back to a proven one.
     """
 
-    _saved = entries("entrants", "champion", "score", "playing", "usual_gap", "judged_at")
+    _saved = entries("policies", "champion", "score", "usual_gap", "judged_at")
 
-    entrants: list[Entrant[_core.KernelFunction]]  # oldest first; returns are by first step
+    policies: dict[int, _core.KernelFunction]  # by name, which counts up
     champion: int = 0
     score: float = math.nan  # the champion's
-    playing: int | None = None  # who is being checked
     usual_gap: float = 0.0
     judged_at: int = 0  # checks that began before this step are in the usual gap
 
     @property
     def policy(self) -> _core.KernelFunction:
-        return self.entrants[self.champion].candidate
+        return self.policies[self.champion]
 
-    def next_to_check(self) -> int:
-        newest = len(self.entrants) - 1
-        is_unproven = len(self.entrants[self.champion].returns) < _DEFENCES
-        return self.champion if is_unproven or self.entrants[newest].returns else newest
+    def next_to_check(self, checks: Checks) -> int:
+        newest = max(self.policies)
+        is_unproven = len(checks.get(self.champion, {})) < _DEFENCES
+        return self.champion if is_unproven or newest in checks else newest
 
-    def record(self, first_step: int, segment_return: float) -> None:
-        assert self.playing is not None
-        self.entrants[self.playing].record(first_step, segment_return, _KEPT_CHECKS)
+    def widened(self, count: int) -> Self:
+        """For states with `count` more columns."""
+        policies = {name: with_unused_inputs(each, count) for name, each in self.policies.items()}
+        return replace(self, policies=policies)
 
     def challenged(
-        self, challenger: _core.KernelFunction, replay: Replay, simulator: _core.Simulator
+        self,
+        challenger: _core.KernelFunction,
+        replay: Replay,
+        simulator: _core.Simulator,
+        checks: Checks,
+        playing: int | None,
     ) -> Self:
+        """`playing` names a policy whose check is under way."""
         starts, horizon = _trials(replay)
-        entrants = [*self.entrants, Entrant(challenger)]
-        means, gaps, usual_gap, judged_at = [], [], self.usual_gap, self.judged_at
-        for entrant in entrants:
-            checks = [step for step in entrant.returns if step >= replay.first_step]
-            own = np.array(checks, np.intp) - replay.first_step
-            rows = np.union1d(starts, own)
-            imagined = _core.imagined_returns(simulator, entrant.candidate, rows.tolist(), horizon)
-            means.append(imagined[rows.searchsorted(starts)].mean())
-            real = [entrant.returns[step] for step in checks] - replay.glitches_of(own)
-            gaps.append(real - imagined[rows.searchsorted(own)])
-            if checks and checks[0] >= self.judged_at:
-                usual_gap += _GAP_RATE * (gaps[-1].mean() - usual_gap)
-            judged_at = max([judged_at, *(step + 1 for step in checks)])
-        scores = np.add(means, [(each.sum() + usual_gap) / (len(each) + 1) for each in gaps])
+        policies = self.policies | {max(self.policies) + 1: challenger}
+        means, gaps, usual_gap, judged_at = {}, {}, self.usual_gap, self.judged_at
+        for name, policy in policies.items():
+            own = replay.rows_of(returns := checks.get(name, {}))
+            steps, rows = (own + replay.first_step).tolist(), np.union1d(starts, own)
+            imagined = _imagined(policy, replay, simulator, rows, horizon)
+            means[name] = imagined[rows.searchsorted(starts)].mean()
+            real = [returns[step] for step in steps] - replay.sums_from(own, replay.glitches)
+            gaps[name] = real - imagined[rows.searchsorted(own)]
+            if steps and steps[0] >= self.judged_at:
+                usual_gap += _GAP_RATE * (gaps[name].mean() - usual_gap)
+            judged_at = max([judged_at, *(step + 1 for step in steps)])
+        scores = {
+            n: means[n] + (each.sum() + usual_gap) / (len(each) + 1) for n, each in gaps.items()
+        }
 
-        champion = len(scores) - 1 - int(scores[::-1].argmax())  # ties go to the newer
+        champion = max(reversed(policies), key=scores.__getitem__)  # ties go to the newer
         # The best checked policy stays too, as a new champion may yet fail its own checks.
-        checked = [index for index, entrant in enumerate(entrants) if entrant.returns]
-        proven = max(checked, key=lambda index: scores[index], default=champion)
-        playing = champion if self.playing is None else self.playing
-        kept = sorted({champion, proven, playing, len(entrants) - 1})
+        proven = max(checks.keys() & policies.keys(), key=scores.__getitem__, default=champion)
+        kept = (champion, proven, playing, max(policies))
         return replace(
             self,
-            entrants=[entrants[index] for index in kept],
-            champion=kept.index(champion),
+            policies={name: policy for name, policy in policies.items() if name in kept},
+            champion=champion,
             score=float(scores[champion]),
-            playing=None if self.playing is None else kept.index(self.playing),
             usual_gap=usual_gap,
             judged_at=judged_at,
         )
@@ -90,14 +97,28 @@ def imagined_score(
     policy: _core.KernelFunction, replay: Replay, simulator: _core.Simulator
 ) -> float:
     starts, horizon = _trials(replay)
-    return float(_core.imagined_returns(simulator, policy, starts.tolist(), horizon).mean())
+    return float(_imagined(policy, replay, simulator, starts, horizon).mean())
+
+
+def _imagined(
+    policy: _core.KernelFunction,
+    replay: Replay,
+    simulator: _core.Simulator,
+    starts: NDArray[np.intp],
+    horizon: int,
+) -> Array:
+    """A policy that drifts out of all that has been seen must not tie with one that stays."""
+    edge_cost = _EDGE_COST * replay.reward_deviation
+    return _core.imagined_returns(simulator, policy, starts.tolist(), horizon, edge_cost)
 
 
 def _trials(replay: Replay) -> tuple[NDArray[np.intp], int]:
     """The first steps of the latest segments, and for how many steps to imagine each."""
     firsts = replay.segment_starts
     lengths = np.diff(firsts, append=len(replay))
-    # A better policy may outlast an episode that ended by itself.
-    lengths *= 1 + replay.terminated[firsts + lengths - 1]
+    # A better policy may outlast an episode that ended by itself, but not the time limit.
+    ended = replay.terminated[firsts + lengths - 1]
+    if not (lengths[:-1][~ended[:-1]] == lengths.max()).any():
+        lengths *= 1 + ended
     horizon = min(int(lengths.max()), SEGMENT_STEPS)
     return firsts[-np.clip(_IMAGINED_STEPS // horizon, _LEAST_STARTS, _MOST_STARTS) :], horizon

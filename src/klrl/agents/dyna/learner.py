@@ -8,150 +8,233 @@ from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
-from klrl._interrupts import uninterrupted
 from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
 from klrl.agents.acting import Mask, best_legal
 from klrl.agents.bounds import ActionBounds
+from klrl.agents.dyna.deference import LEAST_DITHERED_STEPS, Deference, with_clone
+from klrl.agents.dyna.experience import LOG, Experience
 from klrl.agents.dyna.guard import Guard, imagined_score
+from klrl.agents.dyna.knowledge import Knowledge
+from klrl.agents.dyna.memory_search import longer_memory
 from klrl.agents.dyna.model import Model
-from klrl.agents.dyna.novelty import novelty_bonus
-from klrl.agents.dyna.planner import Plan, improve, refine
+from klrl.agents.dyna.novelty import novelty_bonus, novelty_cost
+from klrl.agents.dyna.pilot import Controller, Pilot
+from klrl.agents.dyna.planner import Plan, imitating, improve, refine
 from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.world import World
 from klrl.agents.learner import Diagnostics
+from klrl.agents.logs import Transitions
+from klrl.agents.memory import Memory
 from klrl.agents.policy import with_noise
 from klrl.envs.actions import Actions
 from klrl.kernels import Kernel
-from klrl.parts.race import Entrant
+from klrl.parts.functions import root_mean_square
 
-_FIRST_NOISE = 0.8  # in halves of the actions' range
-_NOISE_SPAN = 4.0  # from the least σ of a stretch of steps to the greatest
+_LEAST_ROWS = 10  # that a model is fitted to
+_SEARCH_GROWTH = 1.3  # of the explored steps, from one search for memory to the next
+_MOST_ROUNDS = 8  # of one update, which makes up for those that a log or a late call has missed
 
 
 class Dyna(Stateful, saved_as="Dyna"):
-    _saved = entries(
-        "settings",
-        "kernel",
-        "seed",
-        "bounds",
-        "buffer",
-        "model",
-        "explorer",
-        "refined",
-        "guard",
-        "is_rewarded",
-        "segment_start",
-        "checked_steps",
-        "updated_at",
-    )
+    _saved = entries("settings", "kernel", "seed", "pilot", "knowledge", "next_update")
+    baseline: Controller | None = None  # files hold no code
 
     def __init__(
-        self, observed: int, actions: Actions, kernel: Kernel, settings: GPDynaSettings, seed: int
+        self,
+        observed: int,
+        actions: Actions,
+        kernel: Kernel,
+        settings: GPDynaSettings,
+        seed: int,
+        baseline: Controller | None = None,
     ) -> None:
-        self.settings, self.kernel, self.seed = settings, kernel, seed
-        self.bounds = None if actions.count else ActionBounds(actions.low, actions.high)
-        self.buffer = _core.Buffer(observed, actions.count, len(actions.low), settings.buffer_size)
-        self.model: Model | None = None
-        centre = self.bounds.centre if self.bounds else np.zeros(actions.count)
-        self.explorer = Plan.blank(kernel, observed, centre, settings.step_size)
-        self.refined = self.explorer  # never sees the bonus, unless that has led to better returns
-        self.guard = Guard([Entrant(self.explorer.policy)])
-        self.is_rewarded = False  # whether any step has been better than another
-        self.segment_start = self.checked_steps = self.updated_at = 0  # in steps
+        self.settings, self.kernel, self.seed, self.baseline = settings, kernel, seed, baseline
+        bounds = None if actions.count else ActionBounds(actions.low, actions.high)
+        buffer = _core.Buffer(observed, actions.count, len(actions.low), settings.buffer_size)
+        self.pilot, self.next_update = Pilot(buffer, bounds, seed), settings.first_update
+        centre = bounds.centre if bounds else np.zeros(actions.count)
+        memory = Memory.of_length(observed, centre, settings.memory or 0)
+        plan = Plan.blank(kernel, observed + memory.size, centre, settings.step_size)
+        self.knowledge = Knowledge(
+            memory, plan, plan, Guard({0: plan.policy}), Deference() if baseline else None
+        )
 
     @property
-    def next_update(self) -> int:
-        """The gap doubles twice, and updates fall on round numbers of steps, as budgets do."""
-        first, last = self.settings.first_update, self.updated_at
-        return last + first * (1 if last < 16 * first else 2 if last < 32 * first else 4)
+    def bounds(self) -> ActionBounds | None:
+        return self.pilot.bounds
+
+    @property
+    def buffer(self) -> _core.Buffer:
+        return self.pilot.buffer
 
     @property
     def update_is_due(self) -> bool:
-        return self.buffer.added >= self.next_update
+        return self.buffer.added >= max(self.next_update, _LEAST_ROWS)
+
+    def add_log(self, log: Transitions) -> None:
+        self.pilot.add_log(log)
+        self.next_update = 0 if len(log.rewards) else self.next_update
+
+    def choose(self, observation: Array, legal: Mask) -> Array:
+        return self.pilot.act(self.knowledge, self.settings, self.baseline, observation, legal)
 
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
-        added = self.buffer.added
+        """To the end of the segment, or until an update is due."""
+        pilot = self.pilot
         if not environment.running:
-            is_check_due = self.checked_steps < self.settings.check_share * added
-            playing = self.guard.next_to_check() if is_check_due and self.is_rewarded else None
-            self.guard, self.segment_start = replace(self.guard, playing=playing), added
-        guard = self.guard
-        if guard.playing is None:
-            actor = self.explore()
-        else:
-            actor = self.follow(guard.entrants[guard.playing].candidate)
-        returns = _core.collect(
-            actor, environment, self.buffer, seed, segment, 1, self.next_update - added
-        )
-        if returns and guard.playing is not None:
-            with uninterrupted():
-                guard.record(self.segment_start, returns[0])
-                self.checked_steps += self.buffer.added - self.segment_start
-                self.guard = replace(guard, playing=None)
+            if not environment.paused:
+                pilot.start_episode()
+                pilot.has_environment = True
+            environment.begin_segment(_core.episode_seed(seed, segment))
+        observation, legal = environment.observation(), environment.legal_actions()
+        while environment.running and not self.update_is_due:
+            action = self.choose(observation, legal)
+            if self.bounds:
+                reward, terminated, truncated = environment.step_continuous(action)
+            else:
+                reward, terminated, truncated = environment.step_discrete(int(action[0]))
+            observation, legal = environment.observation(), environment.legal_actions()
+            is_cut = truncated and not environment.paused
+            pilot.observe(self.knowledge, reward, observation, legal, terminated, is_cut)
 
     def update(self) -> Diagnostics:
-        settings, steps = self.settings, self.buffer.added
+        knowledge, diagnostics = self.study(self.knowledge, self.experience())
+        self.adopt(knowledge)
+        return diagnostics
+
+    def experience(self) -> Experience:
+        return self.pilot.experience(self.knowledge.updated_at)
+
+    def adopt(self, knowledge: Knowledge) -> None:
+        """The gap doubles twice, and updates fall on round numbers of steps, as budgets do."""
+        first, last = self.settings.first_update, knowledge.updated_at
+        own = last - self.pilot.logged_steps
+        gap = first * (1 if own < 16 * first else 2 if own < 32 * first else 4)
+        has_unread_log = max(self.pilot.checks.get(LOG, [-1])) >= last
+        self.knowledge, self.next_update = knowledge, 0 if has_unread_log else last + gap
+
+    def study(self, knowledge: Knowledge, experience: Experience) -> tuple[Knowledge, Diagnostics]:
+        """An update. It changes nothing, so the pilot may go on meanwhile."""
+        settings, steps = self.settings, experience.buffer.added
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
-        replay = Replay.of(self.buffer, self.bounds)
-        model = Model.fit(self.model, replay, self.bounds, settings, rng)
+        plain, deference = Replay.of(experience.buffer, self.bounds), knowledge.deference
+        if deference or not knowledge.is_rewarded:
+            deference = with_clone(deference, plain, experience, self.bounds, settings, rng)
+            knowledge = replace(knowledge, deference=deference)
+
+        # After a log or a late call, it does the work of the updates that were missed.
+        usual_gap = np.clip(knowledge.updated_at, settings.first_update, 4 * settings.first_update)
+        for _ in range(np.clip(experience.new_steps // usual_gap, 1, _MOST_ROUNDS)):
+            knowledge, world = self._modelled(knowledge, plain, experience, rng)
+            knowledge = self._planned(knowledge, world, experience, rng)
+
+        deference = deference and deference.judged(knowledge.guard.policy, world, experience, rng)
+        knowledge = replace(knowledge, deference=deference, updated_at=steps)
+        return knowledge, self._diagnostics(knowledge, world, experience.new_steps)
+
+    def _modelled(
+        self, knowledge: Knowledge, plain: Replay, experience: Experience, rng: np.random.Generator
+    ) -> tuple[Knowledge, World]:
+        """Refits the model, and now and then looks for more to remember."""
+        settings = self.settings.beside_a_controller() if knowledge.deference else self.settings
+        explored = experience.explored_steps
+        replay = plain.remembering(knowledge.memory)
+        model = Model.fit(knowledge.model, replay, knowledge.memory, self.bounds, settings, rng)
+        is_due = knowledge.suspects or explored >= _SEARCH_GROWTH * knowledge.searched_at
+        if settings.memory is None and is_due:
+            # A log without dither would hide what the agent's own steps show.
+            tested = experience.own_steps if explored >= LEAST_DITHERED_STEPS else len(replay)
+            is_eager = bool(knowledge.deference or knowledge.memory.size)
+            memory = longer_memory(model, replay, tested, settings, eager=is_eager)
+            is_found = memory is not knowledge.memory
+            is_sure = is_found and (is_eager or knowledge.suspects)
+            knowledge = replace(knowledge, searched_at=explored, suspects=is_found and not is_sure)
+            if is_sure:
+                knowledge, replay = knowledge.remembering(memory), plain.remembering(memory)
+                model = Model.fit(None, replay, memory, self.bounds, settings, rng)
         simulator = model.simulator(replay, settings)
-        bonus = novelty_bonus(replay, settings, rng) if settings.bonus else None
-        world = World(replay, model, simulator, self.bounds, self.kernel, bonus, settings)
+        world = World(replay, model, simulator, self.bounds, self.kernel, None, settings)
+        return replace(knowledge, model=model), world
 
-        explorer = improve(self.explorer, world, settings.sweeps, rng)
-        refined, guard, is_rewarded = self.refined, self.guard, replay.reward_deviation > 0
-        if is_rewarded:
-            plans = [explorer, refined] if refined.policy.size else [explorer]
-            better = max(plans, key=lambda p: imagined_score(p.mean_policy, replay, simulator))
-            refined = refine(better, world, rng)
-            guard = guard.challenged(refined.mean_policy, replay, simulator)
+    def _planned(
+        self, knowledge: Knowledge, world: World, experience: Experience, rng: np.random.Generator
+    ) -> Knowledge:
+        settings, replay, simulator = world.settings, world.replay, world.simulator
+        explorer, observed = knowledge.explorer, knowledge.memory.observed
+        if knowledge.deference:
+            explorer = explorer if explorer.policy.size else imitating(explorer, world)
+            world = world._replace(bonus=novelty_cost(replay, observed, settings, rng))
+        elif settings.bonus:
+            world = world._replace(bonus=novelty_bonus(replay, observed, settings, rng))
+        explorer = improve(explorer, world, settings.sweeps, rng)
+        if not replay.reward_deviation:
+            return replace(knowledge, explorer=explorer, is_rewarded=False)
+        plans = [explorer, knowledge.refined] if knowledge.refined.policy.size else [explorer]
+        better = max(plans, key=lambda plan: imagined_score(plan.mean_policy, replay, simulator))
+        refined = refine(better, world, rng)
+        guard = knowledge.guard.challenged(
+            refined.mean_policy, replay, simulator, experience.checks, experience.playing
+        )
+        return replace(knowledge, explorer=explorer, refined=refined, guard=guard, is_rewarded=True)
 
-        batch = slice(self.updated_at - steps, None)
-        with uninterrupted():
-            self.model, self.explorer, self.refined, self.guard = model, explorer, refined, guard
-            self.is_rewarded, self.updated_at = is_rewarded, steps
-        return {
-            "reward": self.buffer.rewards[batch].mean(),
-            "noise": settings.noise * explorer.step_size if self.bounds else settings.epsilon,
+    def _diagnostics(self, knowledge: Knowledge, world: World, new_steps: int) -> Diagnostics:
+        settings, replay, model = self.settings, world.replay, world.model
+        explorer, batch = knowledge.explorer, slice(-new_steps, None)
+        errors = model.change.errors * replay.factors[: knowledge.memory.observed]
+        noise = settings.noise * explorer.step_size if self.bounds else settings.epsilon
+        if knowledge.deference:
+            noise = float((self.noise / (self.bounds.unit if self.bounds else 1)).max())
+        diagnostics = {
+            "reward": (replay.rewards + replay.glitches)[batch].mean(),
+            "noise": noise,
             "critic_error": explorer.error,
             "step_length": explorer.move,
-            "dictionary_size": guard.policy.size,
+            "dictionary_size": knowledge.guard.policy.size,
             "endings": replay.terminated[batch].mean(),
-            "champion": guard.score,
-            "model_error": float(np.sqrt(np.square(model.change.errors * replay.factors).mean())),
+            "champion": knowledge.guard.score,
+            "model_error": root_mean_square(errors),
             "reward_error": model.reward.errors[0],
             "replay_share": explorer.replay_share,
+            "memory_size": knowledge.memory.size,
         }
+        return diagnostics | ({"lead": knowledge.deference.lead} if knowledge.deference else {})
 
-    def explore(self) -> _core.Actor:
-        """Each stretch of steps has its own σ: wide ones search, and narrow ones refine."""
-        settings, policy = self.settings, self.explorer.policy
-        if not self.bounds:
-            return _core.GreedyActor(policy, settings.epsilon if policy.size else 1.0)
-        rng = np.random.default_rng(derive_seed(self.seed, Stream.EXPLORATION, self.buffer.added))
-        sigma = settings.noise * self.explorer.step_size / _NOISE_SPAN ** rng.random()
-        noise = (sigma if policy.size else _FIRST_NOISE) * self.bounds.unit
-        return _core.GaussianActor(policy, noise, settings.noise_correlation)
-
-    def follow(self, policy: _core.KernelFunction) -> _core.Actor:
-        if self.bounds:
-            return _core.GaussianActor(policy, 0 * self.bounds.unit)
-        return _core.GreedyActor(policy)
+    @property
+    def policy(self) -> tuple[_core.KernelFunction, Memory]:
+        """What the user gets, unless that is the baseline itself."""
+        knowledge = self.knowledge
+        if knowledge.deference and knowledge.deference.holds:
+            clone = knowledge.deference.require_clone()
+            return clone.function, clone.memory
+        return knowledge.guard.policy, knowledge.memory
 
     @property
     def noise(self) -> Array:
-        """The σ with which `act` explores; no values for discrete actions."""
-        return self.explorer.step_size * self.bounds.unit if self.bounds else np.empty(0)
+        """With which `act` explores: each action's σ, or the chance of a random discrete one."""
+        settings, knowledge = self.settings, self.knowledge
+        if not self.bounds:
+            return np.array([settings.dither if knowledge.deference else settings.epsilon])
+        if knowledge.deference:
+            return knowledge.deference.dither(self.bounds, settings, self.pilot.own_steps)
+        return knowledge.explorer.step_size * self.bounds.unit
 
     def act(
-        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
+        self, states: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
-        outputs = self.guard.policy(observations)
+        return self.actions_for(self.policy[0](states), masks, rng)
+
+    def actions_for(
+        self, outputs: Array, masks: Mask | None, rng: np.random.Generator | None
+    ) -> NDArray[Any]:
         if self.bounds:
             return with_noise(outputs, self.noise, rng)
-        return best_legal(outputs, masks, self.settings.epsilon, rng)
+        return best_legal(outputs, masks, self.noise[0], rng)
 
-    def native_policy(self) -> _core.Actor:
-        return self.follow(self.guard.policy)
+    def native_policy(self) -> _core.Actor | None:
+        if (self.baseline and self.knowledge.defers) or self.policy[1].size:
+            return None
+        if self.bounds:
+            return _core.GaussianActor(self.policy[0], 0 * self.bounds.unit)
+        return _core.GreedyActor(self.policy[0])

@@ -1,4 +1,4 @@
-"""The reward for reaching states that are still uncertain."""
+"""The reward, or the cost, of reaching states that are still uncertain."""
 
 import math
 
@@ -16,10 +16,30 @@ _CELL_NOVELTY = 0.3
 
 
 def novelty_bonus(
-    replay: Replay, settings: GPDynaSettings, rng: np.random.Generator
+    replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
 ) -> _core.Bonus:
     """weight/√(1 + visits nearby): about the deviation left in a GP of a short length scale."""
+    # While all rewards are alike, the bonus is all there is, and any weight will do.
+    weight = settings.bonus * (replay.reward_deviation or abs(replay.rewards[0]) or 1.0)
+    if replay.reward_deviation and _only_actions_matter(replay):
+        weight *= settings.search_boost
+    return _core.Bonus(_visits(replay, observed, settings, rng), weight)
+
+
+def novelty_cost(
+    replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
+) -> _core.Bonus:
+    """The opposite, which keeps a policy where the model has been tried."""
+    weight = settings.caution * replay.reward_deviation
+    return _core.Bonus(_visits(replay, observed, settings, rng), -weight)
+
+
+def _visits(
+    replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
+) -> _core.KernelFunction:
+    """Only the first `observed` columns count, so that a strange past is not a new place."""
     scales, learned = replay.scales, replay.factors > 0
+    learned[observed:] = False
     radii = (scales.high - scales.low) * settings.visit_radius * math.sqrt(learned.sum())
     scaler = _core.Scaler(scales.centre, np.divide(1, radii, 0 * radii, where=learned)[None])
     visited = scaler(replay.next_states[rng.permutation(len(replay))[:_COUNTED]])
@@ -29,12 +49,7 @@ def novelty_bonus(
     centres = cells.points
     nearest = (np.square(centres).sum(axis=1) - 2 * _core.matmul(visited, centres.T)).argmin(axis=1)
     counts = np.bincount(nearest, minlength=cells.size) * len(replay) / len(visited)
-    visits = _core.KernelFunction(cells.kernel, scaler, centres, counts[:, None], np.zeros(1))
-    # While all rewards are alike, the bonus is all there is, and any weight will do.
-    weight = settings.bonus * (replay.reward_deviation or abs(replay.rewards[0]) or 1.0)
-    if replay.reward_deviation and _only_actions_matter(replay):
-        weight *= settings.search_boost
-    return _core.Bonus(visits, weight)
+    return _core.KernelFunction(cells.kernel, scaler, centres, counts[:, None], np.zeros(1))
 
 
 def _only_actions_matter(replay: Replay) -> bool:

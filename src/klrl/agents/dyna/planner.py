@@ -14,10 +14,10 @@ from klrl.agents.dyna.improvement import LookAhead, better_actions, better_score
 from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.world import World
 from klrl.kernels import Kernel
-from klrl.parts.functions import constant_function
-from klrl.parts.scaling import gradient_metric
+from klrl.parts.functions import constant_function, fit_function, with_unused_inputs
+from klrl.parts.scaling import gradient_metric, unit_variance_scaler
 
-_STEPS_PER_POINT = 20
+_STEPS_PER_POINT, _IMITATION_POINTS = 20, 30
 _GRADIENT_SAMPLE, _METRIC_RATE = 300, 0.15
 
 
@@ -43,6 +43,24 @@ class Plan(Stateful, saved_as="Plan"):
     def blank(cls, kernel: Kernel, observed: int, centre: Array, step_size: float) -> Self:
         value, policy = (constant_function(kernel, observed, x) for x in (np.zeros(1), centre))
         return cls(value, policy, policy, np.eye(observed) / observed, step_size)
+
+    def widened(self, count: int) -> Self:
+        """For states with `count` more columns."""
+        value, policy, mean_policy = (
+            with_unused_inputs(each, count) for each in (self.value, self.policy, self.mean_policy)
+        )
+        metric = np.eye(len(self.metric) + count) / (len(self.metric) + count)
+        return replace(self, value=value, policy=policy, mean_policy=mean_policy, metric=metric)
+
+
+def imitating(plan: Plan, world: World) -> Plan:
+    """Starts from what was done at each observation, so that the first paths stay near the data."""
+    memory, actions = world.model.memory, world.replay.actions
+    observations = world.replay.states[:, : memory.observed]
+    scaler = unit_variance_scaler(_core.ColumnScales(observations))
+    policy = fit_function(world.kernel, scaler, observations, actions, _IMITATION_POINTS)
+    policy = with_unused_inputs(policy, memory.size)
+    return replace(plan, policy=policy, mean_policy=policy)
 
 
 def improve(plan: Plan, world: World, sweeps: int, rng: np.random.Generator) -> Plan:
@@ -71,12 +89,13 @@ def improve(plan: Plan, world: World, sweeps: int, rng: np.random.Generator) -> 
 
 
 def refine(plan: Plan, world: World, rng: np.random.Generator) -> Plan:
-    """Improves a plan without the bonus, in finer steps and with less noise."""
+    """Improves a plan without any bonus, in finer steps and with less noise."""
     settings = world.settings
     fine = replace(settings, step_size=settings.step_size / 2, averaging=0.5)
     step_size = min(plan.step_size, settings.step_size / (2 if world.bounds else 8))
     start = replace(plan, policy=plan.mean_policy, step_size=step_size)
-    return improve(start, world._replace(bonus=None, settings=fine), fine.refining_sweeps, rng)
+    cost = world.bonus if world.bonus and world.bonus.weight < 0 else None
+    return improve(start, world._replace(bonus=cost, settings=fine), fine.refining_sweeps, rng)
 
 
 def _imagine(

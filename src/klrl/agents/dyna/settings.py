@@ -1,6 +1,7 @@
 """Every number of GPDyna. Actions are measured in halves of their range."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from klrl.parts.settings import Settings, setting
 
@@ -12,7 +13,14 @@ class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
     model_rows: int = setting(6000, least=20)  # steps that one fit reads
     metric_floor: float = setting(0.01, above=True)  # the part of its metric that is not learned
     outlier_error: float = setting(10.0, above=True)  # halves a row's weight, in upper quartiles
+    held_out_run: float = setting(0.0, most=0.1)  # of the rows; a run has at least 4
+    ridge_tolerance: float = setting(0.0)  # of held-out error, that a smoother fit may add
     buffer_size: int = setting(100_000, least=20)  # transitions; the oldest go first
+
+    # Memory.
+    memory: int | None = setting(None, most=32, whole=True)  # past steps; None finds what helps
+    memory_gain: float = setting(1.3, least=1, above=True)  # by which taps must divide an error
+    max_delay: int = setting(10)  # of actions, that the search tries
 
     # The paths. Distances are root mean squares over the observed values, each in its spread.
     model_tolerance: float = setting(0.05)  # the error at which a path rejoins the replay
@@ -50,8 +58,27 @@ class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
     noise_correlation: float = setting(0.7, most=1)  # from one step to the next
     epsilon: float = setting(0.04, most=1)  # the chance of starting a run of one random action
 
+    # Beside a baseline, or the controller that made a log.
+    dither: float = setting(
+        0.1, most=1
+    )  # the greatest σ of real actions, or the chance of a random one
+    caution: float = setting(0.5)  # in place of the bonus, the cost of a state never seen
+
     # The schedule.
     first_update: int = setting(250, least=10)  # steps before it; later gaps are up to 4 times it
     sweeps: int = setting(6, least=1)  # of the explorer, in each update
     refining_sweeps: int = setting(2)  # of the plan without a bonus, which the user gets
     check_share: float = setting(0.2, most=1, below=True)  # of the steps, which test policies
+
+    def beside_a_controller(self) -> Self:
+        """A controller's steps lie in a narrow band, which a better policy will leave.
+
+        A model that is tested on near neighbours would learn each setpoint's disturbance by heart,
+        and be wrong outside the band. Short policy steps would take too long to get there.
+        """
+        return replace(
+            self,
+            held_out_run=max(self.held_out_run, 0.04),
+            ridge_tolerance=max(self.ridge_tolerance, 0.02),
+            least_step_size=max(self.least_step_size, self.step_size / 2),
+        )

@@ -1,7 +1,9 @@
 """One function of the model: a Gaussian process plus a linear term, which tunes itself."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +39,15 @@ class Surrogate(Stateful, saved_as="Surrogate"):
     ridges: Array
     regression: _core.Regression
 
+    def feature_map(self) -> Callable[[Array], Array]:
+        """From inputs to the features that `regression` was given."""
+        return partial(_features, whitened(self.function)[0], self.function.scaler, self.factors)
+
     def deviations(self, x: Array) -> Array:
         """Each output's held-out error, widened by √(1 + leverage) away from the data."""
         if not self.function.size:
             return np.tile(self.errors, (len(x), 1))
-        features = _features(whitened(self.function)[0], self.function.scaler, self.factors, x)
+        features = self.feature_map()(x)
         leverages = np.empty((len(x), len(self.ridges)))
         regression = _core.Regression.from_state(self.regression.state())
         for ridge in np.unique(self.ridges):
@@ -93,7 +99,8 @@ def refit(
     chances = np.where(np.arange(len(x)) < len(x) - settings.model_rows, 1.0, 4.0)
     rows = np.sort(_draw(chances + logistic * 1e3 * y[:, 0], settings.model_rows, rng))
     # Neighbours in time are alike, so rows are held out in runs.
-    x, y, held_out = x[rows], y[rows], rows // 4 % 6 == 0
+    run = max(settings.held_out_run * len(rows), 4)
+    x, y, held_out = x[rows], y[rows], rows // run % 6 == 0
     for _ in range(1 if earlier.function.size else 3):
         earlier = _improve(earlier, x, y, held_out, size, settings, rng, robust, logistic)
     return earlier
@@ -113,16 +120,15 @@ def _improve(
     scales = _core.ColumnScales(x)
     factors = inverse_spreads(scales)
     offset, unit = (np.zeros(1), np.ones(1)) if logistic else (y.mean(axis=0), y.std(axis=0))
-    per_unit = np.divide(1, unit, np.zeros_like(unit), where=np.ptp(y, axis=0) > 0)
+    per_unit = _inverse_deviations(y)
 
     row_weights = chances = np.ones(len(x))
     if earlier.function.size and not logistic:
-        misses = np.abs(earlier.function(x) - y) * per_unit
+        misses = earlier.function(x) - y
         if robust:
-            sizes = misses / (np.quantile(misses, 0.75, axis=0) + 0.01) / settings.outlier_error
-            row_weights = 1 / (1 + np.square(sizes).mean(axis=1))
+            row_weights = outlier_weights(misses, y, settings)
         # Points go where the errors are.
-        needs = misses.mean(axis=1) * row_weights + 1e-9
+        needs = (np.abs(misses) * per_unit).mean(axis=1) * row_weights + 1e-9
         chances = needs / needs.mean() + 0.3
     candidates = x[_draw(chances, 3 * size // 2, rng)]
 
@@ -135,7 +141,10 @@ def _improve(
             return _Fit(length, scaler, dictionary, *_logistic_fit(features, y))
         targets = (y - offset) * per_unit
         return _Fit(
-            length, scaler, dictionary, *_ridge_fit(features, targets, row_weights, held_out)
+            length,
+            scaler,
+            dictionary,
+            *_ridge_fit(features, targets, row_weights, held_out, settings.ridge_tolerance),
         )
 
     other = float(np.clip(earlier.length * rng.choice([0.6, 1.6]), *_LENGTH_RANGE))
@@ -159,6 +168,19 @@ def _improve(
     )
 
 
+def outlier_weights(misses: Array, y: Array, settings: GPDynaSettings) -> Array:
+    """1/(1 + e²) for each row, where e is its miss in `outlier_error` upper quartiles."""
+    sizes = np.abs(misses) * _inverse_deviations(y)
+    sizes /= (np.quantile(sizes, 0.75, axis=0) + 0.01) * settings.outlier_error
+    weights: Array = 1 / (1 + np.square(sizes).mean(axis=1))
+    return weights
+
+
+def _inverse_deviations(y: Array) -> Array:
+    factors: Array = np.divide(1, y.std(axis=0), np.zeros(y.shape[1]), where=np.ptp(y, axis=0) > 0)
+    return factors
+
+
 def _draw(chances: Array, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
     """At most `count` different rows."""
     return np.argsort(rng.exponential(size=len(chances)) / chances)[:count]
@@ -176,9 +198,11 @@ def _features(
 
 
 def _ridge_fit(
-    features: Array, targets: Array, row_weights: Array, held_out: Mask
+    features: Array, targets: Array, row_weights: Array, held_out: Mask, tolerance: float
 ) -> tuple[Array, float, Array, Array, _core.Regression]:
-    """Each output takes the ridge that does best on the held-out rows, and is then fit to all."""
+    """Each output takes the ridge that does best on the held-out rows, or the greatest within
+    `tolerance` of that, and is then fit to all.
+    """
     regression, trained = _core.Regression(), row_weights * ~held_out
     regression.add(features[~held_out], row_weights[~held_out])
     sums = _core.matmul(features, targets * trained[:, None], transpose_a=True)
@@ -188,7 +212,7 @@ def _ridge_fit(
         regression.factorize(ridge)
         each[:] = _core.matmul(tested, regression.solve(sums)) - targets[held_out]
     losses = np.average(np.abs(misses), axis=1, weights=test_weights)
-    best = losses.argmin(axis=0)
+    best = len(_RIDGES) - 1 - (losses <= (1 + tolerance) * losses.min(axis=0))[::-1].argmax(axis=0)
 
     regression.add(tested, test_weights)
     sums += _core.matmul(tested, targets[held_out] * test_weights[:, None], transpose_a=True)

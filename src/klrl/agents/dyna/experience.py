@@ -1,0 +1,20 @@
+"""What the pilot hands to an update."""
+
+from typing import NamedTuple, TypeAlias
+
+from klrl import _core
+
+# For each policy's name, its real returns without noise, by the first steps of their segments.
+Checks: TypeAlias = dict[int, dict[int, float]]
+BASELINE, LOG = -1, -2  # the names of the user's controller, and of whatever made the log
+
+
+class Experience(NamedTuple):
+    """Later steps leave it alone."""
+
+    buffer: _core.Buffer
+    checks: Checks
+    playing: int | None  # whose check is under way
+    own_steps: int  # that are not from a log
+    explored_steps: int  # of those, with noise
+    new_steps: int  # since the last update

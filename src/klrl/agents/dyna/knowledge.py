@@ -1,0 +1,53 @@
+"""What an update leaves. It never changes, so one thread can act on it while another learns."""
+
+from dataclasses import dataclass, replace
+
+from klrl._state import Stateful, entries
+from klrl.agents.dyna.deference import Deference
+from klrl.agents.dyna.guard import Guard
+from klrl.agents.dyna.model import Model
+from klrl.agents.dyna.planner import Plan
+from klrl.agents.memory import Memory
+
+
+@dataclass(frozen=True)
+class Knowledge(Stateful, saved_as="DynaKnowledge"):
+    _saved = entries(
+        "memory",
+        "explorer",
+        "refined",
+        "guard",
+        "deference",
+        "model",
+        "is_rewarded",
+        "updated_at",
+        "searched_at",
+        "suspects",
+    )
+
+    memory: Memory  # every function below takes its states
+    explorer: Plan
+    refined: Plan  # never sees the bonus, unless that has led to better returns
+    guard: Guard
+    deference: Deference | None = None  # to a controller that was there first
+    model: Model | None = None
+    is_rewarded: bool = False  # whether any step has been better than another
+    updated_at: int = 0  # in steps
+    searched_at: int = 0  # for memory, in explored steps
+    suspects: bool = False  # whether that search found taps, which the next must confirm
+
+    @property
+    def defers(self) -> bool:
+        return self.deference is not None and self.deference.holds
+
+    def remembering(self, memory: Memory) -> "Knowledge":
+        """The same policies, on the states of a memory that has gained taps. The model is lost."""
+        extra = memory.size - self.memory.size
+        return replace(
+            self,
+            memory=memory,
+            explorer=self.explorer.widened(extra),
+            refined=self.refined.widened(extra),
+            guard=self.guard.widened(extra),
+            model=None,
+        )

@@ -1,0 +1,134 @@
+"""Finds delays and hidden state, as taps that lower the model's error on held-out paths.
+
+One step's error would not do. A model's faults are alike from one step to the next, so the last
+change predicts them even where nothing is hidden. That help fades along a path, and a delay's or a
+hidden speed's does not.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl.agents.dyna.model import Model
+from klrl.agents.dyna.replay import Replay
+from klrl.agents.dyna.settings import GPDynaSettings
+from klrl.agents.dyna.surrogate import outlier_weights
+from klrl.agents.memory import MAX_TAPS, Memory, Tap
+
+_PATH_STEPS, _MOST_PATHS, _LEAST_PATHS = 12, 200, 20
+_HELD_OUT_RUN = 25  # rows; every third run is held out
+_SEARCHED_COLUMNS = 8  # of the observation: those that the model predicts worst
+_NEGLIGIBLE = 0.02  # an error, in spreads
+_TAP_COST = 0.03  # in log error
+_MEAN_SPAN = 8  # steps
+
+
+def longer_memory(
+    model: Model, replay: Replay, tested: int, settings: GPDynaSettings, *, eager: bool
+) -> Memory:
+    """The model's memory, with each further group of taps that pays on the last `tested` rows.
+
+    If `eager`, a smaller and earlier gain will do. That suits a plant known to hide something, and
+    steps under a controller, whose actions give away what is hidden to an open-loop test.
+    """
+    memory, groups = model.memory, [*_groups(model, replay, settings)]
+    bank = memory.extended(tap for group in groups for tap in group)
+    if not model.change.function.size or not (
+        test := _PathTest(model, replay, tested, bank, settings)
+    ):
+        return memory
+    # Among more columns, one is more likely to gain by chance.
+    least_gain = np.log(settings.memory_gain) * np.sqrt(memory.observed)
+    before = test.log_errors(memory.taps)
+    while options := [m for m in map(memory.extended, groups) if memory.size < m.size <= MAX_TAPS]:
+        errors = {option: test.log_errors(option.taps) for option in options}
+        best = min(options, key=lambda m: errors[m].mean(axis=0).sum() + _TAP_COST * m.size)
+        gains = before - errors[best]
+        if memory.size or eager:
+            pays = gains.mean(axis=0).max() >= least_gain / 3
+        else:
+            pays = gains[_PATH_STEPS // 2 :].mean(axis=0).max() >= least_gain
+        if not pays:
+            break
+        memory, before = best, errors[best]
+    return memory
+
+
+def _groups(model: Model, replay: Replay, settings: GPDynaSettings) -> Iterator[list[Tap]]:
+    observed, actions = model.memory.observed, range(replay.actions.shape[1])
+    for depth in range(1, min(settings.max_delay, MAX_TAPS // len(actions)) + 1):
+        yield [Tap("action", column, lag) for lag in range(1, depth + 1) for column in actions]
+    worst = np.argsort(-model.change.errors * replay.factors[:observed])[:_SEARCHED_COLUMNS]
+    for column in worst.tolist():
+        yield [Tap("change", column, 1)]
+        yield [Tap("change", column, 1), Tap("change", column, 2)]
+        # An unmeasured load shows as a mean change that the mean action does not explain.
+        means = [Tap("action", each, 0, _MEAN_SPAN) for each in actions]
+        if len(means) < MAX_TAPS:
+            yield [Tap("change", column, 0, _MEAN_SPAN), *means]
+
+
+class _PathTest:
+    """Refits the model with a linear term in some of the bank's taps, and runs it open loop."""
+
+    def __init__(
+        self, model: Model, replay: Replay, tested: int, bank: Memory, settings: GPDynaSettings
+    ) -> None:
+        self.surrogate, self.bank, self.known = model.change, bank, model.memory.size
+        self.replay, self.observed = replay, bank.observed
+        self.states, next_states = replay.remembered(bank)
+        rows = np.arange(len(replay))[-settings.model_rows :]
+        is_held_out = (rows // _HELD_OUT_RUN % 3 == 1) & (rows >= len(replay) - tested)
+
+        # The rows of each path (steps × paths).
+        firsts = rows[is_held_out & (rows % _HELD_OUT_RUN <= _HELD_OUT_RUN - _PATH_STEPS)]
+        firsts = firsts[firsts + _PATH_STEPS <= len(replay)]
+        self.paths = firsts[:: len(firsts) // _MOST_PATHS + 1] + np.arange(_PATH_STEPS)[:, None]
+        self.paths = self.paths[:, replay.chained[self.paths[:-1]].all(axis=0)]
+        if not self:
+            return
+
+        rows = rows[~is_held_out & replay.sound[rows]]
+        inputs = self._inputs(self.states[rows], replay.actions[rows])
+        changes = (next_states - self.states)[rows, : self.observed]
+        weights = outlier_weights(self.surrogate.function(inputs) - changes, changes, settings)
+        taps = self.states[rows, self.observed :]
+        self.centre, self.unit = taps.mean(axis=0), taps.std(axis=0) + 1e-300
+        # What the model's own features explain is taken out of the changes and of the taps.
+        self.features_at = self.surrogate.feature_map()
+        features = self.features_at(inputs)
+        targets = np.hstack([changes, (taps - self.centre) / self.unit])
+        regression = _core.Regression()
+        regression.add(features, weights)
+        regression.factorize(float(np.exp(np.log(self.surrogate.ridges).mean())))
+        self.fits = regression.fit(features, targets, weights)
+        left = (targets - _core.matmul(features, self.fits)) * weights[:, None]
+        self.moments = _core.matmul(left, targets, transpose_a=True)
+
+    def __bool__(self) -> bool:
+        return bool(self.paths.shape[1] >= _LEAST_PATHS)
+
+    def _inputs(self, states: Array, actions: Array) -> Array:
+        return np.hstack([states[:, : self.observed + self.known], actions])
+
+    def log_errors(self, taps: list[Tap]) -> Array:
+        """Of each step and observed value: the mean error in spreads, plus what is negligible."""
+        bank, replay, d = self.bank, self.replay, self.observed
+        used = np.array([bank.taps.index(tap) for tap in taps[self.known :]], np.intp)
+        gram = self.moments[np.ix_(d + used, d + used)] + 1e-2 * np.eye(len(used))
+        slopes = np.linalg.solve(gram, self.moments[d + used, :d])
+        fits = self.fits[:, :d] - self.fits[:, d + used] @ slopes
+
+        states, misses = self.states[self.paths[0]], []
+        low, high = replay.scales.low[:d], replay.scales.high[:d]
+        for rows in self.paths:
+            actions = replay.actions[rows]
+            changes = _core.matmul(self.features_at(self._inputs(states, actions)), fits)
+            changes += ((states[:, d:] - self.centre) / self.unit)[:, used] @ slopes
+            observations = (states[:, :d] + changes).clip(low, high)
+            states = bank.states(observations, bank.carry(states, actions))
+            misses.append(np.abs(observations - replay.next_states[rows, :d]))
+        errors: Array = np.log(np.mean(misses, axis=1) * replay.factors[:d] + _NEGLIGIBLE)
+        return errors

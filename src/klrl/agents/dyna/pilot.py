@@ -1,0 +1,214 @@
+"""Takes the real steps, one at a time, and records them. It never fits anything."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._seeds import Stream, derive_seed
+from klrl._state import Stateful, entries
+from klrl.agents.acting import Mask
+from klrl.agents.bounds import ActionBounds
+from klrl.agents.connection import SEGMENT_STEPS
+from klrl.agents.dyna.experience import BASELINE, LOG, Checks, Experience
+from klrl.agents.dyna.exploration import Exploration
+from klrl.agents.dyna.knowledge import Knowledge
+from klrl.agents.dyna.replay import one_hot
+from klrl.agents.dyna.settings import GPDynaSettings
+from klrl.agents.logs import Transitions
+from klrl.agents.memory import Trail
+
+# From an observation, and whether to start afresh, to an action or to scores of discrete actions.
+Controller: TypeAlias = Callable[[Array, bool], Array]
+
+_FIRST_NOISE = 0.8  # in halves of the actions' range
+_NOISE_SPAN = 4.0  # from the least σ of a stretch of steps to the greatest
+_LEAST_REFERENCES = 3  # segments of a baseline without noise, for a policy to be tested against
+_KEPT_CHECKS, _KEPT_LOG_SEGMENTS = 8, 60
+# Beside a controller, so that a run without episodes soon gives several segments to compare.
+_SHORT_SEGMENT_STEPS = 250
+
+
+class Pilot(Stateful, saved_as="DynaPilot"):
+    """Episodes are cut into segments. Each one explores, or checks one policy without noise."""
+
+    _saved = entries(
+        "buffer",
+        "bounds",
+        "exploration",
+        "checks",
+        "checked_steps",
+        "logged_steps",
+        "trail",
+        "pending",
+        "follows",
+        "deferred",
+        "has_environment",
+        "segment_start",
+        "segment_return",
+        "slump",
+        "playing",
+        "stretch",
+    )
+
+    def __init__(self, buffer: _core.Buffer, bounds: ActionBounds | None, seed: int) -> None:
+        self.buffer, self.bounds = buffer, bounds
+        size = len(bounds.low) if bounds else 0
+        self.exploration = Exploration(derive_seed(seed, Stream.EXPLORATION), size)
+        self.checks: Checks = {}
+        self.checked_steps = self.logged_steps = 0
+        self.start_episode()
+
+    def start_episode(self) -> None:
+        self.trail = Trail()
+        # An observation, its legal actions and the action chosen there, until that is observed.
+        self.pending: tuple[Array, Mask, Array] | None = None
+        self.follows = False  # whether the buffer's last step is this episode's
+        self.deferred = False  # whether the baseline chose the last action
+        self.has_environment = False  # whether the episode is `learn`'s, and not the user's loop's
+        self._start_segment()
+
+    def _start_segment(self) -> None:
+        self.segment_start: int | None = None  # until its first action
+        self.segment_return = self.slump = 0.0
+        self.playing: int | None = None  # whom it checks
+        self.stretch: int | None = None  # the update under which the noise was last restarted
+
+    @property
+    def own_steps(self) -> int:
+        return self.buffer.added - self.logged_steps
+
+    def experience(self, updated_at: int) -> Experience:
+        buffer, explored = self.buffer.latest(self.buffer.size), self.own_steps - self.checked_steps
+        new_steps = buffer.added - updated_at
+        return Experience(buffer, self.checks, self.playing, self.own_steps, explored, new_steps)
+
+    def act(
+        self,
+        knowledge: Knowledge,
+        settings: GPDynaSettings,
+        baseline: Controller | None,
+        observation: Array,
+        legal: Mask,
+    ) -> Array:
+        """Values before they are clipped, or one action's number."""
+        guard, deference = knowledge.guard, knowledge.deference
+        defers = deference is not None and (deference.holds or self.slump > deference.slump_limit)
+        in_charge = BASELINE if defers else guard.champion
+        if self.segment_start is None:
+            self.segment_start = self.buffer.added
+            if self._check_is_due(knowledge, settings):
+                self.playing = in_charge if deference else guard.next_to_check(self.checks)
+        elif self.playing not in ([in_charge] if deference else guard.policies):
+            self.playing = None  # an update has dismissed it
+
+        if defers and baseline:
+            outputs = baseline(observation, not self.deferred)
+        elif deference and defers:
+            clone = deference.require_clone()
+            outputs = clone.function.at(self.trail.state_at(clone.memory, observation))
+        else:
+            name = in_charge if deference else self.playing
+            policy = knowledge.explorer.policy if name is None else guard.policies[name]
+            outputs = policy.at(self.trail.state_at(knowledge.memory, observation))
+
+        if self.playing is None:
+            action = self._explore(knowledge, settings, outputs, legal)
+        elif self.bounds:
+            action = outputs
+        else:
+            action = np.array([np.where(legal, outputs, -np.inf).argmax()], np.float64)
+        self.pending, self.deferred = (observation, legal, action), defers
+        return action
+
+    def _check_is_due(self, knowledge: Knowledge, settings: GPDynaSettings) -> bool:
+        """A baseline is checked first of all, and often until a policy can be compared with it."""
+        if knowledge.deference and not knowledge.deference.clone:
+            return True
+        references = len(self.checks.get(BASELINE, {})) + len(self.checks.get(LOG, {}))
+        share = 0.5 if knowledge.defers and references < _LEAST_REFERENCES else settings.check_share
+        return knowledge.is_rewarded and self.checked_steps < share * self.own_steps
+
+    def _explore(
+        self, knowledge: Knowledge, settings: GPDynaSettings, outputs: Array, legal: Mask
+    ) -> Array:
+        """Each stretch of steps has its own σ: wide ones search, and narrow ones refine."""
+        exploration, is_gentle = self.exploration, knowledge.deference is not None
+        is_blank = not is_gentle and not knowledge.explorer.policy.size
+        if self.stretch != knowledge.updated_at:
+            self.stretch = knowledge.updated_at
+            exploration.restart()
+        if not self.bounds:
+            epsilon = 1.0 if is_blank else settings.dither if is_gentle else settings.epsilon
+            chosen = exploration.choose(outputs, legal, epsilon, in_runs=not is_gentle)
+            return np.array([chosen], np.float64)
+        if knowledge.deference:
+            sigma = knowledge.deference.dither(self.bounds, settings, self.own_steps)
+            outputs = self.bounds.clip(outputs)
+        else:
+            width = settings.noise * knowledge.explorer.step_size / _NOISE_SPAN**exploration.level
+            sigma = (_FIRST_NOISE if is_blank else width) * self.bounds.unit
+        return exploration.perturb(outputs, sigma, settings.noise_correlation)
+
+    def observe(
+        self,
+        knowledge: Knowledge,
+        reward: float,
+        next_observation: Array,
+        next_legal: Mask,
+        terminated: bool,
+        truncated: bool,
+        applied: Array | None = None,
+    ) -> None:
+        assert self.pending is not None and self.segment_start is not None
+        observation, legal, action = self.pending
+        action, steps = action if applied is None else applied, self.buffer.added + 1
+        limit = _SHORT_SEGMENT_STEPS if knowledge.deference else SEGMENT_STEPS
+        is_last = terminated or truncated or steps - self.segment_start >= limit
+
+        if self.follows:  # the sensors may have been read again since
+            self.buffer.redirect_last(observation, legal)
+        self.buffer.append(
+            observation, legal, action, reward, next_observation, next_legal, terminated, is_last
+        )
+        self.pending, self.follows, self.segment_return = None, True, self.segment_return + reward
+        if knowledge.deference and not self.deferred:
+            self.slump = knowledge.deference.slump(self.slump, reward)
+        taken = self.bounds.clip(action) if self.bounds else one_hot(action, len(legal))[0]
+        self.trail.add(observation, taken)
+
+        if is_last and self.playing is not None:
+            current = (BASELINE, LOG, *knowledge.guard.policies)
+            self.checks = {name: each for name, each in self.checks.items() if name in current}
+            self._note(self.playing, self.segment_start, self.segment_return, _KEPT_CHECKS)
+            self.checked_steps += steps - self.segment_start
+        if terminated or truncated:
+            self.start_episode()
+        elif is_last:
+            self._start_segment()
+
+    def add_log(self, log: Transitions) -> None:
+        """Its segments stand as checks of whatever controller made it."""
+        first, offset = 0, self.buffer.added
+        for row, (observation, legal, action, reward, *reached, ended, cut) in enumerate(
+            zip(*log, strict=True)
+        ):
+            is_last = ended or cut or row + 1 - first >= _SHORT_SEGMENT_STEPS
+            self.buffer.append(
+                observation, legal, action, reward, reached[0], reached[1], ended, is_last
+            )
+            if is_last:
+                self._note(
+                    LOG, offset + first, log.rewards[first : row + 1].sum(), _KEPT_LOG_SEGMENTS
+                )
+                first = row + 1
+        self.logged_steps += len(log.rewards)
+        self._start_segment()
+        self.follows, self.segment_start = False, self.buffer.added if self.pending else None
+
+    def _note(self, name: int, first_step: int, segment_return: float, keep: int) -> None:
+        """`checks` is replaced and never changed, as an update may be reading it."""
+        returns = [*self.checks.get(name, {}).items(), (first_step, float(segment_return))]
+        self.checks = self.checks | {name: dict(returns[-keep:])}
