@@ -12,12 +12,11 @@ ends. Scoring is not timed.
 import argparse
 import math
 import sys
-import time
 
 import gymnasium
-import numpy as np
 import stable_baselines3
 import torch
+from racing import TARGETS, Race, median
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -29,43 +28,12 @@ from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 
 OURS = "klrl"
-TARGETS = {  # Gymnasium's reward thresholds; the pendulum has none
-    "CartPole-v1": 475,
-    "MountainCar-v0": -110,
-    "Acrobot-v1": -100,
-    "Pendulum-v1": -175,
-    "MountainCarContinuous-v0": 90,
-}
 OUR_BUDGET = 50_000
-FIRST_CHECK, CHECK_GROWTH = 1000, 1.25
-SCORING_SEED = 0
 COLUMNS = ["Environment", "Target", "Learner", "Reached", "Steps", "Seconds", "Times klrl's"]
 
 
-class Race:
-    """One training run's clock, which stands still while the policy is scored."""
-
-    def __init__(self, env_id, episodes):
-        self.env, self.target, self.episodes = gymnasium.make(env_id), TARGETS[env_id], episodes
-        self.next_check, self.result = FIRST_CHECK, {"seconds": 0.0, "reached": False}
-        self.resumed = time.perf_counter()
-
-    def goes_on(self, policy, steps):
-        if steps >= self.next_check:
-            self.score(policy, steps)
-        return not self.result["reached"]
-
-    def score(self, policy, steps):
-        self.result["seconds"] += time.perf_counter() - self.resumed
-        mean = klrl.evaluate(policy, self.env, self.episodes, rng=SCORING_SEED).mean
-        self.result |= {"steps": steps, "return": mean, "reached": mean >= self.target}
-        self.next_check = CHECK_GROWTH * steps
-        self.resumed = time.perf_counter()
-
-    def finish(self, policy, steps):
-        if not self.result["reached"]:
-            self.score(policy, steps)
-        return self.result
+def next_check(steps):
+    return max(1000, 1.25 * steps)
 
 
 class Peer(BaseCallback):
@@ -87,11 +55,9 @@ class Peer(BaseCallback):
 def run_ours(env_id, seed, arguments):
     env = gymnasium.make(env_id)
     agent = model_free_agent(env)(env, rng=seed)
-    race = Race(env_id, arguments.episodes)
-    agent.learn(
-        min(OUR_BUDGET, arguments.max_steps), lambda agent: race.goes_on(agent, agent.num_timesteps)
+    return Race(env_id, arguments.episodes, next_check).run(
+        agent, min(OUR_BUDGET, arguments.max_steps)
     )
-    return race.finish(agent, agent.num_timesteps)
 
 
 def run_peer(algorithm, env_id, seed, arguments):
@@ -103,16 +69,9 @@ def run_peer(algorithm, env_id, seed, arguments):
     model = getattr(stable_baselines3, algorithm)(
         "MlpPolicy", env, seed=seed, device="cpu", **settings
     )
-    peer = Peer(Race(env_id, arguments.episodes))
+    peer = Peer(Race(env_id, arguments.episodes, next_check))
     model.learn(budget, peer)
     return peer.race.finish(peer, model.num_timesteps)
-
-
-def median(runs, entry):
-    """The median run's figure, and whether that run reached the target. Misses rank last."""
-    ranked = sorted(runs, key=lambda run: (not run["reached"], run[entry]))
-    middle = ranked[(len(ranked) - 1) // 2 : len(ranked) // 2 + 1]
-    return np.mean([run[entry] for run in middle]), all(run["reached"] for run in middle)
 
 
 def summary(env_id, learner, by_learner):
