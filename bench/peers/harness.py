@@ -29,13 +29,12 @@ class Row:
     name: str
     """What the command line selects by."""
     work: str
-    target: float
     prepare: Callable[[], Case]
 
 
 @dataclass(frozen=True)
 class Timing:
-    row: Row
+    work: str
     ours: float
     peers: dict[str, float]
     """Seconds for each peer whose answer is good, the fastest first."""
@@ -67,7 +66,7 @@ def race(calls: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, fl
             repeats = math.ceil(SAMPLE_SECONDS / best[name])
             best[name] = min(best[name], seconds_per_call(calls[name], repeats))
         if (rounds := rounds + 1) == MIN_ROUNDS:
-            reach = OUT_OF_REACH * min(best[name] for name in best if name != OURS)
+            reach = OUT_OF_REACH * min((best[name] for name in best if name != OURS), default=0)
             running = [name for name in running if name == OURS or best[name] <= reach]
     return best
 
@@ -75,12 +74,21 @@ def race(calls: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, fl
 def measure(row: Row, seconds: float) -> Timing:
     case = row.prepare()
     answer = case.ours()
-    good = {name: call for name, call in case.peers.items() if case.agrees(call(), answer)}
-    if not (good and case.agrees(answer, answer)):
+    best = {}
+    for name, call in case.peers.items():
+        start = time.perf_counter()
+        theirs = call()
+        taken = time.perf_counter() - start
+        if case.agrees(theirs, answer):
+            best[name] = taken
+    if not (best and case.agrees(answer, answer)):
         raise SystemExit(f"{row.name}: klrl's answer is wrong, or no peer's agrees with it")
-    best = race({OURS: case.ours} | good, seconds)
-    peers = {name: best[name] / case.units for name in sorted(good, key=best.__getitem__)}
-    return Timing(row, best[OURS] / case.units, peers, [n for n in case.peers if n not in good])
+    # A call that outlasts the whole race is timed just that once.
+    quick = {name: case.peers[name] for name in best if best[name] < seconds}
+    best |= race({OURS: case.ours} | quick, seconds)
+    ours = best.pop(OURS)
+    peers = {name: best[name] / case.units for name in sorted(best, key=best.__getitem__)}
+    return Timing(row.work, ours / case.units, peers, [n for n in case.peers if n not in best])
 
 
 def duration(seconds: float) -> str:

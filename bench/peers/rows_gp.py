@@ -137,24 +137,21 @@ ROWS = [
         Row(
             f"gp-step-{m}",
             f"Online GP, predict then learn, size {m}",
-            target,
             partial(predict_then_learn, m),
         )
-        for m, target in [(32, 4), (100, 5), (500, 2)]
+        for m in (32, 100, 500)
     ),
     Row(
         "gp-stream",
         "The same at size 32, all rows in one call, against dlib",
-        4,
         partial(one_call, 32),
     ),
     Row(
         "gp-block",
         "Online GP, `update` at size 500, against a per-sample loop",
-        4,
         partial(blocks, "by_rows"),
     ),
-    Row("gp-block-blas3", "The same, against NumPy in blocks", 1, partial(blocks, "by_blocks")),
-    Row("gp-evict", "Online GP, an eviction at every step, size 100", 20, evictions),
-    Row("gp-sarsa", "GP-SARSA step on Mountain Car, 65 points", 20, sarsa),
+    Row("gp-block-blas3", "The same, against NumPy in blocks", partial(blocks, "by_blocks")),
+    Row("gp-evict", "Online GP, an eviction at every step, size 100", evictions),
+    Row("gp-sarsa", "GP-SARSA step on Mountain Car, 65 points", sarsa),
 ]

@@ -63,10 +63,10 @@ def one_row() -> Case:
 
 ROWS = [
     *(
-        Row(f"gram-rbf-{d}", f"RBF Gram, 2000 × 2000, d = {d}", target, partial(square, "rbf", d))
-        for d, target in [(2, 3), (8, 3), (64, 2), (512, 1)]
+        Row(f"gram-rbf-{d}", f"RBF Gram, 2000 × 2000, d = {d}", partial(square, "rbf", d))
+        for d in (2, 8, 64, 512)
     ),
-    Row("gram-float32", "RBF Gram in float32, d = 8", 3.5, partial(square, "rbf", 8, np.float32)),
-    Row("gram-matern", "Matérn 5/2 Gram, d = 8", 8, partial(square, "matern52", 8)),
-    Row("gram-row", "One RBF row against 100 points, d = 8", 2.5, one_row),
+    Row("gram-float32", "RBF Gram in float32, d = 8", partial(square, "rbf", 8, np.float32)),
+    Row("gram-matern", "Matérn 5/2 Gram, d = 8", partial(square, "matern52", 8)),
+    Row("gram-row", "One RBF row against 100 points, d = 8", one_row),
 ]

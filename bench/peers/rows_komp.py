@@ -46,7 +46,7 @@ def full_rank() -> Case:
 
 
 ROWS = [
-    Row("komp-1000", "KOMP, 1000 trajectory states", 5, partial(trajectories, 1000)),
-    Row("komp-20000", "KOMP, 20,000 trajectory states", 5, partial(trajectories, 20_000)),
-    Row("komp-full", "KOMP, 1000 points of full rank to 500", 4, full_rank),
+    Row("komp-1000", "KOMP, 1000 trajectory states", partial(trajectories, 1000)),
+    Row("komp-20000", "KOMP, 20,000 trajectory states", partial(trajectories, 20_000)),
+    Row("komp-full", "KOMP, 1000 points of full rank to 500", full_rank),
 ]

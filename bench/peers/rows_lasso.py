@@ -64,13 +64,12 @@ ROWS = [
     Row(
         f"lasso-{name}",
         f"LASSO, {n} × {p}{note}, α_max/{divisor}",
-        target,
         partial(compare, make, n, p, divisor),
     )
-    for name, make, note, n, p, divisor, target in [
-        ("small", collinear_design, " ill-conditioned", 500, 10, 1000, 20),
-        ("wide-20", correlated_design, "", 1000, 5000, 20, 2),
-        ("wide-100", correlated_design, "", 1000, 5000, 100, 2.5),
-        ("tall", correlated_design, "", 5000, 500, 100, 1.2),
+    for name, make, note, n, p, divisor in [
+        ("small", collinear_design, " ill-conditioned", 500, 10, 1000),
+        ("wide-20", correlated_design, "", 1000, 5000, 20),
+        ("wide-100", correlated_design, "", 1000, 5000, 100),
+        ("tall", correlated_design, "", 5000, 500, 100),
     ]
 ]

@@ -121,19 +121,17 @@ ROWS = [
         Row(
             f"lasso-cv-{name}",
             f"`LassoCV`, {n} × {p}{note}",
-            target,
             partial(compare_cv, make, n, p),
         )
-        for name, make, note, n, p, target in [
-            ("wide", correlated_design, "", 500, 5000, 4),
-            ("sparse", sparse_design, " sparse", 2000, 20_000, 2),
-            ("tall", correlated_design, "", 5000, 500, 2),
+        for name, make, note, n, p in [
+            ("wide", correlated_design, "", 500, 5000),
+            ("sparse", sparse_design, " sparse", 2000, 20_000),
+            ("tall", correlated_design, "", 5000, 500),
         ]
     ),
     Row(
         "lasso-patches",
         "Coding 2000 patches with 256 atoms",
-        10,
         partial(compare_coding, 2000, 256, 0.1),
     ),
 ]

@@ -26,10 +26,14 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="name the rows and stop")
     parser.add_argument("--seconds", type=float, default=3, help="time to spend racing a row")
     parser.add_argument("--avx2", action="store_true", help="hold klrl and every peer to AVX2")
-    parser.add_argument("--publish", action="store_true", help="write docs/benchmarks.md and .png")
+    parser.add_argument(
+        "--publish",
+        action="store_true",
+        help="only write docs/benchmarks.md and .png, from each row's last runs",
+    )
     options = parser.parse_args()
-    if options.publish and options.prefixes:
-        parser.error("--publish writes the whole table, so it takes no row names")
+    if options.publish and (options.prefixes or options.avx2):
+        parser.error("--publish writes the whole table, so it takes no row names and no --avx2")
 
     # The libraries read these as they load. OpenBLAS must be free to pick its best kernels.
     for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
@@ -47,21 +51,19 @@ def main() -> None:
     if options.list:
         print("\n".join(f"{row.name:24}{row.work}" for row in rows))
         return
+    if options.publish:
+        both = [[report.load(row.name, avx2=avx2) for row in rows] for avx2 in (False, True)]
+        report.publish("peers", report.table(*both))
+        report.plot(*both)
+        return
     chosen = [row for row in rows if row.name.startswith(tuple(options.prefixes) or "")]
     if not chosen:
         parser.error("no row's name starts so; see --list")
-    print(report.header())
-    timings = []
+    print(report.machine())
     for row in chosen:
-        timings.append(harness.measure(row, options.seconds))
-        print(report.line(timings[-1]), flush=True)
-    table = "\n".join([report.header(), *map(report.line, timings)])
-    if options.publish and options.avx2:
-        report.publish("peers-avx2", table)
-    elif options.publish:
-        picture = "![Times faster than the fastest peer](benchmarks.png)"
-        report.publish("peers", f"{table}\n\n{picture}")
-        report.plot(timings)
+        timing = harness.measure(row, options.seconds)
+        report.save(row.name, timing, avx2=options.avx2)
+        print(report.line(timing), flush=True)
 
 
 if __name__ == "__main__":

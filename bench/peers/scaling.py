@@ -56,7 +56,12 @@ def gp_stream(n: int, size: int) -> Call:
     return lambda: klrl.OnlineGP(KERNEL, max_size=size).update(x, y)
 
 
+def gp_dyna(steps: int) -> Call:
+    return lambda: klrl.GPDyna("Pendulum-v1", rng=0).learn(steps)
+
+
 THREADED = {
+    "`GPDyna`, 600 steps of the pendulum": partial(gp_dyna, 600),
     "Gram, 4000 × 4000, d = 8": partial(gram, 4000, 4000),
     "The same at d = 64": partial(gram, 4000, 4000, 64),
     "`matvec`, 20,000 × 2000": partial(matvec, 20_000, 2000),
@@ -90,7 +95,7 @@ def second_core() -> list[str]:
     lines = ["| Work | One thread | Two threads | Gain |", "|---|--:|--:|--:|"]
     for work, prepare in THREADED.items():
         call = prepare()
-        one, two = race({str(n): partial(on_threads, n, call) for n in (1, 2)}, 6).values()
+        one, two = race({str(n): partial(on_threads, n, call) for n in (1, 2)}, 2).values()
         lines.append(f"| {work} | {duration(one)} | {duration(two)} | {one / two:.2f} |")
     return lines
 
