@@ -29,6 +29,12 @@ def _lifelong():
     return learner.learn(PENDULUM, 600, "first").learn(PENDULUM, 200, 2)
 
 
+def _lifelong_dyna():
+    agent = klrl.GPDyna.Settings(model_size=8, max_size=10, sweeps=1, first_update=100)
+    learner = klrl.LifelongPG(agent=agent, max_size=8, task_states=20, dreamed_steps=300, rng=0)
+    return learner.learn(PENDULUM, 200, "first").learn(PENDULUM, 200, 1).learn(PENDULUM, 200, 2)
+
+
 def _dyna(env):
     return klrl.GPDyna(env, model_size=8, max_size=10, first_update=70, rng=0).learn(150)
 
@@ -50,7 +56,13 @@ def _dyna_with_a_log():
 
 
 # Of the kinds that format 1 lacks.
-FIRST_VERSIONS = {"gp-dyna": 2, "gp-dyna-discrete": 2, "gp-dyna-log": 3}
+FIRST_VERSIONS = {
+    "gp-dyna": 2,
+    "gp-dyna-discrete": 2,
+    "gp-dyna-log": 3,
+    "lifelong-dyna": 3,
+    "policy-set": 3,
+}
 MAKERS = {
     "online-gp": lambda: train(klrl.OnlineGP(klrl.RBF([1.0, 2.0]) + klrl.Linear(), max_size=8)),
     "kernel-pg": lambda: klrl.KernelPG(PENDULUM, max_size=10, rng=0).learn(800),
@@ -66,6 +78,8 @@ MAKERS = {
     ).learn(200),
     "lifelong": _lifelong,
     "skill-set": lambda: _lifelong().export(),
+    "lifelong-dyna": _lifelong_dyna,
+    "policy-set": lambda: _lifelong_dyna().export(),
 }
 
 

@@ -4,57 +4,14 @@ Both must follow a setpoint that moves every 100 steps, from noisy sensors.
 """
 
 import math
-from collections import deque
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
+from klrl.envs.tank import Tank
+
 SETPOINT_STEPS = 100
-
-
-class Tank(gymnasium.Env):
-    """area·ḣ = inflow − leak − valve·√h, in steps of 5 s. The reward is −|setpoint − h| in metres.
-
-    The action is the pump's flow, 0 to 20 L/s, which arrives `delay` steps later. The leak is not
-    measured. The observation is the level and the setpoint; with `integral`, also the error and its
-    clamped sum, which are what a PI controller sees.
-    """
-
-    action_space = Box(0.0, 20.0, (1,), np.float64)
-
-    def __init__(self, area=0.5, valve=0.008, delay=3, integral=False):
-        self.area, self.valve, self.delay, self.integral = area, valve, delay, integral
-        self.observation_space = Box(-np.inf, np.inf, (4 if integral else 2,), np.float64)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.level, self.steps, self.error_sum = self.np_random.uniform(0.5, 1.5), 0, 0.0
-        self.pipe = deque([self._outflow()] * self.delay)
-        self._move_setpoint()
-        return self._measure(), {}
-
-    def step(self, action):
-        self.pipe.append(float(action[0]) / 1000)
-        rise = 5 * (self.pipe.popleft() - self.leak - self._outflow()) / self.area
-        self.level, self.steps = min(max(self.level + rise, 0.0), 3.0), self.steps + 1
-        reward = -abs(self.setpoint - self.level)
-        if self.steps % SETPOINT_STEPS == 0:
-            self._move_setpoint()
-        return self._measure(), reward, False, False, {}
-
-    def _outflow(self):
-        return self.valve * math.sqrt(self.level)
-
-    def _move_setpoint(self):
-        self.setpoint = self.np_random.uniform(0.5, 1.5)
-        self.leak = self.np_random.uniform(0, 0.002)
-
-    def _measure(self):
-        level = self.np_random.normal(self.level, 0.005)
-        error = self.setpoint - level
-        self.error_sum = min(max(self.error_sum + min(max(error, -0.05), 0.05), -3), 3)
-        return np.array([level, self.setpoint, error, self.error_sum][: 4 if self.integral else 2])
 
 
 class Reactor(gymnasium.Env):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from klrl.fitting import fit_kernel
     from klrl.gp import OnlineGP
     from klrl.lifelong.learner import LifelongPG
+    from klrl.lifelong.models.learner import LifelongDyna, PolicySet
     from klrl.lifelong.skills import SkillSet
     from klrl.pruning import komp
     from klrl.selection.likelihood import predictive_likelihood
@@ -53,11 +54,13 @@ __all__ = [
     "KernelFamily",
     "KernelPG",
     "KernelPolicy",
+    "LifelongDyna",
     "LifelongPG",
     "Linear",
     "Matern",
     "OnlineGP",
     "Periodic",
+    "PolicySet",
     "Polynomial",
     "RationalQuadratic",
     "SkillSet",
@@ -85,8 +88,10 @@ _LAZY_MODULES = {
     "KernelFamily": "selection.priors",
     "KernelPG": "agents.kernel_pg",
     "KernelPolicy": "agents.policy",
+    "LifelongDyna": "lifelong.models.learner",
     "LifelongPG": "lifelong.learner",
     "OnlineGP": "gp",
+    "PolicySet": "lifelong.models.learner",
     "RKRL": "selection.rkrl",
     "SkillSet": "lifelong.skills",
     "TensorBoard": "agents.tensorboard",

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     TRIAL = 2**62 + 2
     PLANNING = 2**62 + 3
     EXPLORATION = 2**62 + 4
+    DREAMS = 2**62 + 5
     EVALUATION = 2**63
 
 

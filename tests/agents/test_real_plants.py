@@ -255,7 +255,7 @@ def test_masks_hold_in_logs_and_in_the_users_loop():
     agent = klrl.GPDyna.from_spaces(space, Discrete(3, start=1), **TINY)
     seen = {"action_mask": np.array([1, 0, 1], np.int8), "x": np.zeros(1, np.float32)}
     agent.add_transitions([seen] * 2, [1, 3], [0, 1], [seen] * 2)
-    with pytest.raises(ValueError, match="actions must be in Discrete.*row 1"):
+    with pytest.raises(ValueError, match=r"actions must be in Discrete.*row 1"):
         agent.add_transitions([seen] * 2, [1, 0], [0, 1], [seen] * 2)
     assert {agent.act(seen) for _ in range(50)} <= {1, 3}
     assert {agent.act(seen, action_masks=[0, 1, 1]) for _ in range(9)} == {3}

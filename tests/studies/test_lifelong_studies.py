@@ -6,7 +6,7 @@ import pytest
 
 from klrl.cli.app import main
 from klrl.envs.families import FAMILIES
-from klrl.studies import lifelong, transfer
+from klrl.studies import lifelong, policy_transfer, transfer
 from klrl.studies.runs import Run
 from klrl.studies.streams import Protocol
 from klrl.studies.transfer_tables import summarise
@@ -42,10 +42,12 @@ def test_tuning_picks_the_best_settings_and_counts_its_steps(monkeypatch):
     assert tuning["penalties"]["k"]["closed-form"]["sparsity"] == 1e-5
 
 
-def test_the_transfer_study_reports_every_method(monkeypatch, tmp_path):
-    small = replace(transfer.QUICK, earlier=3, new=2, new_for_baselines=1, stream=4, steps=2000)
-    monkeypatch.setattr(transfer, "QUICK", small)
-    report = transfer.reproduce(Run(quick=True))
+def test_the_policy_transfer_study_reports_every_method(monkeypatch, tmp_path):
+    small = replace(
+        policy_transfer.QUICK, earlier=3, new=2, new_for_baselines=1, stream=4, steps=2000
+    )
+    monkeypatch.setattr(policy_transfer, "QUICK", small)
+    report = policy_transfer.reproduce(Run(quick=True))
     report.write(tmp_path)
     rows = {row["method"]: row for row in report.data["summary"]}
     assert list(rows) == ["scratch", "library", "fine-tuning", "stored policies", "PG-ELLA"]
@@ -76,3 +78,16 @@ def test_summaries_cap_tasks_that_never_arrive_and_pair_with_scratch():
     row = summarise({"family": {"scratch": scratch, "library": library}}, 90)[1]
     assert (row["times_fewer"], row["mean_steps"].value, row["gain"].value) == (3, 40, 1)
     assert (row["never"].value, row["forgotten"].value) == (pytest.approx(1 / 3), 0.5)
+
+
+def test_the_transfer_study_compares_a_library_with_its_controls(monkeypatch, tmp_path):
+    small = replace(transfer.QUICK, earlier=2, first_steps=400, new_steps=200, episodes=2)
+    monkeypatch.setattr(transfer, "QUICK", small)
+    report = transfer.reproduce(Run(quick=True, checkpoints=tmp_path))
+    methods = report.data["tasks"]["any goal"]
+    assert [len(each["traces"]) for each in methods.values()] == [1, 1, 1]
+    assert methods["scratch"]["traces"][0]["steps_to_good"] <= 400
+    assert report.tables[0].columns == ["Family", "Scratch", "Library", "Nearest"]
+    assert transfer.reproduce(Run(quick=True, checkpoints=tmp_path)).tables == report.tables
+    report.write(tmp_path)
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"curves", "codes", "policies"}

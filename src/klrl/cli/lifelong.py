@@ -1,6 +1,7 @@
 """`klrl lifelong ENV_ID --vary NAME=LOW:HIGH`."""
 
 import hashlib
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,9 @@ import typer
 
 from klrl._checks import as_real
 from klrl._parallel import as_jobs
+from klrl.agents.defaults import default_agent
+from klrl.agents.gp_dyna import GPDyna
+from klrl.agents.kernel_pg import KernelPG
 from klrl.cli.cluster import workers_of
 from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, directory_name, env_kinds, make_env
 from klrl.cli.options import (
@@ -21,17 +25,24 @@ from klrl.cli.options import (
     path_option,
 )
 from klrl.cli.output import Output, shows_progress
-from klrl.cli.saved import LIBRARY_FILE
+from klrl.cli.saved import LIBRARY_FILE, holds_policy_library
 from klrl.cli.values import Kinds, parse_value, parse_values, split_pairs
 from klrl.envs.families import TaskFamily
 from klrl.lifelong.learner import LifelongPG
+from klrl.lifelong.models.learner import LifelongDyna
 from klrl.storage import load
 from klrl.studies.report import REPORT_FILES
 from klrl.studies.run_directory import claim_directory
 from klrl.studies.runs import Run
-from klrl.studies.streams import Protocol
+from klrl.studies.streams import Learner, Protocol
 
 _OUTPUTS = (LIBRARY_FILE, *REPORT_FILES)
+
+
+class AgentName(StrEnum):
+    auto = "auto"
+    gp_dyna = "gp-dyna"
+    kernel_pg = "kernel-pg"
 
 
 def lifelong(
@@ -41,13 +52,18 @@ def lifelong(
         typer.Option(metavar="NAME=LOW:HIGH|A,B", help="A range or choices; may be repeated."),
     ],
     tasks: Annotated[int, count_option("Tasks to learn.", maximum=100_000)] = 20,
-    steps: Annotated[int, count_option("Environment steps a task.")] = 20_000,
+    steps: Annotated[
+        int | None, count_option("Environment steps a task: 2,000, or for kernel-pg 20,000.")
+    ] = None,
+    agent: Annotated[
+        AgentName, typer.Option(help="gp-dyna shares the tasks' models; kernel-pg their policies.")
+    ] = AgentName.auto,
     env_arg: EnvArgOption = None,
     library: Annotated[
         Path | None, path_option("FILE", "A saved library to add the tasks to.")
     ] = None,
     baselines: Annotated[
-        bool, typer.Option("--baselines", help="Also fine-tuning, stored policies and PG-ELLA.")
+        bool, typer.Option("--baselines", help="Also the library's controls.")
     ] = False,
     episodes: Annotated[int, count_option("Episodes to score a policy on.")] = 10,
     seed: SeedOption = 0,
@@ -69,11 +85,19 @@ def lifelong(
     kinds = env_kinds(env_id)
     ranges = {name: _parse_range(name, text, kinds) for name, text in varied.items()}
     family = TaskFamily(env_id, ranges, parse_values(fixed, kinds), make_env)
-    learner = LifelongPG(rng=seed) if library is None else _load_library(library)
+    given = None if library is None else _load_library(library, agent)
+    suffix = f"-from{len(given.tasks)}" if given else f"-{agent}" * (agent is not AgentName.auto)
+    suffix += f"-seed{seed}" * bool(seed)
+    path = out or Path("results", f"lifelong-{directory_name(env_id)}{suffix}")
     with family.make(family.draw(seed)) as env:
+        if agent is AgentName.auto:
+            goes_on = not overwrite and holds_policy_library(path)
+            agent = AgentName.kernel_pg if goes_on or default_agent(env) is not GPDyna else agent
+        learner = given or (LifelongPG if agent is AgentName.kernel_pg else LifelongDyna)(rng=seed)
         learner._require_spaces_of(env)
 
-    suffix = f"-from{len(learner.tasks)}" * bool(library) + f"-seed{seed}" * bool(seed)
+    has_models = isinstance(learner, LifelongDyna)
+    steps = steps or (2000 if has_models else 20_000)
     settings = {
         "env": env_id,
         "vary": varied,
@@ -84,15 +108,15 @@ def lifelong(
         "baselines": baselines,
         "episodes": episodes,
         "seed": seed,
+        "shares": "models" if has_models else None,
     }
     as_jobs(jobs)
-    path = out or Path("results", f"lifelong-{directory_name(env_id)}{suffix}")
     with (
         claim_directory(path, settings, outputs=_OUTPUTS, overwrite=overwrite) as directory,
         workers_of(scheduler, jobs) as n_jobs,
     ):
         run = Run(seed, False, n_jobs, directory.checkpoints, shows_progress())
-        protocol = Protocol(family, steps, episodes)
+        protocol = Protocol(family, steps, episodes, GPDyna if has_models else KernelPG)
         learner, report = learn_stream(run, protocol, learner, tasks, baselines=baselines)
         learner.save(directory.path / LIBRARY_FILE)
         report.write(directory.path)
@@ -110,10 +134,13 @@ def _parse_range(name: str, text: str, kinds: Kinds) -> tuple[float, float] | li
     return low, as_real(values[1], f"the high end of --vary {name}", minimum=low)
 
 
-def _load_library(path: Path) -> LifelongPG:
+def _load_library(path: Path, agent: AgentName) -> Learner:
     model = load(path)
     if not isinstance(model, LifelongPG):
         raise ValueError(
             f"--library must hold a LifelongPG, and {path} holds a {type(model).__name__}"
         )
+    own = AgentName.gp_dyna if isinstance(model, LifelongDyna) else AgentName.kernel_pg
+    if agent not in (AgentName.auto, own):
+        raise ValueError(f"--agent is {agent}, but the library in {path} is for {own}")
     return model

@@ -25,6 +25,7 @@ from klrl.studies.runs import Run
 class Study(StrEnum):
     lifelong = "lifelong"
     transfer = "transfer"
+    policy_transfer = "policy-transfer"
     mountain_car = "mountain-car"
     sailboat = "sailboat"
     capture_go = "capture-go"

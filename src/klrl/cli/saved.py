@@ -31,6 +31,11 @@ def has_seeds(path: Path) -> bool:
     return "seeds" in _record(path)
 
 
+def holds_policy_library(path: Path) -> bool:
+    """Whether it is the directory of a `lifelong` run with KernelPG."""
+    return "vary" in (record := _record(path)) and not record.get("shares")
+
+
 def seeds_in(directory: Path) -> dict[int, Path]:
     """The folders of the seeds that have saved a model, in order."""
     names = (re.fullmatch(r"seed-([0-9]+)", each.name) for each in directory.glob("seed-*"))

@@ -7,6 +7,7 @@ for _name, _entry_point, _steps in [
     ("Pendulum", "pendulum:PendulumEnv", 200),
     ("CartPoleSwingUp", "cart_pole_swing_up:CartPoleSwingUpEnv", 200),
     ("Hovercraft", "hovercraft:HovercraftEnv", 100),
+    ("Tank", "tank:Tank", 200),
     ("MountainCar", "mountain_car:MountainCarEnv", 1000),
     ("Sailboat", "sailboat:SailboatEnv", 1000),
     ("CaptureGo", "capture_go:CaptureGoEnv", 100),

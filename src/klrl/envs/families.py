@@ -57,6 +57,13 @@ FAMILIES = {
         "klrl/CartPoleSwingUp-v0",
         {"cart_mass": (0.7, 1.3), "pole_mass": (0.05, 0.3), "length": (0.7, 1.3)},
     ),
+    "wide swing-up": TaskFamily(
+        "klrl/CartPoleSwingUp-v0",
+        {"cart_mass": (0.4, 2.0), "pole_mass": (0.05, 0.6), "length": (0.4, 1.8)},
+    ),
+    "tanks": TaskFamily(
+        "klrl/Tank-v0", {"area": (0.3, 1.0), "valve": (0.005, 0.011), "delay": [1, 2, 3, 4, 5]}
+    ),
     "hovercraft": TaskFamily(
         "klrl/Hovercraft-v0",
         {

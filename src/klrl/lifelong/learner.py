@@ -1,10 +1,9 @@
 """Lifelong policy gradient: a stream of tasks that share a library of skills."""
 
+from abc import ABC
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
-
-import numpy as np
 
 from klrl import _core
 from klrl._checks import Seed, as_count, as_seed
@@ -12,6 +11,7 @@ from klrl._interrupts import uninterrupted
 from klrl._seeds import Stream, derive_seed
 from klrl._state import Model, entries
 from klrl.agents.base import Callback, as_callbacks, asked_to_stop
+from klrl.agents.gp_dyna import GPDyna
 from klrl.agents.history import History
 from klrl.agents.kernel_pg import KernelPG
 from klrl.agents.policy import KernelPolicy
@@ -21,19 +21,22 @@ from klrl.lifelong.identification import ScaleMismatch, require_known_scale
 from klrl.lifelong.kernel_choice import choose_kernel
 from klrl.lifelong.library import empty_library
 from klrl.lifelong.memory import Memory
+from klrl.lifelong.models.learner import LifelongDyna
 from klrl.lifelong.settings import LifelongPGSettings
 from klrl.lifelong.skills import Skill, SkillSet
-from klrl.lifelong.task import Task, TaskName, summarise
+from klrl.lifelong.task import Task, TaskName, name_for, summarise
 from klrl.lifelong.task_agent import TaskAgent
 
 
-class LifelongPG(Model, saved_as="LifelongPG"):
+class LifelongPG(Model, ABC, saved_as="LifelongPG"):
     """Learns tasks with `Box` actions one after another, each policy being Ls + a residual.
 
     n_atoms: K, the number of functions in the library L.
     kernel: shared by all tasks. By default it spans the states that the first task explores.
     settings: a `LifelongPG.Settings`. Any of them may also be given by name, such as `update`,
         `max_size` and `residual_tolerance`.
+    agent: `KernelPG`, or its settings. With `GPDyna` or its settings, the call makes a
+        `LifelongDyna`, which shares the tasks' models and needs far fewer steps.
     """
 
     Settings = LifelongPGSettings
@@ -50,6 +53,16 @@ class LifelongPG(Model, saved_as="LifelongPG"):
     _learning = False
     _folded: tuple[int, Memory] | None = None  # `_earlier` with the latest task, at that many steps
 
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        agent = options.get("agent")
+        if agent is GPDyna:
+            del options["agent"]
+        elif not isinstance(agent, GPDyna.Settings) and not isinstance(
+            options.get("settings"), LifelongDyna.Settings
+        ):
+            return super().__new__(cls)
+        return LifelongDyna(*args, **options)
+
     def __init__(
         self,
         n_atoms: int | None = None,
@@ -61,6 +74,8 @@ class LifelongPG(Model, saved_as="LifelongPG"):
     ) -> None:
         self.seed = as_seed(rng)
         atoms = {} if n_atoms is None else {"n_atoms": n_atoms}
+        if changes.get("agent") is KernelPG:
+            del changes["agent"]
         self.settings = LifelongPGSettings.of(settings, changes | atoms)
         self._given_kernel = None if kernel is None else as_kernel(kernel)
         # The latest task keeps its agent, apart from the memory of those before it. Training it
@@ -218,15 +233,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
             return History() if self._latest is None else self._latest[1].history
 
     def _name(self, task: object) -> TaskName:
-        if task is None:
-            taken = set(self.tasks)
-            names = (f"task-{number}" for number in range(len(taken), 2 * len(taken) + 1))
-            return next(name for name in names if name not in taken)
-        if isinstance(task, str):
-            return str(task)
-        if isinstance(task, int | np.integer):
-            return int(task)
-        raise TypeError(f"task must be a string or an integer, got {task!r}")
+        return name_for(task, self.tasks)
 
     @property
     def _earlier_tasks(self) -> dict[TaskName, Task]:
@@ -331,3 +338,6 @@ class LifelongPG(Model, saved_as="LifelongPG"):
                 if len(self._open) > self.settings.open_tasks:
                     del self._open[next(iter(self._open))]
         self._earlier, self._latest, self._folded = memory, None, None
+
+
+LifelongPG.register(LifelongDyna)

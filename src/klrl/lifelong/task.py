@@ -65,3 +65,16 @@ def summarise(
         states = np.vstack([earlier.summary.states, states])
         weights = np.append(max_states * earlier.summary.weights, weights)
     return _core.TaskSummary(*whitened(policy), states, weights, max_states)
+
+
+def name_for(task: object, tasks: list[TaskName]) -> TaskName:
+    """A user's name for a task, or for None the next free one."""
+    if task is None:
+        taken = set(tasks)
+        names = (f"task-{number}" for number in range(len(taken), 2 * len(taken) + 1))
+        return next(name for name in names if name not in taken)
+    if isinstance(task, str):
+        return str(task)
+    if isinstance(task, int | np.integer):
+        return int(task)
+    raise TypeError(f"task must be a string or an integer, got {task!r}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,14 @@ from klrl._state import encode
 from klrl.agents.acting import Policy
 from klrl.agents.base import Callback
 from klrl.agents.evaluation import evaluate
+from klrl.agents.gp_dyna import GPDyna
 from klrl.agents.kernel_pg import KernelPG
 from klrl.envs.adapter import Env
 from klrl.envs.families import TaskFamily
 from klrl.kernels import Polynomial
 from klrl.lifelong.learner import LifelongPG
+from klrl.lifelong.models.learner import LifelongDyna
+from klrl.lifelong.models.task import size_of
 from klrl.lifelong.skills import action_tolerance
 from klrl.lifelong.task import TaskName
 
@@ -28,7 +32,8 @@ _CURVE_SHARES = (0.01, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
 _CHECK_GROWTH = 1.04  # a policy is checked whenever its steps have grown by this factor
 _REFERENCE_BUDGETS = 3
 
-Trace = dict[str, Any]  # "steps_to_good", infinite if never, and "curve"
+Trace = dict[str, Any]  # "steps_to_good", infinite if never; "after_an_episode"; and "curve"
+Learner = LifelongPG | LifelongDyna
 
 
 class FineTuning(LifelongPG):
@@ -58,6 +63,7 @@ class Protocol:
     family: TaskFamily
     steps: int
     episodes: int
+    agent: type[KernelPG | GPDyna] = KernelPG  # that learns from scratch
 
     @property
     def curve_steps(self) -> list[int]:
@@ -74,22 +80,41 @@ class Protocol:
         return lambda policy: evaluate(policy, env, self.episodes, rng=seed).mean
 
     def scratch(self, task: int) -> Trace:
-        """Learning alone. Its "reference" is the return of a separate run, three times as long."""
+        """Learning alone. KernelPG's "reference" is the return of a separate run, three times as
+        long. GPDyna's steps take more time, and its reference is its own last return.
+        """
+        agent = self.agent(self.env(task), rng=derive_seed(task, TaskStream.SCRATCH))
+        if self.agent is GPDyna:
+            policies: list[tuple[Policy, int]] = []
+            agent.learn(self.steps, lambda _: policies.append((agent.policy, agent.num_timesteps)))
+            reference = self.judge(task)(agent)
+            trace, watch = self._watch(task, reference, partial(next, iter(policies)))
+            for each in policies:
+                watch(each)
+            return trace | {"reference": reference}
         long_run = KernelPG(self.env(task), rng=derive_seed(task, TaskStream.REFERENCE))
         reference = self.judge(task)(long_run.learn(_REFERENCE_BUDGETS * self.steps))
-        agent = KernelPG(self.env(task), rng=derive_seed(task, TaskStream.SCRATCH))
         trace, watch = self._watch(task, reference, lambda: (agent, agent.num_timesteps))
         agent.learn(self.steps, watch)
         return trace | {"reference": reference}
 
-    def learn(self, learner: LifelongPG, task: int, name: TaskName, reference: float) -> Trace:
-        """The curve ends with the policy that the library keeps, not the one that was trained."""
+    def learn(
+        self, learner: Learner, task: int, name: TaskName, reference: float, steps: int = 0
+    ) -> Trace:
+        """The curve ends with the policy that the library keeps, not the one that was trained.
+
+        After fewer `steps` than the protocol's, it stays level.
+        """
         before = learner.num_timesteps
         trace, watch = self._watch(
             task, reference, lambda: (learner.policy(name), learner.num_timesteps - before)
         )
-        learner.learn(self.env(task), self.steps, name, callback=watch)
-        trace["curve"][-1] = self.judge(task)(learner.policy(name))
+        learner.learn(self.env(task), steps or self.steps, name, callback=watch)
+        curve, last = (
+            trace["curve"][: len(_CURVE_SHARES) - 1],
+            self.judge(task)(learner.policy(name)),
+        )
+        trace["curve"] = curve + [last] * (len(_CURVE_SHARES) - len(curve))
         return trace
 
     def _watch(
@@ -107,6 +132,7 @@ class Protocol:
                 return
             achieved, checked_at = judge(policy), steps
             trace["curve"] += [achieved] * marks
+            trace.setdefault("after_an_episode", achieved)
             if waiting and is_within_margin(achieved, reference):
                 trace["steps_to_good"] = steps
 
@@ -119,12 +145,12 @@ def is_within_margin(achieved: Any, standard: Any) -> Any:
 
 def follow_stream(
     protocol: Protocol,
-    learner: LifelongPG,
+    learner: Learner,
     tasks: Sequence[int],
     references: Sequence[float],
     checkpoint: Path | None,
     report: Callable[[int], None],
-) -> tuple[LifelongPG, list[Trace]]:
+) -> tuple[Learner, list[Trace]]:
     """Learns and traces the tasks in turn, going on from `checkpoint` if that exists."""
     traces: list[Trace] = []
     if checkpoint and checkpoint.exists():
@@ -132,6 +158,8 @@ def follow_stream(
     for task, reference in list(zip(tasks, references, strict=True))[len(traces) :]:
         name = learner._name(None)
         traces.append(protocol.learn(learner, task, name, reference) | {"name": name})
+        if isinstance(learner, LifelongDyna):
+            traces[-1]["stored"] = stored_size(learner)
         if checkpoint:
             storage.write(checkpoint, (learner, traces))
         report(len(traces))
@@ -139,12 +167,21 @@ def follow_stream(
 
 
 def retention(
-    protocol: Protocol, learner: LifelongPG, tasks: Sequence[int], on_arrival: Sequence[float]
+    protocol: Protocol, learner: Learner, tasks: Sequence[int], on_arrival: Sequence[float]
 ) -> dict[str, Any]:
     """The returns of the learner's latest `tasks` on arrival and now."""
     skills, names = learner.export(), learner.tasks[-len(tasks) :]
     judged = [protocol.judge(t)(skills.policy(name)) for t, name in zip(tasks, names, strict=True)]
     return {"on_arrival": list(on_arrival), "at_end": judged}
+
+
+def stored_size(learner: LifelongDyna) -> int:
+    """Bytes of the latest task's own model and policy, which is what storing it would take."""
+    assert learner._latest is not None
+    knowledge = learner._latest[1].learner.knowledge
+    model = knowledge.model
+    parts = [model.change, model.reward, model.ending, model.ending_reward] if model else []
+    return sum(map(size_of, [knowledge.guard.policy, *(part.function for part in parts if part)]))
 
 
 def sizes(learner: LifelongPG) -> dict[str, int]:

@@ -1,106 +1,112 @@
-"""Whether a library makes new tasks cheaper and keeps old ones solved, on six task families."""
+"""Whether a library of models makes new tasks cheaper, and old ones better."""
 
 import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from klrl._seeds import derive_seed
-from klrl.envs.families import FAMILIES
-from klrl.lifelong.skills import SkillSet
-from klrl.studies.kernel_choice import compare_kernel_choices
+from klrl.agents.gp_dyna import GPDyna
+from klrl.envs.families import FAMILIES, TaskFamily
+from klrl.lifelong.models.learner import LifelongDyna
+from klrl.studies.library_plots import plot_codes_by_parameter, plot_policies
+from klrl.studies.model_tables import model_tables
 from klrl.studies.report import Report
 from klrl.studies.runs import Run
-from klrl.studies.streams import LEARNERS, Protocol, Trace, retention, sizes
-from klrl.studies.transfer_plots import plot_atoms, plot_codes, plot_curves
-from klrl.studies.transfer_tables import Results, summarise, transfer_tables
+from klrl.studies.streams import Protocol, stored_size
+from klrl.studies.transfer_plots import plot_curves
+from klrl.studies.transfer_tables import Results
 
-_PICTURED_FAMILY = "four goals"
+_PICTURED_FAMILY = "any goal"
 
 
 @dataclass(frozen=True)
 class Size:
     families: tuple[str, ...]
-    libraries: int  # independent ones for each family; the baselines have one
+    libraries: int  # independent ones for each family
     earlier: int  # tasks that a library has learned before it meets new ones
     new: int  # tasks for each library, each met by a copy of it
-    new_for_baselines: int
-    stream: int  # tasks after which forgetting and memory are measured
-    steps: int
+    first_steps: int  # for its first two tasks, and for a new task from scratch
+    steps: int  # for each of its other tasks
+    new_steps: int
     episodes: int
 
 
-FULL = Size(tuple(FAMILIES), 4, 16, 50, 25, 50, steps=20_000, episodes=50)
-QUICK = Size((_PICTURED_FAMILY,), 1, 12, 6, 2, 12, steps=8000, episodes=10)
+FULL = Size(
+    ("sign", "any goal", "swing-up", "wide swing-up", "hovercraft", "tanks"),
+    libraries=2,
+    earlier=16,
+    new=5,
+    first_steps=3000,
+    steps=1000,
+    new_steps=800,
+    episodes=20,
+)
+QUICK = Size((_PICTURED_FAMILY,), 1, 4, 1, 1000, 400, 400, 5)
 
 
 def reproduce(run: Run) -> Report:
     size = QUICK if run.quick else FULL
-    results: Results = {}
-    for family in size.families:
-        protocol = Protocol(FAMILIES[family], size.steps, size.episodes)
-        results[family], skills = _family(run, family, protocol, size)
-        if family == _PICTURED_FAMILY:
-            pictured = skills
-    choice_table, choice = compare_kernel_choices(run)
-    summary = summarise(results, size.steps)
+    return study(run, {name: FAMILIES[name] for name in size.families}, size)
+
+
+def study(run: Run, families: dict[str, TaskFamily], size: Size) -> Report:
+    jobs = [
+        (name, family, derive_seed(run.seed, *name.encode(), library))
+        for name, family in families.items()
+        for library in range(size.libraries)
+    ]
+    outcomes = run.map("libraries", _one_library, [(*job[1:], size) for job in jobs])
+    results: Results = {name: {} for name in families}
+    for (name, *_), (outcome, _learner) in zip(jobs, outcomes, strict=True):
+        for method, fields in outcome.items():
+            for field, values in fields.items():
+                results[name].setdefault(method, {}).setdefault(field, []).extend(values)
+
+    pictured = next((i for i, job in enumerate(jobs) if job[0] == _PICTURED_FAMILY), 0)
+    (_, family, seed), learner = jobs[pictured], outcomes[pictured][1]
+    protocol = Protocol(family, size.first_steps, size.episodes, GPDyna)
+    params = {number: protocol.params(derive_seed(seed, number)) for number in range(size.earlier)}
     return Report(
-        [*transfer_tables(summary, size.steps), choice_table],
-        {"settings": asdict(size), "summary": summary, "kernel_choice": choice, "tasks": results},
+        model_tables(results, size.libraries, size.first_steps),
+        {"settings": asdict(size), "tasks": results},
         {
             "curves": plot_curves(results, protocol.curve_steps),
-            "atoms": plot_atoms(pictured, *_pendulum_grid()),
-            "codes": plot_codes(pictured),
+            "codes": plot_codes_by_parameter(learner, params),
+            "policies": plot_policies(learner),
         },
     )
 
 
-def _family(run: Run, name: str, protocol: Protocol, size: Size) -> tuple[dict[str, Any], SkillSet]:
-    family_seed = derive_seed(run.seed, list(FAMILIES).index(name))
-    seeds = [derive_seed(family_seed, library) for library in range(size.libraries)]
-    new_tasks = [task for seed in seeds for task in _tasks(seed, size.stream, size.new)]
-    scratch = run.map(f"{name}, scratch", protocol.scratch, [(task,) for task in new_tasks])
-    references = {task: trace["reference"] for task, trace in zip(new_tasks, scratch, strict=True)}
-
-    jobs = [("library", seed, size.new) for seed in seeds]
-    jobs += [
-        (method, seeds[0], size.new_for_baselines) for method in LEARNERS if method != "library"
-    ]
-    outcomes = run.map(name, _one_learner, [(protocol, size, references, *job) for job in jobs])
-    results: dict[str, Any] = {"scratch": {"traces": scratch}}
-    for (method, *_), (outcome, _skills) in zip(jobs, outcomes, strict=True):
-        for field, values in outcome.items():
-            results.setdefault(method, {}).setdefault(field, []).extend(values)
-    return results, outcomes[0][1]
-
-
-def _tasks(seed: int, first: int, count: int) -> list[int]:
-    return [derive_seed(seed, number) for number in range(first, first + count)]
-
-
-def _one_learner(
-    protocol: Protocol, size: Size, references: dict[int, float], method: str, seed: int, new: int
-) -> tuple[dict[str, Any], SkillSet]:
-    learner, stream = LEARNERS[method](seed), _tasks(seed, 0, size.stream)
-    on_arrival: list[float] = []
-    traces: list[Trace] = []
+def _one_library(family: TaskFamily, seed: int, size: Size) -> tuple[dict[str, Any], LifelongDyna]:
+    protocol = Protocol(family, size.first_steps, size.episodes, GPDyna)
+    learner, on_arrival, stored = LifelongDyna(rng=seed), [], 0
+    stream = [derive_seed(seed, number) for number in range(size.earlier)]
     for number, task in enumerate(stream):
-        learner.learn(protocol.env(task), size.steps, number)
+        learner.learn(protocol.env(task), size.first_steps if number < 2 else size.steps, number)
         on_arrival.append(protocol.judge(task)(learner.policy(number)))
-        if number + 1 == size.earlier:
-            learner._commit(learner._memory())  # spares each twin the same work
-            for fresh in _tasks(seed, size.stream, new):
-                twin = copy.deepcopy(learner)
-                twin.seed = fresh  # or every twin would probe with the same episode
-                traces.append(protocol.learn(twin, fresh, "new", references[fresh]))
-    outcome = retention(protocol, learner, stream, on_arrival)
-    return outcome | {"traces": traces, "sizes": [sizes(learner)]}, learner.export()
+        stored += stored_size(learner)
+    learner._commit(learner._library())  # spares each twin the same work
+    at_end = [protocol.judge(task)(learner.policy(number)) for number, task in enumerate(stream)]
+
+    new_tasks = [derive_seed(seed, size.earlier + number) for number in range(size.new)]
+    scratch = [protocol.scratch(task) for task in new_tasks]
+    outcome: dict[str, Any] = {"scratch": {"traces": scratch}}
+    for method, start in (("library", "code"), ("nearest", "nearest")):
+        traces = [
+            protocol.learn(
+                _twin(learner, start, task), task, "new", alone["reference"], size.new_steps
+            )
+            for task, alone in zip(new_tasks, scratch, strict=True)
+        ]
+        outcome[method] = {"traces": traces}
+    sizes = {"tasks": size.earlier, "library": learner.nbytes, "stored": stored}
+    outcome["library"] |= {"on_arrival": on_arrival, "at_end": at_end, "sizes": [sizes]}
+    return outcome, learner
 
 
-def _pendulum_grid() -> tuple[Any, Any, tuple[str, str]]:
-    angle, speed = (
-        a.ravel() for a in np.meshgrid(np.linspace(-np.pi, np.pi, 49), np.linspace(-8, 8, 49))
-    )
-    observations = np.column_stack([np.cos(angle), np.sin(angle), speed])
-    return observations, np.column_stack([angle, speed]), ("observed angle", "speed")
+def _twin(learner: LifelongDyna, start: Any, seed: int) -> LifelongDyna:
+    """A copy that spends no time on old tasks, and starts a new one in the given way."""
+    twin = copy.copy(learner)
+    twin.seed, twin.settings = seed, replace(learner.settings, start=start, rehearsals=0)
+    twin._commit(replace(twin._library_with_tasks(), settings=twin.settings))
+    return twin

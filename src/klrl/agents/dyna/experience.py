@@ -13,6 +13,7 @@ class Experience(NamedTuple):
     """Later steps leave it alone."""
 
     buffer: _core.Buffer
+    steps: int  # all that there have been. The buffer holds the latest, after any dreamed ones
     checks: Checks
     playing: int | None  # whose check is under way
     own_steps: int  # that are not from a log

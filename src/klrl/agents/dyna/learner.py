@@ -115,18 +115,21 @@ class Dyna(Stateful, saved_as="Dyna"):
         has_unread_log = max(self.pilot.checks.get(LOG, [-1])) >= last
         self.knowledge, self.next_update = knowledge, 0 if has_unread_log else last + gap
 
-    def study(self, knowledge: Knowledge, experience: Experience) -> tuple[Knowledge, Diagnostics]:
+    def study(
+        self, knowledge: Knowledge, experience: Experience, rounds: int = 0
+    ) -> tuple[Knowledge, Diagnostics]:
         """An update. It changes nothing, so the pilot may go on meanwhile."""
-        settings, steps = self.settings, experience.buffer.added
+        settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
         plain, deference = Replay.of(experience.buffer, self.bounds), knowledge.deference
+        plain = replace(plain, first_step=steps - len(plain))
         if deference or not knowledge.is_rewarded:
             deference = with_clone(deference, plain, experience, self.bounds, settings, rng)
             knowledge = replace(knowledge, deference=deference)
 
         # After a log or a late call, it does the work of the updates that were missed.
         usual_gap = np.clip(knowledge.updated_at, settings.first_update, 4 * settings.first_update)
-        for _ in range(np.clip(experience.new_steps // usual_gap, 1, _MOST_ROUNDS)):
+        for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MOST_ROUNDS)):
             knowledge, world = self._modelled(knowledge, plain, experience, rng)
             knowledge = self._planned(knowledge, world, experience, rng)
 

@@ -83,7 +83,9 @@ class Pilot(Stateful, saved_as="DynaPilot"):
     def experience(self, updated_at: int) -> Experience:
         buffer, explored = self.buffer.latest(self.buffer.size), self.own_steps - self.checked_steps
         new_steps = buffer.added - updated_at
-        return Experience(buffer, self.checks, self.playing, self.own_steps, explored, new_steps)
+        return Experience(
+            buffer, buffer.added, self.checks, self.playing, self.own_steps, explored, new_steps
+        )
 
     def act(
         self,

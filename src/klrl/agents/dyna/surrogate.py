@@ -144,7 +144,7 @@ def _improve(
             length,
             scaler,
             dictionary,
-            *_ridge_fit(features, targets, row_weights, held_out, settings.ridge_tolerance),
+            *ridge_fit(features, targets, row_weights, held_out, settings.ridge_tolerance),
         )
 
     other = float(np.clip(earlier.length * rng.choice([0.6, 1.6]), *_LENGTH_RANGE))
@@ -197,7 +197,7 @@ def _features(
     return np.hstack([dictionary.features(scaler(x)), linear, np.ones((len(x), 1))])
 
 
-def _ridge_fit(
+def ridge_fit(
     features: Array, targets: Array, row_weights: Array, held_out: Mask, tolerance: float
 ) -> tuple[Array, float, Array, Array, _core.Regression]:
     """Each output takes the ridge that does best on the held-out rows, or the greatest within

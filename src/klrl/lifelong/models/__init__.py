@@ -1,0 +1,1 @@
+"""Lifelong learning with a library of models."""

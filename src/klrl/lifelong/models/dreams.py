@@ -1,0 +1,93 @@
+"""Episodes that are run in a library's model of a task, to stand in for real ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from klrl import _core
+from klrl._checks import Array
+from klrl.agents.acting import Mask
+from klrl.agents.bounds import ActionBounds
+from klrl.agents.memory import Memory
+from klrl.envs.actions import Actions
+from klrl.lifelong.models.task import payoff_inputs
+
+_NOISE_CORRELATION = 0.7
+
+
+class Dreams(NamedTuple):
+    """The first three are steps × episodes, and `observations` has one more step."""
+
+    observations: Array
+    actions: Array
+    rewards: Array  # 0 after an episode's end
+    lengths: NDArray[np.intp]
+    ended: Mask
+    states: Array  # of all the steps, in one list
+
+    def add_to(self, buffer: _core.Buffer, action_count: int) -> None:
+        legal = np.ones(action_count, bool)
+        for episode, (length, ended) in enumerate(zip(self.lengths, self.ended, strict=True)):
+            seen, paid = self.observations[:, episode], self.rewards[:, episode]
+            for t, action in enumerate(self.actions[:length, episode]):
+                taken, last = action.argmax()[None] if action_count else action, t == length - 1
+                buffer.append(
+                    seen[t], legal, taken, paid[t], seen[t + 1], legal, last & ended, last
+                )
+
+
+class Dreamer(NamedTuple):
+    change: _core.KernelFunction
+    payoffs: _core.KernelFunction  # the reward, and the chance of an ending
+    residuals: Array  # of real steps' changes, which noisy episodes draw from
+    memory: Memory
+    actions: Actions
+    ranges: Array  # 2 × [observation, reward]
+    horizon: int
+
+    def mean_return(self, policy: _core.KernelFunction, starts: Array) -> float:
+        dreams = self.run(policy, starts, np.zeros(len(starts)), np.random.default_rng(0))
+        return float(dreams.rewards.sum(axis=0).mean())
+
+    def run(
+        self, policy: _core.KernelFunction, starts: Array, noise: Array, rng: np.random.Generator
+    ) -> Dreams:
+        """An episode from each start. `noise` is each one's σ in halves of the actions' range, or
+        its chance of a random discrete action.
+        """
+        memory, space, count = self.memory, self.actions, len(starts)
+        sigma, is_noisy = (
+            np.outer(noise, ActionBounds(space.low, space.high).unit),
+            noise[:, None] > 0,
+        )
+        carried, wander = np.zeros((count, 1 + memory.size)), np.zeros_like(sigma)
+        lengths, ended = np.zeros(count, np.intp), np.zeros(count, bool)
+        seen, visited, taken, paid = [starts], [], [], []
+        for _ in range(self.horizon):
+            states = memory.states(seen[-1], carried) if memory.size else seen[-1]
+            outputs = policy(states)
+            if space.count:
+                is_random = rng.random((count, 1)) < noise[:, None]
+                outputs = np.where(is_random, rng.random(outputs.shape), outputs).argmax(axis=1)
+            elif is_noisy.any():
+                fresh = np.sqrt(1 - _NOISE_CORRELATION**2) * rng.standard_normal(wander.shape)
+                wander = _NOISE_CORRELATION * wander + fresh
+                outputs += sigma * wander
+            actions = space.applied(outputs)
+            changes = self.change(np.hstack([states, actions]))
+            if is_noisy.any():
+                changes += is_noisy * self.residuals[rng.integers(len(self.residuals), size=count)]
+            rewards, endings = self.payoffs(payoff_inputs(seen[-1], actions, changes)).T
+
+            seen.append((seen[-1] + changes).clip(*self.ranges[:, :-1]))
+            visited.append(states[~ended])
+            taken.append(actions)
+            paid.append(rewards.clip(*self.ranges[:, -1]) * ~ended)
+            carried = memory.carry(states, actions) if memory.size else carried
+            lengths, ended = lengths + ~ended, ended | (endings > 0.5)
+            if ended.all():
+                break
+        return Dreams(
+            np.array(seen), np.array(taken), np.array(paid), lengths, ended, np.vstack(visited)
+        )

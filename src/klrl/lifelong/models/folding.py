@@ -1,0 +1,109 @@
+"""Puts what an agent has learned of a task into the library."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from klrl import _core
+from klrl._checks import Array
+from klrl.agents.dyna.replay import Replay
+from klrl.agents.dyna.surrogate import constant_surrogate, outlier_weights, refit
+from klrl.agents.gp_dyna import GPDyna
+from klrl.agents.memory import Memory
+from klrl.kernels import RBF
+from klrl.lifelong.models.library import ModelLibrary
+from klrl.lifelong.models.rehearsal import pruned
+from klrl.lifelong.models.settings import LifelongDynaSettings
+from klrl.lifelong.models.task import ModelledTask, Steps, pack
+from klrl.lifelong.task import TaskName
+from klrl.parts.functions import even_sample
+
+_KEPT_STARTS, _METRIC_POINTS = 8, 100
+_JUMP_WEIGHT = 0.2  # below which a step is a jump that no model explains
+_CROWD_SAMPLE, _CROWD_RADIUS = 500, 0.2  # the latter in spreads
+
+
+def with_task(
+    library: ModelLibrary | None,
+    name: TaskName,
+    agent: GPDyna,
+    settings: LifelongDynaSettings,
+    rng: np.random.Generator,
+) -> ModelLibrary:
+    learner = agent.learner
+    replay = Replay.of(learner.buffer, learner.bounds)
+    steps = Steps.of(replay, agent.memory)
+    library = library and _remembering(library, agent.memory, steps, rng)
+    known, firsts = library and library.tasks.get(name), replay.segment_starts
+    starts = replay.states[firsts[~np.r_[False, replay.chained[:-1]][firsts]]]
+    horizon = int(np.diff(firsts, append=len(replay)).max())
+    if known:
+        steps, starts = known.steps.then(steps), np.vstack([known.starts, starts])
+        horizon = max(horizon, known.horizon)
+
+    units, (kept, metrics) = steps.outputs.std(axis=0), _surveyed(steps, settings, rng)
+    task = ModelledTask(
+        *pack(kept),
+        starts[-_KEPT_STARTS:],
+        horizon,
+        learner.knowledge.guard.policy,
+        learner.knowledge.guard.score,
+        learner.noise,
+        agent.interface,
+        agent.num_timesteps,
+        agent.num_segments,
+        max(each.rehearsed_at for each in library.tasks.values()) + 1 if library else 0,
+    )
+    if library:
+        share = 1 / (len(library.tasks) + 1)
+        *metrics, units = (
+            old + share * (new - old)
+            for old, new in zip([*library.metrics, library.units], [*metrics, units], strict=True)
+        )
+        library = replace(library, tasks=library.tasks | {name: task}, metrics=metrics, units=units)
+    else:
+        library = ModelLibrary(settings, {name: task}, agent.memory, metrics, units)
+    return pruned(library.refitted(name, rng), name, rng)
+
+
+def _surveyed(
+    steps: Steps, settings: LifelongDynaSettings, rng: np.random.Generator
+) -> tuple[Steps, list[Array]]:
+    """The steps worth keeping, and the metrics of small models of the dynamics and the payoffs."""
+    options, functions, metrics = settings.agent.beside_a_controller(), [], []
+    for part, (x, y) in enumerate(steps.rows):
+        blank = constant_surrogate(x.shape[1], np.zeros(y.shape[1]))
+        function = refit(blank, x, y, _METRIC_POINTS, options, rng, robust=part == 0).function
+        root = function.scaler.metric if function.size else np.zeros((x.shape[1], 1))
+        functions.append(function)
+        metrics.append(_core.matmul(root, root.T))
+    x, y = steps.rows[0]
+    usual = np.flatnonzero(outlier_weights(functions[0](x) - y, y, options) > _JUMP_WEIGHT)
+    rows = usual[_spread_sample(functions[0].scaler(x[usual]), settings.task_states, rng)]
+    return steps.at(rows), metrics
+
+
+def _spread_sample(points: Array, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Rows in order, drawn less often where they crowd, as near a goal."""
+    others = points[even_sample(len(points), _CROWD_SAMPLE)]
+    kernel = RBF(_CROWD_RADIUS * math.sqrt(points.var(axis=0).sum()) or 1.0)
+    crowds = kernel.matvec(points, others, np.ones(len(others)))
+    return np.sort(np.argsort(rng.exponential(size=len(points)) * (1 + crowds))[:count])
+
+
+def _remembering(
+    library: ModelLibrary, memory: Memory, steps: Steps, rng: np.random.Generator
+) -> ModelLibrary:
+    """The library, with any taps that a task has added to its memory."""
+    first = memory.observed + library.memory.size
+    if not (taps := steps.states[:, first:]).size:
+        return library
+    where, (of_dynamics, of_payoffs) = [first] * taps.shape[1], library.metrics
+    return replace(
+        library,
+        tasks={name: each.widened(taps, rng) for name, each in library.tasks.items()},
+        memory=memory,
+        metrics=[np.insert(np.insert(of_dynamics, where, 0, axis=0), where, 0, axis=1), of_payoffs],
+    )

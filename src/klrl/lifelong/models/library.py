@@ -1,0 +1,111 @@
+"""The tasks and the atoms that they share. It never changes: adding a task makes another."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+from klrl.agents.memory import Memory
+from klrl.envs.adapter import Interface
+from klrl.lifelong.models.atoms import Atoms, Coded, fit_atoms
+from klrl.lifelong.models.dreams import Dreamer
+from klrl.lifelong.models.settings import LifelongDynaSettings
+from klrl.lifelong.models.task import ModelledTask, Steps
+from klrl.lifelong.task import TaskName
+
+_MARGIN = 0.1  # of each range, by which dreams may pass what has been seen
+
+
+class Recognition(NamedTuple):
+    dreamer: Dreamer
+    resemblance: dict[TaskName, float]  # shares that sum to 1, the greatest first
+    error: float  # of the coded model, in spreads
+
+
+@dataclass(frozen=True)
+class ModelLibrary(Stateful, saved_as="ModelLibrary"):
+    _saved = entries("settings", "tasks", "memory", "metrics", "units", "atoms", "codes")
+
+    settings: LifelongDynaSettings
+    tasks: dict[TaskName, ModelledTask]
+    memory: Memory  # the longest that any task has needed
+    # Means over the tasks: of the metrics of their dynamics and payoffs, and of outputs' spreads.
+    metrics: list[Array]
+    units: Array
+    atoms: Atoms | None = None  # only until it is first refitted
+    codes: Array = field(default_factory=lambda: np.empty((0, 0)))  # tasks × atoms
+
+    @property
+    def interface(self) -> Interface:
+        return next(iter(self.tasks.values())).interface
+
+    @property
+    def nbytes(self) -> int:
+        shared = sum(each.nbytes for each in self.atoms.functions) if self.atoms else 0
+        return shared + self.codes.nbytes + sum(task.nbytes for task in self.tasks.values())
+
+    def with_changed(self, name: TaskName, **changes: Any) -> Self:
+        return replace(self, tasks=self.tasks | {name: replace(self.tasks[name], **changes)})
+
+    def refitted(self, latest: TaskName, rng: np.random.Generator) -> Self:
+        """With new atoms, from `latest` and a sample of the others, and every task coded again."""
+        names = list(self.tasks)
+        known = [index for index in range(len(self.codes)) if names[index] != latest]
+        chosen = np.sort(rng.permutation(known)[: self.settings.refit_tasks - 1]).astype(int)
+        steps = [self.tasks[name].steps for name in [*(names[index] for index in chosen), latest]]
+        codes = np.vstack([self.codes[chosen], np.zeros(self.codes.shape[1])])
+        if self.atoms and len(self.atoms.functions[0].features.factors) == len(self.metrics[0]):
+            codes[-1] = self.atoms.coded(steps[-1]).code
+        atoms = fit_atoms(steps, codes, self.metrics, self.units, self.settings, rng)
+        codes = np.array([atoms.coded(task.steps).code for task in self.tasks.values()])
+        return replace(self, atoms=atoms, codes=codes)
+
+    def resemblance(
+        self, coded: Coded, apart_from: TaskName | None = None
+    ) -> dict[TaskName, float]:
+        """Shares for the known tasks, by how well their codes fit the steps that were coded."""
+        losses = dict(zip(self.tasks, map(coded.loss, self.codes), strict=True))
+        names = sorted((name for name in losses if name != apart_from), key=losses.__getitem__)
+        shares = [math.exp(2 * (losses[names[0]] - losses[name])) for name in names]
+        return {name: share / sum(shares) for name, share in zip(names, shares, strict=True)}
+
+    def coded(self, steps: Steps) -> Coded:
+        assert self.atoms is not None
+        return self.atoms.coded(steps)
+
+    def recognise(self, steps: Steps) -> Recognition:
+        """A task's model, from its steps."""
+        assert self.atoms is not None
+        resemblance = self.resemblance(coded := self.coded(steps))
+        nearest = self.codes[list(self.tasks).index(next(iter(resemblance)))]
+        code = coded.code if self.settings.start == "code" else nearest
+        change, payoffs = (
+            function.of_task(code, rows)
+            for function, rows in zip(self.atoms.functions, steps.rows, strict=True)
+        )
+        seen = np.vstack([self._ranges, self._observed_and_paid(steps)])
+        low, high = seen.min(axis=0), seen.max(axis=0)
+        ranges = np.stack([low - _MARGIN * (high - low), high + _MARGIN * (high - low)])
+        ranges[1, -1] = high[-1]  # a policy would seek out a higher reward
+        residuals = steps.rows[0].outputs - change(steps.rows[0].inputs)
+        horizon = max(task.horizon for task in self.tasks.values())
+        actions = self.interface.actions
+        dreamer = Dreamer(change, payoffs, residuals, self.memory, actions, ranges, horizon)
+        return Recognition(dreamer, resemblance, coded.error)
+
+    def starts(self, count: int, rng: np.random.Generator) -> Array:
+        """First observations of the tasks' episodes."""
+        starts = np.vstack([task.starts for task in self.tasks.values()])
+        return starts[np.resize(rng.permutation(len(starts)), count)]
+
+    @cached_property
+    def _ranges(self) -> Array:
+        rows = np.vstack([self._observed_and_paid(task.steps) for task in self.tasks.values()])
+        return np.stack([rows.min(axis=0), rows.max(axis=0)])
+
+    def _observed_and_paid(self, steps: Steps) -> Array:
+        return np.column_stack([steps.states[:, : self.memory.observed], steps.outputs[:, -2]])

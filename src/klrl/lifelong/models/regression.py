@@ -1,0 +1,174 @@
+"""One function of all the tasks' models, as a mean plus coded atoms on one pool of points.
+
+With features ψ of a step's inputs, task t's outputs are ψ·(A₀ + Σₖ sₜₖAₖ + a residual). Given the
+codes s, all the atoms A are one ridge regression on all the tasks' steps, so each task's model
+gains from where the others have been.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+from klrl.agents.acting import Mask
+from klrl.agents.dyna.surrogate import KERNEL, ridge_fit
+from klrl.parts.scaling import inverse_spreads
+
+LEAST_ERROR = 0.01  # in spreads; the library is never believed to be more exact than this
+
+_LINEAR_DEVIATION = 20.0  # of the linear term's prior, so that a great ridge leaves only that
+# Of the mean and of the atoms, for outputs of unit size. A smoother fit may err 2% more.
+_RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 1.02
+_RESIDUAL_TOLERANCE, _OUTLIER = 0.05, 10.0  # the latter in upper quartiles
+
+
+class Rows(NamedTuple):
+    inputs: Array
+    outputs: Array
+
+
+@dataclass(frozen=True)
+class Features(Stateful, saved_as="LibraryFeatures"):
+    """ψ = [the pool's whitened kernel values, a linear term, 1]."""
+
+    _saved = entries("scaler", "pool", "factors")
+
+    scaler: _core.Scaler
+    pool: Array
+    factors: Array  # of the linear term
+
+    @classmethod
+    def spanning(cls, x: Array, metric: Array, size: int, rng: np.random.Generator) -> "Features":
+        """Squared distances are differences·metric·differencesᵀ."""
+        scales = np.sqrt(metric.diagonal())
+        safe = np.where(scales > 0, scales, 1)
+        root = _core.lower_factor(metric / np.outer(safe, safe) + 1e-9 * np.eye(len(metric)))
+        scaler = _core.Scaler(x.mean(axis=0), scales[:, None] * root)
+        dictionary = _core.Dictionary(KERNEL._native, x.shape[1])
+        dictionary.admit_pivots(scaler(x[rng.permutation(len(x))[: 3 * size]]), 1e-9, size)
+        factors = inverse_spreads(_core.ColumnScales(x)) * _LINEAR_DEVIATION / math.sqrt(len(root))
+        return cls(scaler, dictionary.points, factors)
+
+    @cached_property
+    def _dictionary(self) -> _core.Dictionary:
+        dictionary = _core.Dictionary(KERNEL._native, self.pool.shape[1])
+        dictionary.admit_in_order(self.pool, 0.0, len(self.pool))
+        return dictionary
+
+    def __call__(self, x: Array) -> Array:
+        linear = (x - self.scaler.centre) * self.factors
+        return np.hstack([self._dictionary.features(self.scaler(x)), linear, np.ones((len(x), 1))])
+
+    def function(self, weights: Array) -> _core.KernelFunction:
+        """ψ·weights."""
+        points, m = self._dictionary.points, self._dictionary.size
+        coefficients = self._dictionary.coefficients(weights[:m])
+        slopes = self.factors[:, None] * weights[m:-1]
+        return _core.KernelFunction(
+            KERNEL._native, self.scaler, points, coefficients, weights[-1], slopes
+        )
+
+
+@dataclass(frozen=True)
+class SharedFunction(Stateful, saved_as="SharedFunction"):
+    _saved = entries("features", "centre", "units", "weights")
+
+    features: Features
+    centre: Array  # of the outputs
+    units: Array  # their spreads, or 0
+    weights: Array  # (1 + K) × features × outputs: the mean, and the atoms
+
+    @property
+    def nbytes(self) -> int:
+        return self.weights.nbytes + self.features.pool.nbytes
+
+    def explained(self, rows: Rows) -> Array:
+        """(1 + K) × steps × outputs: what the mean leaves of the outputs, then the atoms'."""
+        features = self.features(rows.inputs)
+        values = np.stack([_core.matmul(features, each) for each in self.weights])
+        values[0] = _scaled(rows.outputs, self.centre, self.units) - values[0]
+        return values
+
+    def of_task(self, code: Array, rows: Rows) -> _core.KernelFunction:
+        """The coded function, plus as much of a residual as held-out runs of the steps support."""
+        weights, features = combined(self.weights, code), self.features(rows.inputs)
+        misses = _scaled(rows.outputs, self.centre, self.units) - _core.matmul(features, weights)
+        sizes = misses / (np.quantile(np.abs(misses), 0.75, axis=0) + LEAST_ERROR) / _OUTLIER
+        row_weights = 1 / (1 + np.square(sizes).mean(axis=1))
+        held_out = np.arange(len(misses)) // max(len(misses) // 12, 1) % 4 == 1
+        if held_out.any():
+            weights += ridge_fit(features, misses, row_weights, held_out, _RESIDUAL_TOLERANCE)[0]
+        weights *= self.units
+        weights[-1] += self.centre
+        return self.features.function(weights)
+
+
+class JointRegression:
+    """Each output takes the ridges that do best on held-out runs of steps. So what all the tasks
+    share, such as a reward, is not split among them.
+    """
+
+    def __init__(self, features: Features, tasks: list[Rows], units: Array, codes: Array) -> None:
+        self.features, self.units = features, units
+        self.centre = np.vstack([each.outputs for each in tasks]).mean(axis=0)
+        tasks = [Rows(features(x), _scaled(y, self.centre, units)) for x, y in tasks]
+        tested = [np.arange(len(x)) * 10 // len(x) % 5 == 2 for x, _ in tasks]
+        self.grams, self.sums = _moments(tasks, [~each for each in tested])
+
+        fits, losses = np.array([*self._fits(codes, _RIDGES)]), np.zeros((len(_RIDGES), len(units)))
+        for code, (x, y), held_out in zip(codes, tasks, tested, strict=True):
+            for loss, fit in zip(losses, fits, strict=True):
+                loss += np.abs(_core.matmul(x[held_out], combined(fit, code)) - y[held_out]).sum(0)
+        is_good = losses <= _TOLERANCE * losses.min(axis=0)
+        self.choices = len(_RIDGES) - 1 - is_good[::-1].argmax(axis=0)
+
+        # Tasks × tasks: the inner products of their functions less the mean, over all the steps.
+        models = np.array([combined(np.choose(self.choices, fits), code) for code in codes])
+        models -= models.mean(axis=0)
+        gram = self.grams.sum(axis=0) / sum(len(x) for x, _ in tasks)
+        images = np.array([_core.matmul(gram, each).ravel() for each in models])
+        self.products = _core.matmul(models.reshape(len(models), -1), images.T)
+        self.grams, self.sums = map(np.add, (self.grams, self.sums), _moments(tasks, tested))
+
+    def fit(self, codes: Array) -> SharedFunction:
+        used, choices = np.unique(self.choices, return_inverse=True)
+        weights = np.choose(choices, [*self._fits(codes, _RIDGES[used])])
+        return SharedFunction(self.features, self.centre, self.units, weights)
+
+    def _fits(self, codes: Array, ridges: Array) -> Iterator[Array]:
+        """Solves (Σₜ sₜsₜᵀ ⊗ ΨₜᵀΨₜ + ridge)·A = Σₜ sₜ ⊗ ΨₜᵀYₜ, where each s begins with a 1."""
+        codes = np.column_stack([np.ones(len(codes)), codes])
+        (tasks, k), m = codes.shape, self.grams.shape[1]
+        pairs = (codes[:, :, None] * codes[:, None, :]).reshape(tasks, -1)
+        blocks = _core.matmul(pairs, self.grams.reshape(tasks, -1), transpose_a=True)
+        gram = blocks.reshape(k, k, m, m).transpose(0, 2, 1, 3).reshape(k * m, k * m)
+        sums = _core.matmul(codes, self.sums.reshape(tasks, -1), transpose_a=True)
+        diagonal, regression = gram.diagonal() * (1 + 1e-12), _core.Regression()
+        regression.add(np.zeros((1, k * m)))
+        for ridge in ridges:
+            np.fill_diagonal(gram, diagonal + np.repeat(ridge, [m, (k - 1) * m]))
+            regression.factorize(1.0, gram)
+            yield regression.solve(sums.reshape(k * m, -1)).reshape(k, m, -1)
+
+
+def combined(weights: Array, code: Array) -> Array:
+    total: Array = weights[0] + (code[:, None, None] * weights[1:]).sum(axis=0)
+    return total
+
+
+def _moments(tasks: list[Rows], chosen: list[Mask]) -> tuple[Array, Array]:
+    """ΨᵀΨ and ΨᵀY over the chosen steps of each task."""
+    parts = [(x[which], y[which]) for (x, y), which in zip(tasks, chosen, strict=True)]
+    grams = [_core.matmul(x, x, transpose_a=True) for x, _ in parts]
+    return np.array(grams), np.array([_core.matmul(x, y, transpose_a=True) for x, y in parts])
+
+
+def _scaled(y: Array, centre: Array, units: Array) -> Array:
+    scaled: Array = np.divide(y - centre, units, np.zeros_like(y), where=units > 0)
+    return scaled

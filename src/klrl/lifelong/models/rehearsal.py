@@ -1,0 +1,64 @@
+"""Improves and prunes a known task's policy in its model, with no real steps."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from klrl import _core
+from klrl.agents.dyna.experience import Experience
+from klrl.kernels import Kernel, kernel_from_state
+from klrl.lifelong.models.library import ModelLibrary
+from klrl.lifelong.models.task_agent import TaskDyna, best_start, dreamed
+from klrl.lifelong.task import TaskName
+from klrl.parts.data_pruning import prune_on_rows
+from klrl.parts.functions import even_sample
+
+_JUDGED_STARTS, _ROUNDS = 40, 3
+_DISAGREEMENT = 0.3  # of the return that was expected
+_POLICY_SIZES, _PRUNING_STATES, _PRUNING_NOISE = (50, 100, 200), 3000, 0.1
+
+
+def rehearsed(library: ModelLibrary, name: TaskName, kernel: Kernel, seed: int) -> ModelLibrary:
+    """Trains the task in dreams alone. Only a clearly better policy replaces its own."""
+    settings, task, rng = library.settings, library.tasks[name], np.random.default_rng(seed)
+    latest = max(each.rehearsed_at for each in library.tasks.values())
+    library = library.with_changed(name, rehearsed_at=latest + 1)
+    dreamer, resemblance, error = library.recognise(task.steps)
+    starts = library.starts(_JUDGED_STARTS, rng)
+    before = dreamer.mean_return(task.policy, starts)
+    # A model that misjudges the present policy would mend faults that are only its own.
+    is_credible = not before < task.score - _DISAGREEMENT * abs(task.score)
+    if error > settings.trusted_error or not is_credible or not settings.dreamed_steps:
+        return library
+    learner = TaskDyna(library, task, kernel, seed)
+    learner.settings = replace(learner.settings, memory=0, bonus=0)  # it keeps the library's memory
+    knowledge = best_start(learner.knowledge, library, dreamer, resemblance, rng)
+    buffer = dreamed(knowledge, library, dreamer, settings.dreamed_steps, rng)
+    experience = Experience(buffer, buffer.size, {}, None, 0, 0, buffer.size)
+    policy = learner.study(knowledge, experience, _ROUNDS)[0].guard.policy
+
+    after = dreamer.mean_return(policy, starts)
+    if after - before <= settings.rehearsal_gain * abs(before):
+        return library
+    return pruned(library.with_changed(name, policy=policy, score=after), name, rng)
+
+
+def pruned(library: ModelLibrary, name: TaskName, rng: np.random.Generator) -> ModelLibrary:
+    """KOMP prunes the task's policy as far as its returns in the task's model allow."""
+    settings, task = library.settings, library.tasks[name]
+    policy, (dreamer, _, error) = task.policy, library.recognise(task.steps)
+    if error > settings.trusted_error or policy.size <= _POLICY_SIZES[0]:
+        return library
+    starts = library.starts(_JUDGED_STARTS, rng)
+    whole = dreamer.mean_return(policy, starts)
+    visits = dreamer.run(policy, starts, np.full(len(starts), _PRUNING_NOISE), rng).states
+    states = np.vstack([visits[even_sample(len(visits), _PRUNING_STATES)], task.steps.states])
+    kernel, rows = kernel_from_state(policy.kernel.state()), policy.scaler(states)
+    for size in _POLICY_SIZES:
+        points, weights, _ = prune_on_rows(
+            kernel, policy.points, policy.coefficients, rows, 0, size
+        )
+        small = _core.KernelFunction(policy.kernel, policy.scaler, points, weights, policy.offset)
+        if dreamer.mean_return(small, starts) >= whole - settings.pruning_loss * abs(whole):
+            return library.with_changed(name, policy=small)
+    return library

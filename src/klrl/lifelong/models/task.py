@@ -1,0 +1,106 @@
+"""What the library remembers of a task: some of its steps, and its policy."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+from klrl.agents.dyna.replay import Replay
+from klrl.agents.memory import Memory
+from klrl.envs.adapter import Interface
+from klrl.lifelong.models.regression import Rows
+from klrl.parts.functions import with_unused_inputs
+
+
+class Steps(NamedTuple):
+    states: Array
+    actions: Array
+    outputs: Array  # [the change of the observation, the reward, whether it ended]
+
+    @classmethod
+    def of(cls, replay: Replay, memory: Memory) -> "Steps":
+        """Those with no outlying reading."""
+        changes = (replay.next_states - replay.states)[:, : memory.observed]
+        outputs = np.column_stack([changes, replay.rewards, replay.terminated])
+        return cls(replay.remembered(memory)[0], replay.actions, outputs).at(replay.sound)
+
+    def at(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Steps":
+        return Steps(*(each[rows] for each in self))
+
+    def then(self, later: "Steps") -> "Steps":
+        return Steps(*map(np.vstack, zip(self, later, strict=True)))
+
+    @property
+    def rows(self) -> tuple[Rows, Rows]:
+        """Of the dynamics, and of the payoffs."""
+        changes, payoffs = np.hsplit(self.outputs, [-2])
+        inputs = payoff_inputs(self.states[:, : changes.shape[1]], self.actions, changes)
+        return Rows(np.hstack([self.states, self.actions]), changes), Rows(inputs, payoffs)
+
+
+def payoff_inputs(observations: Array, actions: Array, changes: Array) -> Array:
+    return np.hstack([changes, actions, observations + changes])
+
+
+@dataclass(frozen=True)
+class ModelledTask(Stateful, saved_as="ModelledTask"):
+    _saved = entries(
+        "packed",
+        "origin",
+        "starts",
+        "horizon",
+        "policy",
+        "score",
+        "noise",
+        "interface",
+        "num_timesteps",
+        "num_segments",
+        "rehearsed_at",
+    )
+
+    # [states, actions, outputs] less their origin. Single precision is far finer than any model.
+    packed: NDArray[np.float32]
+    origin: Array
+    starts: Array  # the first observations of a few episodes
+    horizon: int  # its longest segment
+    policy: _core.KernelFunction
+    score: float  # the return that its agent, or its last rehearsal, expected of the policy
+    noise: Array
+    interface: Interface
+    num_timesteps: int
+    num_segments: int
+    rehearsed_at: int  # or trained; it counts up, and the lowest is rehearsed next
+
+    @property
+    def steps(self) -> Steps:
+        width = len(self.policy.scaler.centre)
+        return Steps(
+            *np.hsplit(self.packed + self.origin, [width, width + len(self.policy.offset)])
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return self.packed.nbytes + self.origin.nbytes + self.starts.nbytes + size_of(self.policy)
+
+    def widened(self, taps: Array, rng: np.random.Generator) -> Self:
+        """With further taps, drawn from another task's rows, so that nothing depends on them."""
+        steps, drawn = self.steps, taps[rng.integers(len(taps), size=len(self.packed))]
+        packed, origin = pack(steps._replace(states=np.hstack([steps.states, drawn])))
+        policy = with_unused_inputs(self.policy, taps.shape[1])
+        return replace(self, packed=packed, origin=origin, policy=policy)
+
+
+def pack(steps: Steps) -> tuple[NDArray[np.float32], Array]:
+    rows = np.hstack(steps)
+    origin = np.median(rows, axis=0)
+    return (rows - origin).astype(np.float32), origin
+
+
+def size_of(function: _core.KernelFunction) -> int:
+    """In bytes."""
+    parts = function.points, function.coefficients, function.scaler.metric, function.slopes
+    return sum(part.nbytes for part in parts)

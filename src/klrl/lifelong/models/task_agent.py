@@ -1,0 +1,121 @@
+"""GPDyna on one task of a library, whose dreamed episodes stand in for the first real ones."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from klrl import _core
+from klrl._seeds import Stream, derive_seed
+from klrl._state import entries
+from klrl.agents.dyna.knowledge import Knowledge
+from klrl.agents.dyna.learner import Dyna
+from klrl.agents.dyna.replay import Replay
+from klrl.agents.learner import Diagnostics
+from klrl.kernels import Kernel
+from klrl.lifelong.models.dreams import Dreamer
+from klrl.lifelong.models.library import ModelLibrary, Recognition
+from klrl.lifelong.models.task import ModelledTask, Steps
+from klrl.lifelong.task import TaskName
+
+_TRIAL_STARTS = 12
+_NOISE_RANGE = 0.05, 0.8  # of dreamed episodes, in halves of the actions' range
+_EARLY_UPDATES = 1, 2, 4, 8  # in probes; the first ones do two rounds each
+
+
+class TaskDyna(Dyna, saved_as="TaskDyna"):
+    """Each update codes the real steps, dreams in that model, and then goes on as `Dyna` does."""
+
+    _saved = entries("resemblance")
+    # The lifelong learner lends these while it trains the task.
+    library: ModelLibrary
+    known: ModelledTask | None = None  # from an earlier turn
+
+    def __init__(
+        self, library: ModelLibrary, known: ModelledTask | None, kernel: Kernel, seed: int
+    ) -> None:
+        actions = library.interface.actions
+        super().__init__(library.memory.observed, actions, kernel, library.settings.agent, seed)
+        self.library, self.known = library, known
+        self.resemblance: dict[TaskName, float] = {}
+        self.next_update = library.settings.probe_steps
+        extra = library.memory.size - self.knowledge.memory.size
+        self.knowledge = self.knowledge.remembering(library.memory) if extra else self.knowledge
+        if known:
+            self.knowledge = _starting_from(self.knowledge, known.policy)
+
+    def update(self) -> Diagnostics:
+        library, experience, knowledge = self.library, self.experience(), self.knowledge
+        settings, steps = library.settings, experience.steps
+        rng = np.random.default_rng(derive_seed(self.seed, Stream.DREAMS, steps))
+        resemblance, error, rounds = self.resemblance, np.nan, 1
+        # The library cannot dream of what needs a longer memory than its own.
+        if (
+            wanted := settings.dreamed_steps - steps
+        ) > 0 and knowledge.memory.size == library.memory.size:
+            dreamer, resemblance, error = self.recognition()
+            if error <= settings.error_limit or self.known:
+                if steps <= _EARLY_UPDATES[-2] * settings.probe_steps:
+                    knowledge = best_start(knowledge, library, dreamer, resemblance, rng)
+                    rounds = 2
+                buffer = dreamed(knowledge, library, dreamer, wanted, rng)
+                buffer.extend(experience.buffer, 0, experience.buffer.size)
+                experience = experience._replace(buffer=buffer)
+        knowledge, diagnostics = self.study(knowledge, experience, rounds)
+        self.resemblance = resemblance
+        self.adopt(knowledge)
+        return diagnostics | {"library_error": error}
+
+    def adopt(self, knowledge: Knowledge) -> None:
+        """Updates come early at first, and then on the usual round numbers."""
+        super().adopt(knowledge)
+        steps, first = knowledge.updated_at, self.settings.first_update
+        early = [n * self.library.settings.probe_steps for n in _EARLY_UPDATES]
+        usual = max(self.next_update // first * first, (early[-1] // first + 2) * first)
+        self.next_update = next((each for each in early if each > steps), usual)
+
+    def recognition(self) -> Recognition:
+        steps = Steps.of(Replay.of(self.buffer, self.bounds), self.library.memory)
+        return self.library.recognise(self.known.steps.then(steps) if self.known else steps)
+
+
+def best_start(
+    knowledge: Knowledge,
+    library: ModelLibrary,
+    dreamer: Dreamer,
+    resemblance: dict[TaskName, float],
+    rng: np.random.Generator,
+) -> Knowledge:
+    """Goes on from a neighbour's policy, if that does better in the model than its own."""
+    count = library.settings.neighbours if library.settings.start == "code" else 1
+    policies = [library.tasks[name].policy for name in list(resemblance)[:count]]
+    own = [knowledge.guard.policy] if knowledge.guard.policy.size else []
+    starts = library.starts(_TRIAL_STARTS, rng)
+    best = max([*own, *policies], key=lambda policy: dreamer.mean_return(policy, starts))
+    return knowledge if best is knowledge.guard.policy else _starting_from(knowledge, best)
+
+
+def dreamed(
+    knowledge: Knowledge,
+    library: ModelLibrary,
+    dreamer: Dreamer,
+    steps: int,
+    rng: np.random.Generator,
+) -> _core.Buffer:
+    """About `steps` steps of the champion, each episode with noise of its own width."""
+    actions = dreamer.actions
+    buffer = _core.Buffer(library.memory.observed, actions.count, len(actions.low), 2**62)
+    count = -(-steps // dreamer.horizon)
+    while buffer.size < steps:
+        noise = rng.permutation(np.geomspace(*_NOISE_RANGE[::-1], count))
+        dreams = dreamer.run(knowledge.guard.policy, library.starts(count, rng), noise, rng)
+        dreams.add_to(buffer, actions.count)
+    return buffer
+
+
+def _starting_from(knowledge: Knowledge, policy: _core.KernelFunction) -> Knowledge:
+    """Both plans take the policy, and so does the guard, beside those that it has."""
+    guard = knowledge.guard
+    plan = replace(knowledge.explorer, policy=policy, mean_policy=policy)
+    name = max(guard.policies) + 1
+    guard = replace(guard, policies=guard.policies | {name: policy}, champion=name)
+    return replace(knowledge, explorer=plan, refined=plan, guard=guard)

@@ -1,0 +1,66 @@
+"""Pictures for reading a library of models."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from klrl.lifelong.models.learner import LifelongDyna
+from klrl.lifelong.task import TaskName
+from klrl.studies.report import new_figure
+
+_MOST_POLICIES, _PANELS_ACROSS = 8, 4
+
+
+def plot_codes_by_parameter(
+    learner: LifelongDyna, params: Mapping[Any, Mapping[str, Any]]
+) -> Figure:
+    """For each of the tasks' parameters, the entry of their codes that follows it best."""
+    every = learner.codes
+    names, codes = [*next(iter(params.values()))], np.array([every[task] for task in params])
+    figure, axes = _panels(len(names))
+    for name, axis in zip(names, axes, strict=True):
+        values = [each[name] for each in params.values()]
+        if not all(isinstance(value, Real) for value in values):
+            values = [str(value).replace("$", r"\$") for value in values]
+        axis.set_xlabel(name, parse_math=False)
+        if codes.shape[1]:
+            # The entry that moves least between tasks that are next to each other in the parameter.
+            steps = np.diff(codes[np.argsort(values, kind="stable")], axis=0)
+            atom = int((np.square(steps).sum(axis=0) / (codes.var(axis=0) + 1e-300)).argmin())
+            axis.scatter(values, codes[:, atom])
+            axis.set_ylabel(f"code of atom {atom + 1}")
+    figure.suptitle("Codes against the tasks' parameters, which the learner never sees")
+    return figure
+
+
+def plot_policies(learner: LifelongDyna) -> Figure:
+    """Each task's first action at its remembered steps, on the two values that sway it most."""
+    library = learner._library_with_tasks()
+    names: list[TaskName] = learner.tasks[:_MOST_POLICIES]
+    observed, actions = library.memory.observed, library.interface.actions
+    figure, axes = _panels(len(names))
+    for name, axis in zip(names, axes, strict=True):
+        task = library.tasks[name]
+        states = task.steps.states
+        slopes = task.policy.gradients(states)[:, :observed] * states[:, :observed].std(axis=0)
+        x, y = np.resize(np.sort(np.argsort(-np.abs(slopes).mean(axis=0))[:2]), 2)
+        outputs = task.policy(states)
+        chosen = outputs.argmax(axis=1) if actions.count else actions.applied(outputs)[:, 0]
+        dots = axis.scatter(states[:, x], states[:, y], c=chosen, s=10, cmap="coolwarm")
+        axis.set(xlabel=f"observation[{x}]", ylabel=f"observation[{y}]")
+        axis.set_title(f"task {name}", parse_math=False)
+        figure.colorbar(dots, ax=axis, label="action")
+    return figure
+
+
+def _panels(count: int) -> tuple[Figure, list[Any]]:
+    rows, columns = math.ceil(count / _PANELS_ACROSS), min(count, _PANELS_ACROSS)
+    figure, axes = new_figure(rows, columns, squeeze=False)
+    figure.set_size_inches(max(3.4 * columns, 6), 2.9 * rows)
+    for unused in axes.flat[count:]:
+        unused.axis("off")
+    return figure, [*axes.flat[:count]]
