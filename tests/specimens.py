@@ -20,6 +20,7 @@ ENVS = {
     "fitted-q": CAR,
     "gp-sarsa": CAR,
     "rkrl": CAR,
+    "rkrl-gp-dyna": PENDULUM,
     "rkrl-fitted-q": CAR,
 }
 
@@ -62,6 +63,7 @@ FIRST_VERSIONS = {
     "gp-dyna-log": 3,
     "lifelong-dyna": 3,
     "policy-set": 3,
+    "rkrl-gp-dyna": 3,
 }
 MAKERS = {
     "online-gp": lambda: train(klrl.OnlineGP(klrl.RBF([1.0, 2.0]) + klrl.Linear(), max_size=8)),
@@ -75,6 +77,9 @@ MAKERS = {
     "rkrl": lambda: klrl.RKRL(CAR, n_particles=2, max_size=10, rng=0).learn(8000),
     "rkrl-fitted-q": lambda: klrl.RKRL(
         CAR, agent=klrl.GPFittedQ, n_particles=2, max_size=10, rng=0
+    ).learn(200),
+    "rkrl-gp-dyna": lambda: klrl.RKRL(
+        PENDULUM, n_particles=2, model_size=8, max_size=10, sweeps=1, first_update=70, rng=0
     ).learn(200),
     "lifelong": _lifelong,
     "skill-set": lambda: _lifelong().export(),
@@ -104,12 +109,12 @@ def behaviour(model):
         return np.stack([behaviour(model.policy(task)) for task in model.tasks])
     if isinstance(model, klrl.KernelPG | klrl.KernelPolicy):
         return model.predict(rng.uniform(-1, 1, (5, 3)), deterministic=True)[0]
+    model = model.champion if isinstance(model, klrl.RKRL) else model
     if isinstance(model, klrl.GPDyna):
         states = rng.uniform(-0.2, 0.2, (5, model.interface.observations.size))
         actions = model.predict(states, deterministic=True)[0]
         return np.column_stack([actions, *model.model.predict(states, actions, return_std=True)])
-    scorer = model.champion if isinstance(model, klrl.RKRL) else model
-    return scorer.values(rng.uniform([-1.2, -0.07], [0.5, 0.07], (5, 2)))
+    return model.values(rng.uniform([-1.2, -0.07], [0.5, 0.07], (5, 2)))
 
 
 if __name__ == "__main__":

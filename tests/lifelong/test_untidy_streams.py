@@ -85,7 +85,7 @@ def test_a_known_plant_with_a_new_delay_starts_from_its_stored_policy(steps, see
         learner.learn(tank(delay=1), steps, "late")
         return score(learner.policy("late"), tank(delay=1)) / stored
 
-    # Longer training loses the good start on some seeds, which docs/lifelong.md states.
+    # Longer training loses the good start on some seeds, which docs/lifelong-policies.md says.
     assert np.median([*map(cost_over_stored, range(seeds))]) < 2
 
 

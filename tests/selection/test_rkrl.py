@@ -113,7 +113,7 @@ def test_ctrl_c_leaves_an_agent_that_goes_on():
         ({"factors": (2, 1)}, "factors"),
         ({"n_jobs": 0}, "n_jobs"),
         ({"particles": 5}, "particles"),
-        ({"env": "Pendulum-v1"}, "use KernelPG"),
+        ({"env": "Pendulum-v1", "agent": klrl.GPSARSA}, "use KernelPG"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -58,6 +58,7 @@ class AgentName(StrEnum):
     gp_sarsa = "gp-sarsa"
     rkrl = "rkrl"
     rkrl_fitted_q = "rkrl-fitted-q"
+    rkrl_gp_dyna = "rkrl-gp-dyna"
 
 
 def train(
@@ -215,6 +216,7 @@ def _new_agent(recipe: _Recipe, env: Env) -> Agent:
         AgentName.gp_sarsa: klrl.GPSARSA,
         AgentName.rkrl: klrl.RKRL,
         AgentName.rkrl_fitted_q: partial(klrl.RKRL, agent=klrl.GPFittedQ),
+        AgentName.rkrl_gp_dyna: partial(klrl.RKRL, agent=klrl.GPDyna),
     }
     maker = classes[recipe.agent]
     return maker(env, rng=recipe.seed, **parse_values(recipe.agent_texts, _agent_kinds(maker)))
@@ -223,7 +225,9 @@ def _new_agent(recipe: _Recipe, env: Env) -> Agent:
 def _agent_kinds(maker: Callable[..., Agent]) -> Kinds:
     """RKRL hands the options that it does not know to its agents."""
     kind: Any = getattr(maker, "func", maker)
-    kinds: list[Any] = [kind, klrl.GPSARSA, klrl.GPFittedQ] if kind is klrl.RKRL else [kind]
+    kinds: list[Any] = (
+        [kind, klrl.GPSARSA, klrl.GPFittedQ, klrl.GPDyna] if kind is klrl.RKRL else [kind]
+    )
     return expected_kinds([*kinds, *(each.Settings for each in kinds)])
 
 

@@ -14,16 +14,23 @@ from klrl._parallel import as_jobs
 from klrl._state import entries
 from klrl.agents.acting import Mask
 from klrl.agents.base import Agent, Callback
+from klrl.agents.gp_dyna import GPDyna
 from klrl.agents.gp_sarsa import GPSARSA, AfterstatePolicy
+from klrl.agents.memory import Memory
 from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
 from klrl.selection.sampler import Generation
 from klrl.selection.sarsa_population import SarsaPopulation
 from klrl.selection.settings import RKRLSettings
+from klrl.selection.shared_model import SharedModelPopulation
 from klrl.selection.shared_replay import SharedReplayPopulation
 
-_POPULATIONS: list[type[Population]] = [SarsaPopulation, SharedReplayPopulation]
+_POPULATIONS: list[type[Population]] = [
+    SarsaPopulation,
+    SharedReplayPopulation,
+    SharedModelPopulation,
+]
 _SLIDES: dict[str, Any] = {
     "n_particles": 25,
     "perturbation": 0.01,
@@ -44,14 +51,16 @@ class RKRL(Agent, saved_as="RKRL"):
     `settings` is an `RKRL.Settings`, and any of those may also be given by name. Other options go
     to the agent, such as the `kernel` whose family is searched. With `GPSARSA`, `noise` and `gamma`
     are selected along with the kernel, unless they are given. With `GPFittedQ` the particles share
-    one replay, and the champion learns with the kernel at their weighted centre.
+    one replay, and the champion learns with the kernel at their weighted centre. With `GPDyna`,
+    which is the default for continuous actions, they share its model and cost no steps. It then
+    also selects the kind of kernel, and the observed values to ignore.
 
     `n_jobs` does not change the result, and is not saved. With workers, callbacks run after each
     batch of particles and not after each of its episodes.
     """
 
     Settings = RKRLSettings
-    _action_kind = "discrete"
+    _action_kind = "any"
     _saved = entries(population="_population")
     n_jobs: int | None = None
     _last_timestep = 0
@@ -60,7 +69,7 @@ class RKRL(Agent, saved_as="RKRL"):
         self,
         env: Env | str,
         *,
-        agent: type[Agent] = GPSARSA,
+        agent: type[Agent] | None = None,
         settings: RKRLSettings | None = None,
         n_jobs: int | None = None,
         rng: Seed = None,
@@ -69,6 +78,8 @@ class RKRL(Agent, saved_as="RKRL"):
         super().__init__(env, rng=rng)
         assert self.env is not None
         self.n_jobs = as_jobs(n_jobs)
+        if agent is None:
+            agent = GPSARSA if self.interface.actions.count else GPDyna
         kinds = {kind.agent_class: kind for kind in _POPULATIONS}
         if not isinstance(agent, type) or agent not in kinds:
             names = " or ".join(f"klrl.{known.__name__}" for known in kinds)
@@ -113,6 +124,7 @@ class RKRL(Agent, saved_as="RKRL"):
     def generations(self) -> list[Generation]:
         """The finished generations. A particle's parameters are the kernel's factors; with
         `GPSARSA`, then the action kernel's, and `noise` and 1/(1 − `gamma`) if they are selected.
+        With `GPDyna` they are a smoothness, and a factor on the length scale.
         """
         with self._lock:
             return list(self._population.sampler.generations)
@@ -148,6 +160,9 @@ class RKRL(Agent, saved_as="RKRL"):
         champion = self._population.champion
         champion.env = self.env
         return champion._act(observations, masks, rng)
+
+    def _memory(self) -> Memory | None:
+        return self._population.champion._memory()
 
     def _actor(self) -> _core.Actor | None:
         return self._population.champion._actor()

@@ -33,6 +33,9 @@ class RKRLSettings(Settings, saved_as="RKRLSettings"):
     trial_share: float = setting(0.25, most=1, below=True)  # of the steps, for all trials
     fits_from_scratch: int = setting(5, least=1)  # for a particle that does not inherit
 
+    # With GPDyna.
+    particle_sweeps: int = setting(3, least=1)  # of policy iteration, for each particle
+
     def __post_init__(self) -> None:
         super().__post_init__()
         as_choice(self.score, "score", ("reward", "likelihood"))

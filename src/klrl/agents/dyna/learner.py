@@ -50,6 +50,8 @@ class Dyna(Stateful, saved_as="Dyna"):
         seed: int,
         baseline: Controller | None = None,
     ) -> None:
+        if max(settings.ignored, default=0) >= observed:
+            raise ValueError(f"ignored must name columns below {observed}, got {settings.ignored}")
         self.settings, self.kernel, self.seed, self.baseline = settings, kernel, seed, baseline
         bounds = None if actions.count else ActionBounds(actions.low, actions.high)
         buffer = _core.Buffer(observed, actions.count, len(actions.low), settings.buffer_size)
@@ -107,6 +109,23 @@ class Dyna(Stateful, saved_as="Dyna"):
     def experience(self) -> Experience:
         return self.pilot.experience(self.knowledge.updated_at)
 
+    def replay(self, experience: Experience) -> Replay:
+        plain = Replay.of(experience.buffer, self.bounds, self.settings.ignored)
+        return replace(plain, first_step=experience.steps - len(plain))
+
+    def world(self, knowledge: Knowledge, experience: Experience) -> World:
+        """To plan in with the model as it is, and with no bonus."""
+        model, replay = knowledge.model, self.replay(experience).remembering(knowledge.memory)
+        assert model is not None
+        simulator = model.simulator(replay, self.settings)
+        return World(replay, model, simulator, self.bounds, self.kernel, None, self.settings)
+
+    def ignore(self, columns: tuple[int, ...]) -> None:
+        """From the next update on, which fits its model afresh."""
+        if columns != self.settings.ignored:
+            settings = replace(self.settings, ignored=columns)
+            self.settings, self.knowledge = settings, replace(self.knowledge, model=None)
+
     def adopt(self, knowledge: Knowledge) -> None:
         """The gap doubles twice, and updates fall on round numbers of steps, as budgets do."""
         first, last = self.settings.first_update, knowledge.updated_at
@@ -121,8 +140,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         """An update. It changes nothing, so the pilot may go on meanwhile."""
         settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
-        plain, deference = Replay.of(experience.buffer, self.bounds), knowledge.deference
-        plain = replace(plain, first_step=steps - len(plain))
+        plain, deference = self.replay(experience), knowledge.deference
         if deference or not knowledge.is_rewarded:
             deference = with_clone(deference, plain, experience, self.bounds, settings, rng)
             knowledge = replace(knowledge, deference=deference)

@@ -34,8 +34,12 @@ class Replay:
     first_step: int  # the first row's number among all the steps ever taken
 
     @classmethod
-    def of(cls, buffer: _core.Buffer, bounds: ActionBounds | None) -> Self:
+    def of(
+        cls, buffer: _core.Buffer, bounds: ActionBounds | None, ignored: tuple[int, ...] = ()
+    ) -> Self:
         readings, legal = buffer.observations, buffer.legal[buffer.states]
+        if columns := list(ignored):  # nothing is learned from a constant
+            readings[:, columns] = np.median(readings[:, columns], axis=0)
         scales = _core.ColumnScales(readings)
         observations = readings.clip(scales.low, scales.high)
         is_sound = (observations == readings).all(axis=1)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
+from klrl._checks import as_count
 from klrl.parts.settings import Settings, setting
 
 
@@ -16,6 +19,8 @@ class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
     held_out_run: float = setting(0.0, most=0.1)  # of the rows; a run has at least 4
     ridge_tolerance: float = setting(0.0)  # of held-out error, that a smoother fit may add
     buffer_size: int = setting(100_000, least=20)  # transitions; the oldest go first
+
+    ignored: tuple[int, ...] = ()  # columns of the flattened observation that it does not use
 
     # Memory.
     memory: int | None = setting(None, most=32, whole=True)  # past steps; None finds what helps
@@ -69,6 +74,11 @@ class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
     sweeps: int = setting(6, least=1)  # of the explorer, in each update
     refining_sweeps: int = setting(2)  # of the plan without a bonus, which the user gets
     check_share: float = setting(0.2, most=1, below=True)  # of the steps, which test policies
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        columns = (as_count(column, "ignored", minimum=0) for column in np.ravel(self.ignored))
+        object.__setattr__(self, "ignored", tuple(sorted(set(columns))))
 
     def beside_a_controller(self) -> Self:
         """A controller's steps lie in a narrow band, which a better policy will leave.

@@ -1,0 +1,116 @@
+"""A population of kernels that all plan in one GPDyna's model, and so cost no steps."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl._interrupts import uninterrupted
+from klrl._seeds import Stream, derive_seed
+from klrl._state import entries
+from klrl.agents.connection import Log
+from klrl.agents.dyna.guard import imagined_score
+from klrl.agents.dyna.planner import improve, refine
+from klrl.agents.dyna.replay import Replay
+from klrl.agents.dyna.world import World
+from klrl.agents.gp_dyna import GPDyna
+from klrl.agents.learner import Diagnostics
+from klrl.envs.adapter import Env
+from klrl.kernels import RBF, Kernel, Matern
+from klrl.selection.population import Context, Population
+from klrl.selection.priors import LogUniform
+from klrl.selection.relevance import irrelevant_columns
+from klrl.selection.settings import RKRLSettings
+
+_SMOOTHNESS = 1.0, 8.0  # a third of which gives each kind of kernel
+
+
+class SharedModelPopulation(Population, saved_as="SharedModelPopulation"):
+    """One `GPDyna` learns as usual. Whenever its steps have doubled, there is a generation:
+
+    1. Held-out likelihood says which observed values it is to ignore.
+    2. Each particle, a kind of kernel and a length scale, improves its policy in the model, and is
+       scored by its returns there.
+    3. The best one's policy challenges the champion, in the agent's usual checks. The agent goes on
+       with the kernel at the particles' weighted centre.
+    """
+
+    agent_class = GPDyna
+    defaults: ClassVar[dict[str, Any]] = {
+        "n_particles": 6,
+        "perturbation": 0.2,
+        "factors": (0.5, 3.0),
+    }
+    _saved = entries(
+        agent="_agent", given="_given", length_scale="_length_scale", selected_at="_selected_at"
+    )
+
+    def __init__(
+        self, env: Env, seed: int, settings: RKRLSettings, agent_options: dict[str, Any]
+    ) -> None:
+        super().__init__(env, seed, settings, agent_options)
+        if agent_options.get("baseline") is not None:
+            raise ValueError("baseline is only for a GPDyna by itself, not under RKRL")
+        self._agent = GPDyna(env, rng=seed, **agent_options)
+        self._given = self._agent.kernel if agent_options.get("kernel") else None
+        self._length_scale, self._selected_at = self._agent.settings.length_scale, 0
+        self._start_sampling(
+            LogUniform({"smoothness": _SMOOTHNESS, "factor": self.settings.factors}), seed
+        )
+
+    @property
+    def champion(self) -> GPDyna:
+        return self._agent
+
+    def advance(self, context: Context) -> None:
+        agent, learner, environment = self._agent, self._agent.learner, context.environment
+        try:
+            if not learner.update_is_due:
+                learner.collect(environment, agent.seed, agent.num_segments, context.steps)
+        finally:
+            with uninterrupted():
+                agent.count(log := Log.take(environment))
+                context.count(log)
+        if learner.update_is_due:
+            is_generation = learner.buffer.added >= 2 * self._selected_at
+            diagnostics = self._generation() if is_generation else learner.update()
+            context.report(diagnostics | {"ignored": len(learner.settings.ignored)})
+
+    def _generation(self) -> Diagnostics:
+        learner = self._agent.learner
+        if self.settings.expanded:
+            learner.ignore(irrelevant_columns(Replay.of(learner.buffer, learner.bounds)))
+        diagnostics = learner.update()
+        experience, knowledge = learner.experience(), learner.knowledge
+        if not knowledge.is_rewarded:
+            return diagnostics
+
+        world, plans = learner.world(knowledge, experience), []
+        for particle in self.sampler.parameters:
+            # All meet the same luck.
+            rng = np.random.default_rng(derive_seed(learner.seed, Stream.TRIAL, experience.steps))
+            own = self._with_kernel(world, particle)
+            plans.append(
+                refine(
+                    improve(knowledge.refined, own, self.settings.particle_sweeps, rng), own, rng
+                )
+            )
+        scores = [imagined_score(plan.mean_policy, world.replay, world.simulator) for plan in plans]
+        best = plans[int(np.argmax(scores))]
+        guard = knowledge.guard.challenged(
+            best.mean_policy, world.replay, world.simulator, experience.checks, experience.playing
+        )
+        with uninterrupted():
+            self.sampler.advance(scores)
+            centre = self._with_kernel(world, self.sampler.generations[-1].centre)
+            learner.kernel, learner.settings = centre.kernel, centre.settings
+            learner.knowledge = replace(knowledge, refined=best, guard=guard)
+            self._selected_at = experience.steps
+        return diagnostics
+
+    def _with_kernel(self, world: World, particle: Array) -> World:
+        smoothness, factor = particle
+        kind: Kernel = RBF() if smoothness >= 4 else Matern(nu=2.5 if smoothness >= 2 else 1.5)
+        settings = replace(world.settings, length_scale=factor * self._length_scale)
+        return world._replace(kernel=self._given or kind, settings=settings)
