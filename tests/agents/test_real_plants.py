@@ -182,12 +182,15 @@ def test_the_controller_takes_a_segment_back_from_a_policy_in_a_slump():
     assert not learner.pilot.deferred
 
 
-def test_a_random_log_is_enough_without_an_environment():
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_random_log_is_enough_without_an_environment(is_shuffled):
     env = gymnasium.make(PENDULUM)
     env.action_space.seed(0)
     random = partial(lambda _: env.action_space.sample())
     random.reset = lambda: None
-    agent = for_plant(env, **SMALL).add_transitions(*log_of(random, env, 2000, 0)).improve()
+    order = np.random.default_rng(0).permutation(2000) if is_shuffled else slice(None)
+    log = [column[order] for column in log_of(random, env, 2000, 0)]
+    agent = for_plant(env, **SMALL).add_transitions(*log).improve()
     assert not agent.defers and score(agent, env, 50) > -250
     with pytest.raises(ValueError, match="no env"):
         agent.learn(1)

@@ -33,7 +33,7 @@ class Clone(Stateful, saved_as="DynaClone"):
     rows: int  # that it was fitted to
     spread: Array  # the standard deviation of each action
     dither: float  # the σ of what nothing predicts in them, in spreads; or the share mispredicted
-    explained: float  # the share of their variance
+    explained: float  # the share of their variance, on held-out steps
 
 
 def clone_controller(
@@ -73,24 +73,27 @@ def clone_controller(
     if bounds and observed + width <= MAX_TAPS:
         for changes in ([], [Tap("change", column, 1) for column in range(observed)]):
             span = _least(lambda each: linear_fit(means(each) + changes)[0])  # noqa: B023
-            if (fit := linear_fit(means(span) + changes))[0] < _WORTHWHILE * error - _ROUNDING:
-                taps, (error, rest) = means(span) + changes, fit
+            if (linear := linear_fit(means(span) + changes))[0] < _WORTHWHILE * error - _ROUNDING:
+                taps, (error, rest) = means(span) + changes, linear
 
     x = states_of(taps, rest)
     blank = constant_surrogate(x.shape[1], mean)
-    function = refit(blank, x, actions, settings.model_size, settings, rng).function
-    outputs = function(x)
+    fit = refit(blank, x, actions, settings.model_size, settings, rng)
+    outputs = fit.function(x)
     misses = (bounds.clip(outputs) if bounds else outputs) - actions
-    explained = 1 - np.square(misses / unit).sum() / (
-        np.square((actions - mean) / unit).sum() + 1e-9
-    )
+    explained = 1 - np.square(fit.errors / unit).sum() / (np.square(spread / unit).sum() + 1e-9)
     if bounds:
         errors = np.minimum(np.median(np.abs(misses), axis=0), error * unit) / 0.675
         dither = np.divide(errors, spread, np.zeros(width), where=np.ptp(actions, axis=0) > 0).min()
     else:
         dither = np.mean(outputs.argmax(axis=1) != actions.argmax(axis=1))
     return Clone(
-        function, Memory(observed, rest, taps), len(rows), spread, float(dither), float(explained)
+        fit.function,
+        Memory(observed, rest, taps),
+        len(rows),
+        spread,
+        float(dither),
+        float(explained),
     )
 
 

@@ -25,6 +25,7 @@ _SLUMP_MARGIN = 3.0  # times the worst slump of a usual segment of the controlle
 _LEAST_DITHER = 0.1  # that a log must have, in spreads of its actions
 _MOST_DITHER = 0.7  # that the agent adds, likewise
 _DITHER_COST = 0.25  # the most that it should take from a usual reward, in their deviations
+_RELIVED_SEGMENTS = 60  # of a log
 _LEAST_CLONED = 10  # steps
 _LEAST_EXPLAINED = 0.1  # of the variance of a log's actions, if a controller made it
 
@@ -36,9 +37,18 @@ class Deference(Stateful, saved_as="DynaDeference"):
     """
 
     _saved = entries(
-        "holds", "clone", "lead", "promise", "shortfall", "usual_reward", "slump_limit", "softening"
+        "has_baseline",
+        "holds",
+        "clone",
+        "lead",
+        "promise",
+        "shortfall",
+        "usual_reward",
+        "slump_limit",
+        "softening",
     )
 
+    has_baseline: bool
     holds: bool = True  # whether the controller is in charge
     clone: Clone | None = None  # acts for it where there is no baseline
     # These three are the champion's, in reward a step.
@@ -81,7 +91,7 @@ class Deference(Stateful, saved_as="DynaDeference"):
     ) -> Self:
         replay, checks, clone = world.replay, experience.checks, self.clone
         logged = checks.get(LOG, {}) if clone and _is_controller(clone) else {}
-        firsts = replay.rows_of([*checks.get(BASELINE, {}), *logged])
+        firsts = replay.rows_of([*checks.get(BASELINE, {}), *[*logged][-_RELIVED_SEGMENTS:]])
         if not len(firsts):  # they have left the buffer, or are still to come
             return self
         real, lengths = replay.sums_from(firsts, replay.rewards), replay.sums_from(firsts, 1)
@@ -140,13 +150,14 @@ def with_clone(
     if len(rows) < (2 * deference.clone.rows if deference and deference.clone else _LEAST_CLONED):
         return deference
     clone = clone_controller(replay, rows, bounds, settings.beside_a_controller(), rng)
-    if deference:
-        return replace(deference, clone=clone)
-    return Deference(clone=clone) if _is_controller(clone) else None
+    if not _is_controller(clone) and not (deference and deference.has_baseline):
+        return None
+    return replace(deference or Deference(has_baseline=False), clone=clone)
 
 
 def _is_controller(clone: Clone) -> bool:
-    return clone.explained >= _LEAST_EXPLAINED
+    """A few steps must show it more clearly."""
+    return clone.explained >= max(_LEAST_EXPLAINED, 1 - clone.rows / LEAST_DITHERED_STEPS)
 
 
 def _low_estimate(gains: Array, rng: np.random.Generator) -> float:

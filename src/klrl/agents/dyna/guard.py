@@ -120,5 +120,5 @@ def _trials(replay: Replay) -> tuple[NDArray[np.intp], int]:
     ended = replay.terminated[firsts + lengths - 1]
     if not (lengths[:-1][~ended[:-1]] == lengths.max()).any():
         lengths *= 1 + ended
-    horizon = min(int(lengths.max()), SEGMENT_STEPS)
+    horizon = min(max(int(lengths.max()), replay.least_horizon), SEGMENT_STEPS)
     return firsts[-np.clip(_IMAGINED_STEPS // horizon, _LEAST_STARTS, _MOST_STARTS) :], horizon

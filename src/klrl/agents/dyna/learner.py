@@ -33,6 +33,7 @@ from klrl.kernels import Kernel
 from klrl.parts.functions import root_mean_square
 
 _LEAST_ROWS = 10  # that a model is fitted to
+_LOGGED_HORIZON = 200  # steps
 _SEARCH_GROWTH = 1.3  # of the explored steps, from one search for memory to the next
 _MOST_ROUNDS = 8  # of one update, which makes up for those that a log or a late call has missed
 
@@ -60,7 +61,11 @@ class Dyna(Stateful, saved_as="Dyna"):
         memory = Memory.of_length(observed, centre, settings.memory or 0)
         plan = Plan.blank(kernel, observed + memory.size, centre, settings.step_size)
         self.knowledge = Knowledge(
-            memory, plan, plan, Guard({0: plan.policy}), Deference() if baseline else None
+            memory,
+            plan,
+            plan,
+            Guard({0: plan.policy}),
+            Deference(has_baseline=True) if baseline else None,
         )
 
     @property
@@ -111,7 +116,9 @@ class Dyna(Stateful, saved_as="Dyna"):
 
     def replay(self, experience: Experience) -> Replay:
         plain = Replay.of(experience.buffer, self.bounds, self.settings.ignored)
-        return replace(plain, first_step=experience.steps - len(plain))
+        # A log may be all gaps, and then says nothing of how long episodes are.
+        least = _LOGGED_HORIZON if LOG in experience.checks and not experience.own_steps else 1
+        return replace(plain, first_step=experience.steps - len(plain), least_horizon=least)
 
     def world(self, knowledge: Knowledge, experience: Experience) -> World:
         """To plan in with the model as it is, and with no bonus."""

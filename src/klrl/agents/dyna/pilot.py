@@ -26,7 +26,7 @@ Controller: TypeAlias = Callable[[Array, bool], Array]
 _FIRST_NOISE = 0.8  # in halves of the actions' range
 _NOISE_SPAN = 4.0  # from the least σ of a stretch of steps to the greatest
 _LEAST_REFERENCES = 3  # segments of a baseline without noise, for a policy to be tested against
-_KEPT_CHECKS, _KEPT_LOG_SEGMENTS = 8, 60
+_KEPT_CHECKS, _KEPT_LOG_SEGMENTS = 8, 5000
 # Beside a controller, so that a run without episodes soon gives several segments to compare.
 _SHORT_SEGMENT_STEPS = 250
 
@@ -184,7 +184,7 @@ class Pilot(Stateful, saved_as="DynaPilot"):
         if is_last and self.playing is not None:
             current = (BASELINE, LOG, *knowledge.guard.policies)
             self.checks = {name: each for name, each in self.checks.items() if name in current}
-            self._note(self.playing, self.segment_start, self.segment_return, _KEPT_CHECKS)
+            self._note(self.playing, {self.segment_start: self.segment_return}, _KEPT_CHECKS)
             self.checked_steps += steps - self.segment_start
         if terminated or truncated:
             self.start_episode()
@@ -193,24 +193,22 @@ class Pilot(Stateful, saved_as="DynaPilot"):
 
     def add_log(self, log: Transitions) -> None:
         """Its segments stand as checks of whatever controller made it."""
-        first, offset = 0, self.buffer.added
-        for row, (observation, legal, action, reward, *reached, ended, cut) in enumerate(
-            zip(*log, strict=True)
-        ):
+        first, offset, returns = 0, self.buffer.added, {}
+        for row, step in enumerate(zip(*log, strict=True)):
+            observation, legal, action, reward, reached, next_legal, ended, cut = step
             is_last = ended or cut or row + 1 - first >= _SHORT_SEGMENT_STEPS
             self.buffer.append(
-                observation, legal, action, reward, reached[0], reached[1], ended, is_last
+                observation, legal, action, reward, reached, next_legal, ended, is_last
             )
             if is_last:
-                self._note(
-                    LOG, offset + first, log.rewards[first : row + 1].sum(), _KEPT_LOG_SEGMENTS
-                )
-                first = row + 1
+                returns[offset + first], first = float(log.rewards[first : row + 1].sum()), row + 1
+        if returns:
+            self._note(LOG, returns, _KEPT_LOG_SEGMENTS)
         self.logged_steps += len(log.rewards)
         self._start_segment()
         self.follows, self.segment_start = False, self.buffer.added if self.pending else None
 
-    def _note(self, name: int, first_step: int, segment_return: float, keep: int) -> None:
+    def _note(self, name: int, returns: dict[int, float], keep: int) -> None:
         """`checks` is replaced and never changed, as an update may be reading it."""
-        returns = [*self.checks.get(name, {}).items(), (first_step, float(segment_return))]
-        self.checks = self.checks | {name: dict(returns[-keep:])}
+        every = self.checks.get(name, {}) | returns
+        self.checks = self.checks | {name: dict([*every.items()][-keep:])}

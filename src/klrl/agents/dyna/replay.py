@@ -32,6 +32,7 @@ class Replay:
     sound: Mask  # whether both its states are free of outliers, which are clipped
     scales: _core.ColumnScales  # of the states
     first_step: int  # the first row's number among all the steps ever taken
+    least_horizon: int = 1  # over which policies are compared
 
     @classmethod
     def of(
