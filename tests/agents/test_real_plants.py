@@ -83,6 +83,15 @@ def test_a_whole_state_needs_no_memory():
     assert agent.memory.size == 0 and agent.predict([1, 0, 0])[1] is None
 
 
+def test_a_kernel_of_a_fixed_width_gets_no_memory_and_a_huge_one_is_refused():
+    options = {"model_size": 60, "min_size": 20, "sweeps": 1, "rng": 0}
+    for kernel, has_taps in [(klrl.RBF(), True), (klrl.RBF([1, 2]) + klrl.Linear(), False)]:
+        agent = klrl.GPDyna(tank(), kernel=kernel, **options).learn(800)
+        assert bool(agent.memory.taps) == has_taps
+    with pytest.raises(ValueError, match="memory=20 would give states of 1070 values"):
+        klrl.GPDyna.from_spaces(Box(0, 1, (50,)), Box(0, 1), memory=20)
+
+
 TAPS = [
     *[Tap("action", 1, lag) for lag in (1, 2)],
     *[Tap("change", 0, lag) for lag in (1, 2)],

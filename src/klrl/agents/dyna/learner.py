@@ -29,6 +29,7 @@ from klrl.agents.logs import Transitions
 from klrl.agents.memory import Memory
 from klrl.agents.policy import with_noise
 from klrl.envs.actions import Actions
+from klrl.envs.observations import MAX_OBSERVATION_SIZE
 from klrl.kernels import Kernel
 from klrl.parts.functions import root_mean_square
 
@@ -58,6 +59,12 @@ class Dyna(Stateful, saved_as="Dyna"):
         buffer = _core.Buffer(observed, actions.count, len(actions.low), settings.buffer_size)
         self.pilot, self.next_update = Pilot(buffer, bounds, seed), settings.first_update
         centre = bounds.centre if bounds else np.zeros(actions.count)
+        width = observed + (settings.memory or 0) * (observed + len(centre))
+        if width > MAX_OBSERVATION_SIZE:
+            raise ValueError(
+                f"memory={settings.memory} would give states of {width} values, and the limit is "
+                f"{MAX_OBSERVATION_SIZE}"
+            )
         memory = Memory.of_length(observed, centre, settings.memory or 0)
         plan = Plan.blank(kernel, observed + memory.size, centre, settings.step_size)
         self.knowledge = Knowledge(
@@ -171,7 +178,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         replay = plain.remembering(knowledge.memory)
         model = Model.fit(knowledge.model, replay, knowledge.memory, self.bounds, settings, rng)
         is_due = knowledge.suspects or explored >= _SEARCH_GROWTH * knowledge.searched_at
-        if settings.memory is None and is_due:
+        if settings.memory is None and is_due and _takes_any_width(self.kernel):
             # A log without dither would hide what the agent's own steps show.
             tested = experience.own_steps if explored >= LEAST_DITHERED_STEPS else len(replay)
             is_eager = bool(knowledge.deference or knowledge.memory.size)
@@ -266,3 +273,9 @@ class Dyna(Stateful, saved_as="Dyna"):
         if self.bounds:
             return _core.GaussianActor(self.policy[0], 0 * self.bounds.unit)
         return _core.GreedyActor(self.policy[0])
+
+
+def _takes_any_width(kernel: Kernel) -> bool:
+    """One with a length scale for each column, or with chosen columns, could not see new taps."""
+    by_part = (np.ndim(value) for value in kernel.params.values())
+    return not any(by_part)

@@ -35,9 +35,9 @@ def longer_memory(
     """
     memory, groups = model.memory, [*_groups(model, replay, settings)]
     bank = memory.extended(tap for group in groups for tap in group)
-    if not model.change.function.size or not (
-        test := _PathTest(model, replay, tested, bank, settings)
-    ):
+    has_dynamics = model.change.function.size > 0
+    test = _PathTest(model, replay, tested, bank, settings) if has_dynamics else None
+    if not test:
         return memory
     # Among more columns, one is more likely to gain by chance.
     least_gain = np.log(settings.memory_gain) * np.sqrt(memory.observed)

@@ -49,15 +49,13 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
         rng = np.random.default_rng(derive_seed(self.seed, Stream.DREAMS, steps))
         resemblance, error, rounds = self.resemblance, np.nan, 1
         # The library cannot dream of what needs a longer memory than its own.
-        if (
-            wanted := settings.dreamed_steps - steps
-        ) > 0 and knowledge.memory.size == library.memory.size:
+        if steps < settings.dreamed_steps and knowledge.memory.size == library.memory.size:
             dreamer, resemblance, error = self.recognition()
             if error <= settings.error_limit or self.known:
                 if steps <= _EARLY_UPDATES[-2] * settings.probe_steps:
                     knowledge = best_start(knowledge, library, dreamer, resemblance, rng)
                     rounds = 2
-                buffer = dreamed(knowledge, library, dreamer, wanted, rng)
+                buffer = dreamed(knowledge, library, dreamer, settings.dreamed_steps - steps, rng)
                 buffer.extend(experience.buffer, 0, experience.buffer.size)
                 experience = experience._replace(buffer=buffer)
         knowledge, diagnostics = self.study(knowledge, experience, rounds)
