@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 CURVE_FILE = "curve.png"
 _WINDOWS_PER_RUN = 20
-_MOST_DOTS = 5000
+_FEW_DOTS, _MOST_DOTS = 50, 5000
 _STEPS_IN_BAND = 200
 _PANELS_PER_ROW = 3
 _TITLES = {
@@ -36,6 +36,12 @@ _TITLES = {
     "endings": "Terminations per step",
     "champion": "Champion's return",
     "effective_particles": "Effective particles",
+    "model_error": "Model error",
+    "reward_error": "Reward model's error",
+    "replay_share": "Share of steps rejoining the replay",
+    "memory_size": "Memory taps",
+    "lead": "Lead over the baseline",
+    "library_error": "Library's model error",
 }
 
 
@@ -81,7 +87,7 @@ def learning_curves(
             for name, panel in zip(names, panels, strict=False):
                 if name in diagnostics:
                     panel.plot(diagnostics["timestep"], diagnostics[name], linewidth=1, **style)
-    for name, panel in zip(["Return of training episodes", *names], figure.axes, strict=True):
+    for name, panel in zip(["Training returns, and their running mean", *names], figure.axes, strict=True):
         panel.set_title(_TITLES.get(name, printable(name)), parse_math=False, size="medium")
         panel.tick_params(labelbottom=True)
         panel.locator_params(axis="x", nbins=5)
@@ -105,7 +111,8 @@ def _draw_returns(axes: "Axes", seeds: Sequence[History]) -> "Line2D":
     for history in seeds:
         shown = slice(None, None, len(seeds) * len(history) // _MOST_DOTS + 1)
         steps_shown, returns = history.timesteps[shown], history.returns[shown]
-        axes.scatter(steps_shown, returns, s=6, lw=0, alpha=0.4, color=line.get_color())
+        size = 6 if len(returns) > _FEW_DOTS else 20
+        axes.scatter(steps_shown, returns, s=size, lw=0, alpha=0.4, color=line.get_color())
     return line
 
 

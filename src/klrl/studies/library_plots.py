@@ -52,8 +52,9 @@ def plot_policies(learner: LifelongDyna) -> Figure:
         chosen = outputs.argmax(axis=1) if actions.count else actions.applied(outputs)[:, 0]
         dots = axis.scatter(states[:, x], states[:, y], c=chosen, s=10, cmap="coolwarm")
         axis.set(xlabel=f"observation[{x}]", ylabel=f"observation[{y}]")
-        axis.set_title(f"task {name}", parse_math=False)
+        axis.set_title(name if isinstance(name, str) else f"task {name}", parse_math=False)
         figure.colorbar(dots, ax=axis, label="action")
+    figure.suptitle("Each policy's action at the steps that its task remembers")
     return figure
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator, NullFormatter
 
 from klrl._checks import Array
-from klrl.studies.report import Report, Table, new_figure
+from klrl.studies.report import Report, Table, legend_below, new_figure
 from klrl.studies.statistics import mean_estimate
 
 Results = list[dict[str, Any]]  # one for each run
@@ -15,6 +15,7 @@ Results = list[dict[str, Any]]  # one for each run
 _PAPER = {"pSTL": -0.8809, "pLL": -0.8132, "kSTL": -0.2781, "kLL": -0.2307}
 _ATOMS = 10
 _FEW_ATOMS = 3
+_KEY = "STL: each task learned alone.  LL: through the library.  k: RBF kernel.  p: affine policy."
 
 
 def lifelong_report(
@@ -110,7 +111,7 @@ def _cost_axis(axis: Any) -> None:
     axis.set_yticks(ticks)
     axis.yaxis.set_major_formatter(FormatStrFormatter("−%g"))
     axis.yaxis.set_minor_formatter(NullFormatter())
-    axis.set_ylabel("mean reward per step")
+    axis.set_ylabel("mean reward per step (log scale)")
 
 
 def _convergence(
@@ -126,17 +127,22 @@ def _convergence(
     single.axhline(-optimum, color="black", linestyle=":", label="optimum")
     _cost_axis(single)
     single.set(title="(a) Single-task learning: mean and range of runs", xlabel="steps a task")
-    single.legend(frameon=False, loc="lower right")
+    legend_below(single, columns=3)
 
     for colour, atoms in (("C0", _ATOMS), ("C1", _FEW_ATOMS)):
         objective = _collect(kernel, "SGD", atoms, "objective").mean(axis=0)
         library.plot(range(1, len(objective) + 1), objective, colour, label=f"SGD, K = {atoms}")
         closed = _collect(kernel, "closed form", atoms, "objective").mean()
         library.axhline(closed, color=colour, linestyle="--", label=f"closed form, K = {atoms}")
-    library.set(title="(b) kLL", xlabel="passes over the tasks", ylabel="equation 8", yscale="log")
+    library.set(
+        title="(b) kLL: fitting K atoms to the tasks' policies",
+        xlabel="passes over the tasks",
+        ylabel="library's loss: misfit + penalties\n(the paper's equation 8)",
+        yscale="log",
+    )
     library.xaxis.set_major_locator(MaxNLocator(integer=True))
-    library.legend(frameon=False)
-    return figure
+    legend_below(library, columns=2)
+    return _with_key(figure)
 
 
 def _per_task(rewards: dict[str, Array], optima: Array) -> Figure:
@@ -148,18 +154,24 @@ def _per_task(rewards: dict[str, Array], optima: Array) -> Figure:
             axis.errorbar(tasks + shift, mean, spread, fmt="o", markersize=3, label=name)
         axis.hlines(optima, tasks - 0.45, tasks + 0.45, "black", linewidth=0.8, label="optimum")
         axis.set(title=f"({panel}) Each task: mean ± sd of runs", xlabel="task")
-        axis.legend(frameon=False)
+        legend_below(axis, columns=3)
     axes[0].set_ylabel("mean reward per step")
-    return figure
+    return _with_key(figure)
 
 
 def _reward_by_atoms(by_atoms: dict[str, dict[int, Any]], single: float, optimum: float) -> Figure:
     figure, axis = new_figure()
     for name, estimates in by_atoms.items():
         axis.plot(list(estimates), [-each.value for each in estimates.values()], "o-", label=name)
-    axis.axhline(-single, color="grey", linestyle="--", label="kSTL")
+    axis.axhline(-single, color="grey", linestyle="--", label="each task alone")
     axis.axhline(-optimum, color="black", linestyle=":", label="optimum")
     _cost_axis(axis)
-    axis.set(title="kLL against the number of atoms", xlabel="K", xticks=list(by_atoms["SGD"]))
-    axis.legend(frameon=False)
+    axis.set(title="The library's policies (kLL), by how it is updated", xlabel="K, its atoms")
+    axis.set_xticks(list(by_atoms["SGD"]))
+    legend_below(axis, columns=3)
+    return figure
+
+
+def _with_key(figure: Figure) -> Figure:
+    figure.supxlabel(_KEY, size="small", color="0.3")
     return figure

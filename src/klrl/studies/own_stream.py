@@ -93,4 +93,4 @@ def _principal_plane(points: Any) -> tuple[Any, tuple[str, str]]:
     if len(points):
         centred[:-2, :-2] = (points - points.mean(axis=0)) / (points.std(axis=0) + 1e-300)
     directions = np.linalg.svd(centred, full_matrices=False)[2][:2]
-    return centred[:-2] @ directions.T, ("pool, component 1", "component 2")
+    return centred[:-2] @ directions.T, ("states, principal component 1", "component 2")

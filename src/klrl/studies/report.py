@@ -48,6 +48,12 @@ def new_figure(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure,
     return figure, axes
 
 
+def legend_below(panel: Any, columns: int) -> None:
+    """Under the panel's x label, where it can cover no data."""
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4}
+    panel.legend(ncols=columns, frameon=False, fontsize="small", **place)
+
+
 def to_json(data: object) -> str:
     """Strict JSON: arrays become lists, dataclasses objects, NaN or infinity null, others text."""
 

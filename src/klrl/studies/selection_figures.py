@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator
 
 from klrl.studies.kernel_selection import CONTROL, FULL_METHOD, Comparison
 from klrl.studies.report import new_figure
@@ -31,6 +32,8 @@ def learning_curves(*comparisons: Comparison) -> Figure:
             xscale="log",
             ylim=(min(halfway) - margin, max(finals) + margin),
         )
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.tick_params(axis="x", which="minor", labelbottom=False)
     handles, labels = axes.flat[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=3, fontsize=7, frameon=False)
@@ -57,7 +60,7 @@ def parameter_paths(comparison: Comparison, names: list[str]) -> Figure:
         once.values(), once, loc="outside lower center", ncols=5, fontsize=8, frameon=False
     )
     panel.set(
-        title=f"{FULL_METHOD}: the particles' centre",
+        title=f"{FULL_METHOD}: the particles' centre\n(bold: the median seed)",
         xlabel="Generation",
         ylabel="Factor on the default length scale",
         yscale="log",

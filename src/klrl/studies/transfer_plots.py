@@ -24,7 +24,10 @@ def plot_curves(results: Results, steps: list[int]) -> Figure:
             axis.fill_between(steps, mean - margin, mean + margin, alpha=0.15)
         axis.set_title(family, parse_math=False)
         axis.set(xlabel="steps on a new task", ylabel="mean return ± 2 s.e.")
-    axes.flat[0].legend(frameon=False)
+    for unused in axes.flat[len(results) :]:
+        unused.axis("off")
+    handles, labels = axes.flat[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=3 * columns, frameon=False)
     return figure
 
 
@@ -43,6 +46,9 @@ def plot_atoms(
         dots = axis.scatter(*positions.T, s=14, marker="s", linewidths=0, **colours)
         axis.set_title(f"atom {atom + 1}")
         figure.colorbar(dots, ax=axis)
+    for unused in axes.flat[count:]:
+        unused.axis("off")
+    figure.suptitle("The library's atoms, coloured by what each adds to the (first) action")
     figure.supxlabel(labels[0])
     figure.supylabel(labels[1])
     return figure
@@ -57,7 +63,8 @@ def plot_codes(skills: SkillSet) -> Figure:
     image = axis.imshow(
         codes.T, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", extent=extent
     )
-    axis.set(title="Codes", xlabel="task, in order of arrival", ylabel="atom")
+    axis.set_title("Codes: each task's policy as a weighted sum of the atoms")
+    axis.set(xlabel="task, in order of arrival", ylabel="atom")
     axis.locator_params(integer=True)
-    figure.colorbar(image, ax=axis)
+    figure.colorbar(image, ax=axis, label="weight")
     return figure
