@@ -70,7 +70,7 @@ def study(run: Run, families: dict[str, TaskFamily], size: Size) -> Report:
         model_tables(results, size.libraries, size.first_steps),
         {"settings": asdict(size), "tasks": results},
         {
-            "curves": plot_curves(results, protocol.curve_steps),
+            "curves": plot_curves(results, protocol.curve_steps, size.new_steps),
             "codes": plot_codes_by_parameter(learner, params),
             "policies": plot_policies(learner),
         },

@@ -13,7 +13,8 @@ from klrl.studies.transfer_tables import Results
 _MOST_ATOMS_DRAWN = 10
 
 
-def plot_curves(results: Results, steps: list[int]) -> Figure:
+def plot_curves(results: Results, steps: list[int], stop: int | None = None) -> Figure:
+    """Past `stop` steps, only the learner from scratch was still training."""
     columns = min(len(results), 3)
     figure, axes = new_figure(math.ceil(len(results) / columns), columns, squeeze=False)
     for axis, (family, methods) in zip(axes.flat, results.items(), strict=False):
@@ -22,6 +23,8 @@ def plot_curves(results: Results, steps: list[int]) -> Figure:
             mean, margin = curves.mean(axis=0), 2 * curves.std(axis=0) / np.sqrt(len(curves))
             axis.plot(steps, mean, label=method, linewidth=2.5 if method == "library" else 1.2)
             axis.fill_between(steps, mean - margin, mean + margin, alpha=0.15)
+        if stop is not None:
+            axis.axvline(stop, color="grey", linestyle=":", label="only scratch trains on")
         axis.set_title(family, parse_math=False)
         axis.set(xlabel="steps on a new task", ylabel="mean return ± 2 s.e.")
     for unused in axes.flat[len(results) :]:
