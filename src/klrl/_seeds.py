@@ -7,6 +7,8 @@ from klrl import _core
 
 @unique
 class Stream(IntEnum):
+    """The purposes for which `derive_seed` gives independent seeds."""
+
     # Of a lifelong learner's seed.
     TASK = 0
     LIBRARY = 1

@@ -212,23 +212,28 @@ class OnlineGP(Model, saved_as="OnlineGP"):
 
     @property
     def kernel(self) -> Kernel:
+        """The prior covariance."""
         return self._kernel
 
     @property
     def noise(self) -> float:
+        """The noise variance."""
         return float(self._options["noise"])
 
     @property
     def novelty(self) -> float | None:
+        """The unexplained share of k(x, x) that admits a point; None follows the noise."""
         novelty: float | None = self._options["novelty"]
         return novelty
 
     @property
     def max_size(self) -> int:
+        """The most points that the dictionary keeps."""
         return int(self._options["max_size"])
 
     @property
     def forgetting(self) -> float:
+        """The share of the posterior that each sample keeps; 1 forgets nothing."""
         return float(self._options["forgetting"])
 
     @property

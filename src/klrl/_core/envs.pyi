@@ -3,7 +3,8 @@ from numpy.typing import NDArray
 
 from klrl._checks import Array
 
-class EnvError(RuntimeError): ...
+class EnvError(RuntimeError):
+    """The environment returned NaN, infinity, a wrong size or a value outside its space."""
 
 class Spaces:
     action_count: int

@@ -11,6 +11,8 @@ from .kernels import Kernel
 from .support import _NativeState
 
 class ColumnScales:
+    """Each column's centre, deviation and range without its outliers."""
+
     centre: Array
     deviation: Array
     low: Array
@@ -20,6 +22,8 @@ class ColumnScales:
     def __init__(self, x: Array) -> None: ...
 
 class Scaler(_NativeState):
+    """z = (x − centre)·metric."""
+
     centre: Array
     metric: Array
     @overload
@@ -29,6 +33,8 @@ class Scaler(_NativeState):
     def __call__(self, x: Array) -> Array: ...
 
 class KernelFunction(_NativeState):
+    """offset + kernel(scaler(x), points)·coefficients, with an optional linear term."""
+
     size: int
     kernel: Kernel
     scaler: Scaler
@@ -51,18 +57,24 @@ class KernelFunction(_NativeState):
     def pull_back(self, x: Array, cotangents: Array) -> Array: ...
 
 class Regression(_NativeState):
+    """Ridge regression on features Ψ with row weights W: (ΨᵀWΨ + ridge·I)⁻¹ΨᵀWy."""
+
     size: int
     weight: float
     trace: float
     def __init__(self) -> None: ...
-    def add(self, features: Array, weights: Array | None = None, kept: float = 1.0) -> None: ...
+    def add(self, features: Array, weights: Array | None = None, kept: float = 1.0) -> None:
+        """Adds rows, after multiplying the weights of the earlier ones by `kept`."""
     def add_instrumented(self, instruments: Array, features: Array, kept: float = 1.0) -> None: ...
-    def factorize(self, ridge: float, penalty: Array | None = None) -> None: ...
+    def factorize(self, ridge: float, penalty: Array | None = None) -> None:
+        """Makes the one factorisation that all later fits use, until more rows are added."""
     def solve(self, b: Array) -> Array: ...
-    def fit(self, features: Array, targets: Array, weights: Array | None = None) -> Array: ...
+    def fit(self, features: Array, targets: Array, weights: Array | None = None) -> Array:
+        """The weights for `targets` on these rows, and 0 on any others that were added."""
     def leave_one_out_errors(
         self, features: Array, targets: Array, weights: Array | None = None
-    ) -> Array: ...
+    ) -> Array:
+        """Each row's error under the fit to all the other rows."""
 
 def grow_and_featurize(
     dictionary: Dictionary, x: Array, novelty: float, max_size: int
@@ -72,6 +84,8 @@ def lower_factor(a: Array) -> Array: ...
 def matmul(a: Array, b: Array, transpose_a: bool = False) -> Array: ...
 
 class Buffer(_NativeState):
+    """The latest transitions. `states` and `next_states` are row numbers in `observations`."""
+
     size: int
     added: int
     state_count: int
@@ -102,12 +116,17 @@ class Buffer(_NativeState):
     def latest(self, count: int) -> Buffer: ...
     def extend(self, other: Buffer, first: int, count: int) -> None: ...
 
-def discounted_sums(terms: Array, decays: Array) -> Array: ...
+def discounted_sums(terms: Array, decays: Array) -> Array:
+    """sums[t] = terms[t] + decays[t]·sums[t + 1]."""
 
 class GaussianActor(Actor):
+    """Acts by mean(x) + σε, where ε has this `correlation` from step to step."""
+
     def __init__(self, mean: KernelFunction, sigma: Array, correlation: float = 0.0) -> None: ...
 
 class GreedyActor(Actor):
+    """Takes the best legal action, or with the chance `epsilon` starts a run of a random one."""
+
     def __init__(self, values: KernelFunction, epsilon: float | None = None) -> None: ...
 
 def collect(
@@ -118,4 +137,5 @@ def collect(
     segment: int,
     least: int,
     most: int,
-) -> list[float]: ...
+) -> list[float]:
+    """Records `least` steps and on to the segment's end, up to `most`. Gives segments' returns."""

@@ -25,11 +25,14 @@ class CutEpisodesWarning(UserWarning):
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """Each episode's return in `returns`, and how many episodes were `cut` short."""
+
     returns: Array
     cut: int = 0  # episodes that `evaluate` stopped before the environment ended them
 
     @property
     def mean(self) -> float:
+        """The mean return."""
         return float(self.returns.mean())
 
     @property

@@ -17,12 +17,13 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
     """Stores its transitions, and refits a sparse GP to their Bellman targets as they grow.
 
     An optimistic fit explores. A cautious one is the policy, and some of the steps check it, so
-    that a fit that turns out worse does not replace a good one.
+    that a fit that turns out worse does not replace a good one. This is fitted Q-iteration (Ernst,
+    Geurts and Wehenkel, 2005).
 
-    kernel: sees observations centred and scaled to a total variance of 1. By default it is
-        Matérn 5/2, and each feature's weight is learned.
-    settings: a `GPFittedQ.Settings`. Any of them may also be given by name, such as `gamma`,
-        `epsilon`, `max_size` and `buffer_size`.
+    - `kernel`: sees observations centred and scaled to a total variance of 1. By default it is
+      Matérn 5/2, and each feature's weight is learned.
+    - `settings`: a `GPFittedQ.Settings`. Any of them may also be given by name, such as `gamma`,
+      `epsilon`, `max_size` and `buffer_size`.
     """
 
     Settings = GPFittedQSettings
@@ -47,6 +48,7 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
 
     @property
     def settings(self) -> GPFittedQSettings:
+        """All of the agent's numbers."""
         return self.learner.settings
 
     @property
@@ -58,6 +60,7 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
 
     @property
     def kernel(self) -> Kernel:
+        """On scaled observations."""
         return self.learner.kernel
 
     @property

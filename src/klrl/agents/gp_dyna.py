@@ -32,14 +32,14 @@ class GPDyna(LearnerAgent[Dyna], saved_as="GPDyna"):
 
     Imagined paths start at real steps, and rejoin them once the model's errors have added up. So it
     plans far ahead where the model is good, and learns from its replay where the model is poor.
-    The actions may be continuous or discrete. This is Dyna (Sutton, 1991); see docs/gp-dyna.md.
+    The actions may be continuous or discrete. This is Dyna (Sutton, 1991).
 
-    baseline: your own controller, as a function of the observation with an optional `reset()`. The
-        agent acts as it, with a little dither, until its own policy is clearly better.
-    kernel: of the policy and the value function. It sees the observations through a learned
-        metric, with a total variance of 1. By default it is Matérn 3/2.
-    settings: a `GPDyna.Settings`. Any of them may also be given by name, such as `gamma`,
-        `memory` and `max_size`.
+    - `baseline`: your own controller, as a function of the observation with an optional `reset()`.
+      The agent acts as it, with a little dither, until its own policy is clearly better.
+    - `kernel`: of the policy and the value function. It sees the observations through a learned
+      metric, with a total variance of 1. By default it is Matérn 3/2.
+    - `settings`: a `GPDyna.Settings`. Any of them may also be given by name, such as `gamma`,
+      `memory` and `max_size`.
     """
 
     Settings = GPDynaSettings
@@ -84,10 +84,12 @@ class GPDyna(LearnerAgent[Dyna], saved_as="GPDyna"):
 
     @property
     def settings(self) -> GPDynaSettings:
+        """All of the agent's numbers."""
         return self.learner.settings
 
     @property
     def kernel(self) -> Kernel:
+        """Of the policy and the value function, on scaled observations."""
         return self.learner.kernel
 
     @property

@@ -109,6 +109,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
 
     @property
     def gamma(self) -> float:
+        """The discount."""
         return self.settings.gamma
 
     @property
@@ -171,6 +172,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         self._built_in_rules = spec.name if spec and spec.namespace == "klrl" else None
 
     def default_kernel(self, ranges: Array) -> Kernel:
+        """The kernel that it would choose for observed values with these ranges."""
         return default_state_kernel(ranges, self.interface.observations.space)
 
     def _new_learner(self, parent: _core.GpSarsa | None, **changes: Any) -> _core.GpSarsa:
@@ -221,6 +223,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
             self.history.add_update(self.num_timesteps, self.diagnostics())
 
     def diagnostics(self) -> dict[str, float]:
+        """The present values of the columns of `history.updates`."""
         return {
             "noise": self.settings.epsilon,
             "critic_error": self.learner.standardised_error,

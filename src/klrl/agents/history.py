@@ -25,6 +25,7 @@ class History(Stateful, saved_as="History"):
 
     @property
     def returns(self) -> Array:
+        """Each episode's sum of rewards."""
         return np.array(self._returns, dtype=np.float64)
 
     @property

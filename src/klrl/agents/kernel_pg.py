@@ -20,14 +20,15 @@ from klrl.parts.functions import constant_function
 class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
     """Kernel policy gradient for `Box` actions: a = centre + Σᵢ k(xᵢ, x)·αᵢ + σε.
 
-    Every scale comes from the data, so the defaults need no tuning to a problem's units.
+    It is the natural actor-critic (Peters and Schaal, 2008). Every scale comes from the data, so
+    the defaults need no tuning to a problem's units.
 
-    kernel: the policy's, fixed and on raw observations. `Polynomial(1)` gives an affine policy.
-        By default it is a Matérn kernel whose length scales follow the visited states.
-    initial_policy: a `KernelPolicy` to refine. Its kernel stays fixed.
-    noise: σ at the start, in the actions' units; one value, or one for each action.
-    settings: a `KernelPG.Settings`. Any of them may also be given by name, such as `step_size`,
-        `gamma` and `max_size`.
+    - `kernel`: the policy's, fixed and on raw observations. `Polynomial(1)` gives an affine policy.
+      By default it is a Matérn kernel whose length scales follow the visited states.
+    - `initial_policy`: a `KernelPolicy` to refine. Its kernel stays fixed.
+    - `noise`: σ at the start, in the actions' units; one value, or one for each action.
+    - `settings`: a `KernelPG.Settings`. Any of them may also be given by name, such as `step_size`,
+      `gamma` and `max_size`.
     """
 
     Settings = KernelPGSettings
@@ -57,6 +58,7 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
 
     @property
     def settings(self) -> KernelPGSettings:
+        """All of the agent's numbers."""
         return self.learner.settings
 
     @property

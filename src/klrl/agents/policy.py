@@ -44,18 +44,22 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
 
     @property
     def kernel(self) -> Kernel:
+        """Between x and the points."""
         return kernel_from_state(self.function.kernel.state())
 
     @property
     def points(self) -> Array:
+        """The dictionary, with a row for each point."""
         return self.function.points
 
     @property
     def coefficients(self) -> Array:
+        """A row for each point, and a column for each action."""
         return self.function.coefficients
 
     @property
     def centre(self) -> Array:
+        """The constant term of each action."""
         return self.function.offset
 
     def export(

@@ -87,7 +87,9 @@ def learning_curves(
             for name, panel in zip(names, panels, strict=False):
                 if name in diagnostics:
                     panel.plot(diagnostics["timestep"], diagnostics[name], linewidth=1, **style)
-    for name, panel in zip(["Training returns, and their running mean", *names], figure.axes, strict=True):
+    for name, panel in zip(
+        ["Training returns, and their running mean", *names], figure.axes, strict=True
+    ):
         panel.set_title(_TITLES.get(name, printable(name)), parse_math=False, size="medium")
         panel.tick_params(labelbottom=True)
         panel.locator_params(axis="x", nbins=5)

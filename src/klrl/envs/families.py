@@ -41,6 +41,7 @@ class TaskFamily:
         }
 
     def make(self, params: Mapping[str, Any]) -> Env:
+        """The environment with these parameters and the fixed ones."""
         return self.maker(self.env_id, {**self.fixed, **params})
 
 

@@ -31,12 +31,12 @@ from klrl.lifelong.task_agent import TaskAgent
 class LifelongPG(Model, ABC, saved_as="LifelongPG"):
     """Learns tasks with `Box` actions one after another, each policy being Ls + a residual.
 
-    n_atoms: K, the number of functions in the library L.
-    kernel: shared by all tasks. By default it spans the states that the first task explores.
-    settings: a `LifelongPG.Settings`. Any of them may also be given by name, such as `update`,
-        `max_size` and `residual_tolerance`.
-    agent: `KernelPG`, or its settings. With `GPDyna` or its settings, the call makes a
-        `LifelongDyna`, which shares the tasks' models and needs far fewer steps.
+    - `n_atoms`: K, the number of functions in the library L.
+    - `kernel`: shared by all tasks. By default it spans the states that the first task explores.
+    - `settings`: a `LifelongPG.Settings`. Any of them may also be given by name, such as `update`,
+      `max_size` and `residual_tolerance`.
+    - `agent`: `KernelPG`, or its settings. With `GPDyna` or its settings, the call makes a
+      `LifelongDyna`, which shares the tasks' models and needs far fewer steps.
     """
 
     Settings = LifelongPGSettings

@@ -60,6 +60,7 @@ class SkillSet(Model, saved_as="SkillSet"):
 
     @property
     def tasks(self) -> list[TaskName]:
+        """The tasks' names."""
         return list(self.skills)
 
     @property
@@ -69,6 +70,7 @@ class SkillSet(Model, saved_as="SkillSet"):
         return self.pool.nbytes + self.atoms.nbytes + skills
 
     def policy(self, task: TaskName) -> KernelPolicy:
+        """That task's policy, from its code and its residual."""
         require_known(task, self.tasks)
         points, coefficients = self.expansion(task)
         scaler, skill = _core.Scaler(points.shape[1]), self.skills[task]

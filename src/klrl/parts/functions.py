@@ -35,6 +35,7 @@ def fit_function(
 
 
 def constant_function(kernel: Kernel, dimension: int, offset: Array) -> _core.KernelFunction:
+    """A function with no points, whose value is `offset` everywhere."""
     return function_of(
         _core.Dictionary(kernel._native, dimension), np.empty((0, len(offset))), offset
     )

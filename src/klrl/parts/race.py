@@ -40,6 +40,8 @@ class Entrant(Stateful, Generic[Candidate], saved_as="Entrant"):
 
 
 class Race(Stateful, Generic[Candidate], saved_as="Race"):
+    """A test of a challenger against the champion, paired where they played the same episodes."""
+
     _saved = entries("champion", "challenger")
 
     def __init__(self, champion: Entrant[Candidate], challenger: Entrant[Candidate]) -> None:

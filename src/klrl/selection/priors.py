@@ -96,6 +96,7 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
         return len(self._ranges())
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """`count` particles from the prior, with a row of factors for each."""
         low, high = np.reshape(self._ranges(), (-1, 2)).T
         return sample_log_uniform(low, high, count, rng)
 

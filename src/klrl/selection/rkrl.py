@@ -95,6 +95,7 @@ class RKRL(Agent, saved_as="RKRL"):
 
     @property
     def settings(self) -> RKRLSettings:
+        """The numbers of the selection. The champion has its own."""
         settings: RKRLSettings = self._population.settings
         return settings
 
@@ -136,6 +137,7 @@ class RKRL(Agent, saved_as="RKRL"):
         *,
         progress_bar: bool = False,
     ) -> Self:
+        """Take `total_timesteps` more steps, as any agent does. Trials and races count."""
         with self._lock:
             budget = as_count(total_timesteps, "total_timesteps", minimum=0)
             self._last_timestep = self.num_timesteps + budget

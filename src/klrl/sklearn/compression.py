@@ -103,14 +103,19 @@ class CompressedRegressor(RegressorMixin, _Compressed):  # type: ignore[misc]
 
     Parameters
     ----------
-    estimator : the model's settings, without its data. `fit` trains a clone of it.
-    max_size, tol : as in `compress`.
+    estimator : estimator
+        The model's settings, without its data. `fit` trains a clone of it.
+    max_size, tol
+        As in `compress`.
 
     Attributes
     ----------
-    kernel_, points_, weights_, intercept_ : f(X) = kernel_(X, points_) @ weights_ + intercept_.
-    error_ : what `tol` bounds. The squares of the outputs add.
-    rkhs_error_ : no value at any x is further than rkhs_error_·√k(x, x) from the model's.
+    kernel_, points_, weights_, intercept_
+        f(X) = kernel_(X, points_) @ weights_ + intercept_.
+    error_
+        What `tol` bounds. The squares of the outputs add.
+    rkhs_error_
+        No value at any x is further than rkhs_error_·√k(x, x) from the model's.
     """
 
     _kinds = REGRESSORS
@@ -142,6 +147,7 @@ class CompressedClassifier(ClassifierMixin, _Compressed):  # type: ignore[misc]
         return self._votes(values, break_ties=True)
 
     def predict(self, X: ArrayLike) -> Any:
+        """The class of each row."""
         values = self._values(X)
         if values.ndim == 1:
             return self.classes_[(values >= 0).astype(int)]

@@ -112,11 +112,16 @@ class OnlineGPRegressor(StreamRegressor):
 
     Attributes
     ----------
-    kernel_, noise_ : what was given or found, for the scaled targets.
-    warp_ : the function that X passes through before the kernel. It changes only skewed columns.
-    noise_std_ : each output's noise deviation in the units of y, for a row of weight 1.
-    y_mean_, y_scale_ : the scaling of each output.
-    gps_ : a `klrl.OnlineGP` of the scaled targets for each level of noise. `gp_` is the only one.
+    kernel_, noise_
+        What was given or found, for the scaled targets.
+    warp_
+        The function that X passes through before the kernel. It changes only skewed columns.
+    noise_std_
+        Each output's noise deviation in the units of y, for a row of weight 1.
+    y_mean_, y_scale_
+        The scaling of each output.
+    gps_
+        A `klrl.OnlineGP` of the scaled targets for each level of noise. `gp_` is the only one.
     """
 
     _stream: Stream[_GroupGPs]

@@ -143,8 +143,10 @@ class KompRegressor(StreamRegressor):
 
     Attributes
     ----------
-    points_, weights_ : the scaled prediction is kernel_(warp_(X), points_) @ weights_.
-    kernel_, warp_, noise_, noise_std_, y_mean_, y_scale_ : as in `OnlineGPRegressor`.
+    points_, weights_
+        The scaled prediction is kernel_(warp_(X), points_) @ weights_.
+    kernel_, warp_, noise_, noise_std_, y_mean_, y_scale_
+        As in `OnlineGPRegressor`.
     """
 
     _stream: Stream[_Expansion]

@@ -1,4 +1,4 @@
-"""Every number of GPDyna. Actions are measured in halves of their range."""
+"""GPDyna's settings."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +11,8 @@ from klrl.parts.settings import Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
+    """Every number of GPDyna. Actions are measured in halves of their range."""
+
     # The model.
     model_size: int = setting(400, least=8)  # points for the dynamics; the rewards get half
     model_rows: int = setting(6000, least=20)  # steps that one fit reads

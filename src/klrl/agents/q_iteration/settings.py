@@ -7,6 +7,8 @@ from klrl.parts.settings import Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class GPFittedQSettings(Settings, saved_as="GPFittedQSettings"):
+    """The numbers of the targets, the priors, the regression and the schedule."""
+
     # The Bellman targets.
     gamma: float = setting(0.99, most=1, below=True)  # the discount
     trace_decay: float = setting(0.7, most=1)  # λ, along greedy actions

@@ -31,12 +31,12 @@ class LifelongDyna(Model, saved_as="LifelongDyna"):
     """Learns tasks one after another with `GPDyna`. `LifelongPG(agent=GPDyna)` makes one.
 
     A new task's first steps give its code, and so a model of it. Its policy starts from the known
-    one that does best in that model, and improves there. See docs/lifelong.md.
+    one that does best in that model, and improves there.
 
-    n_atoms: K, the number of ways in which the library's models can differ from their mean.
-    kernel: of the policies, as for `GPDyna`.
-    settings: a `LifelongDyna.Settings`. Any of them may also be given by name, such as `agent`,
-        which is a `GPDyna.Settings`.
+    - `n_atoms`: K, the number of ways in which the library's models can differ from their mean.
+    - `kernel`: of the policies, as for `GPDyna`.
+    - `settings`: a `LifelongDyna.Settings`. Any of them may also be given by name, such as `agent`,
+      which is a `GPDyna.Settings`.
     """
 
     Settings = LifelongDynaSettings
@@ -258,12 +258,15 @@ class PolicySet(Model, saved_as="PolicySet"):
 
     @property
     def tasks(self) -> list[TaskName]:
+        """The tasks' names."""
         return list(self._policies)
 
     @property
     def nbytes(self) -> int:
+        """The size of the policies' arrays."""
         return sum(size_of(policy.function) for policy in self._policies.values())
 
     def policy(self, task: TaskName) -> KernelPolicy:
+        """That task's policy."""
         require_known(task, self.tasks)
         return self._policies[task]
