@@ -41,7 +41,7 @@ def fitted(saved, previous=None):
 
 
 def dense_fit(saved, points, noise, before=None):
-    """docs/fitted-q.md, with one equation for each transition."""
+    """docs/fitted-q-method.md, with one equation for each transition."""
     x, s, r = (saved[name] for name in ("observations", "states", "rewards"))
     a, following, ended = (
         saved["actions"][:, 0].astype(int),

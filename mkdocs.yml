@@ -1,0 +1,120 @@
+site_name: klrl
+site_dir: build/site
+use_directory_urls: false  # so that the built pages open without a server
+hooks: [docs/hooks.py]
+exclude_docs: |
+  /hooks.py
+  __pycache__/
+watch: [README.md, src]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false  # fetch nothing from other hosts
+  features: [navigation.tabs, navigation.sections, navigation.footer, content.code.copy]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            allow_inspection: false  # read the source, so that klrl need not be built
+            docstring_style: null
+            filters: ["!^_", "^__call__$", "!^count$"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Home: index.md
+  - Tutorials:
+      - A first agent: tutorial-first-agent.md
+      - A real plant: tutorial-tank.md
+      - A fleet: tutorial-fleet.md
+      - A streaming GP: tutorial-stream.md
+      - Fast primitives: tutorial-primitives.md
+      - examples.md
+  - How to:
+      - Train an agent:
+          - agents.md
+          - environments.md
+          - evaluation.md
+          - troubleshooting.md
+          - gp-dyna.md
+          - kernel-pg.md
+          - fitted-q.md
+          - gp-sarsa.md
+          - selection.md
+          - parallel.md
+      - Control a plant or a fleet:
+          - real-plants.md
+          - export.md
+          - lifelong.md
+          - A library of policies: lifelong-policies.md
+      - Regress and prune:
+          - scikit-learn.md
+          - online-gp.md
+          - kernels.md
+          - fitting.md
+          - smc.md
+          - KOMP, arrays and threads: primitives.md
+          - lasso.md
+          - compress.md
+      - Extend klrl:
+          - cython.md
+          - extending.md
+          - suite.md
+          - architecture.md
+  - Methods:
+      - Agents:
+          - GPDyna: gp-dyna-method.md
+          - Baselines and memory: real-plants-method.md
+          - KernelPG: kernel-pg-method.md
+          - GPFittedQ: fitted-q-method.md
+          - GP-SARSA and selection: selection-method.md
+          - A library of models: lifelong-method.md
+          - A library of policies: lifelong-policies-method.md
+          - Bad readings: bad-readings.md
+          - Departures from the papers: departures.md
+      - Regression:
+          - The online GP: online-gp-method.md
+          - Fitting a kernel: fitting-method.md
+          - The estimators: scikit-learn-method.md
+          - KOMP: komp-method.md
+          - The LASSO: lasso-method.md
+  - Results:
+      - GPDyna: gp-dyna-results.md
+      - Real plants: real-plants-results.md
+      - Model-free agents: model-free-results.md
+      - A library of models: lifelong-results.md
+      - A library of policies: lifelong-policies-results.md
+      - Kernel selection: selection-results.md
+      - Regression: regression-results.md
+      - Speed: benchmarks.md
+  - Reference:
+      - glossary.md
+      - command-line.md
+      - file-format.md
+      - built-in.md
+      - domains.md
+      - api-agents.md
+      - api-primitives.md
+      - api-sklearn.md
+      - api-parts.md
