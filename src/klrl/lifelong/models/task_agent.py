@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from klrl import _core
+from klrl._checks import Array
 from klrl._seeds import Stream, derive_seed
-from klrl._state import entries
+from klrl.agents.dyna.guard import Guard
 from klrl.agents.dyna.knowledge import Knowledge
 from klrl.agents.dyna.learner import Dyna
 from klrl.agents.dyna.replay import Replay
@@ -17,7 +18,8 @@ from klrl.lifelong.models.library import ModelLibrary, Recognition
 from klrl.lifelong.models.task import ModelledTask, Steps
 from klrl.lifelong.task import TaskName
 
-_TRIAL_STARTS = 12
+_TRIAL_STARTS, _JUDGED_STARTS = 12, 30
+_VETO = 0.03  # of its return, by which a new champion may trail the last in the library's model
 _NOISE_RANGE = 0.05, 0.8  # of dreamed episodes, in halves of the actions' range
 _EARLY_UPDATES = 1, 2, 4, 8  # in probes; the first ones do two rounds each
 
@@ -25,7 +27,6 @@ _EARLY_UPDATES = 1, 2, 4, 8  # in probes; the first ones do two rounds each
 class TaskDyna(Dyna, saved_as="TaskDyna"):
     """Each update codes the real steps, dreams in that model, and then goes on as `Dyna` does."""
 
-    _saved = entries("resemblance")
     # The lifelong learner lends these while it trains the task.
     library: ModelLibrary
     known: ModelledTask | None = None  # from an earlier turn
@@ -36,7 +37,6 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
         actions = library.interface.actions
         super().__init__(library.memory.observed, actions, kernel, library.settings.agent, seed)
         self.library, self.known = library, known
-        self.resemblance: dict[TaskName, float] = {}
         self.next_update = library.settings.probe_steps
         extra = library.memory.size - self.knowledge.memory.size
         self.knowledge = self.knowledge.remembering(library.memory) if extra else self.knowledge
@@ -46,20 +46,24 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
     def update(self) -> Diagnostics:
         library, experience, knowledge = self.library, self.experience(), self.knowledge
         settings, steps = library.settings, experience.steps
-        rng = np.random.default_rng(derive_seed(self.seed, Stream.DREAMS, steps))
-        resemblance, error, rounds = self.resemblance, np.nan, 1
         # The library cannot dream of what needs a longer memory than its own.
-        if steps < settings.dreamed_steps and knowledge.memory.size == library.memory.size:
-            dreamer, resemblance, error = self.recognition()
-            if error <= settings.error_limit or self.known:
-                if steps <= _EARLY_UPDATES[-2] * settings.probe_steps:
-                    knowledge = best_start(knowledge, library, dreamer, resemblance, rng)
-                    rounds = 2
-                buffer = dreamed(knowledge, library, dreamer, settings.dreamed_steps - steps, rng)
-                buffer.extend(experience.buffer, 0, experience.buffer.size)
-                experience = experience._replace(buffer=buffer)
-        knowledge, diagnostics = self.study(knowledge, experience, rounds)
-        self.resemblance = resemblance
+        if steps >= settings.dreamed_steps or knowledge.memory.size > library.memory.size:
+            return super().update()
+        dreamer, resemblance, error = self.recognition()
+        if error > settings.error_limit and not self.known:
+            return super().update() | {"library_error": error}
+
+        rng = np.random.default_rng(derive_seed(self.seed, Stream.DREAMS, steps))
+        is_early = steps <= _EARLY_UPDATES[-2] * settings.probe_steps
+        start = best_start(knowledge, library, dreamer, resemblance, rng)
+        buffer = dreamed(start, library, dreamer, settings.dreamed_steps - steps, rng)
+        buffer.extend(experience.buffer, 0, experience.buffer.size)
+        knowledge, diagnostics = self.study(start, experience._replace(buffer=buffer), 1 + is_early)
+        if error <= settings.trusted_error and knowledge.memory.size == library.memory.size:
+            starts = library.starts(_JUDGED_STARTS, rng)
+            knowledge = replace(
+                knowledge, guard=_vetted(knowledge.guard, start.guard, dreamer, starts)
+            )
         self.adopt(knowledge)
         return diagnostics | {"library_error": error}
 
@@ -108,6 +112,19 @@ def dreamed(
         dreams = dreamer.run(knowledge.guard.policy, library.starts(count, rng), noise, rng)
         dreams.add_to(buffer, actions.count)
     return buffer
+
+
+def _vetted(guard: Guard, earlier: Guard, dreamer: Dreamer, starts: Array) -> Guard:
+    """A policy can exploit the agent's own model where the dreams never went. The library's has
+    been there in other tasks, so it may keep the earlier champion.
+    """
+    if guard.champion == earlier.champion:
+        return guard
+    new, old = (dreamer.mean_return(each.policy, starts) for each in (guard, earlier))
+    if new >= old - _VETO * abs(old):
+        return guard
+    policies = dict(sorted((guard.policies | {earlier.champion: earlier.policy}).items()))
+    return replace(guard, policies=policies, champion=earlier.champion, score=old)
 
 
 def _starting_from(knowledge: Knowledge, policy: _core.KernelFunction) -> Knowledge:
