@@ -141,6 +141,13 @@ def test_the_models_taps_follow_exactly_and_reliving_gives_the_real_return():
     relived = _core.imagined_returns(simulator, steady, [0, 200], 300, relived=True)
     assert_allclose(relived, log[2].reshape(2, -1).sum(axis=1), rtol=1e-6)
 
+    # Each step that the model would take out of all that it has seen is charged once.
+    for level, charged in [(replay.states[:, 0].mean(), 0), (1e3, 1)]:
+        replay.states[0, 0] = level
+        simulator = learner.knowledge.model.simulator(replay, learner.settings)
+        free, paid = (_core.imagined_returns(simulator, steady, [0], 1, cost) for cost in (0, 7))
+        assert free - paid == pytest.approx(7 * charged)
+
 
 def test_predict_carries_a_fixed_memory_for_each_row():
     agent = klrl.GPDyna(PENDULUM, memory=2, **TINY).learn(200)

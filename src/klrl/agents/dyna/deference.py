@@ -24,6 +24,7 @@ _MOST_HELD = 1.5  # against later policies for one disappointment, in leads
 _SLUMP_MARGIN = 3.0  # times the worst slump of a usual segment of the controller's
 _LEAST_DITHER = 0.1  # that a log must have, in spreads of its actions
 _MOST_DITHER = 0.7  # that the agent adds, likewise
+_STEP_SPREADS = 8.0  # that count as half the actions' range for policy steps, if that is less
 _DITHER_COST = 0.25  # the most that it should take from a usual reward, in their deviations
 _RELIVED_SEGMENTS = 60  # of a log
 _LEAST_CLONED = 10  # steps
@@ -78,6 +79,12 @@ class Deference(Stateful, saved_as="DynaDeference"):
         fading = min(max(math.sqrt(2 * settings.first_update / (steps + 1)), 0.3), 1)
         return sigma * fading * self.softening
 
+    def adapted(self, settings: GPDynaSettings, bounds: ActionBounds | None) -> GPDynaSettings:
+        """On a sensitive plant, the usual policy steps would carry every path out of the data."""
+        spread = float((self.clone.spread / bounds.unit).mean()) if self.clone and bounds else 0
+        share = min(_STEP_SPREADS * spread, 1) if spread > 1e-6 else 1
+        return replace(settings, step_size=share * settings.step_size).beside_a_controller()
+
     def slump(self, earlier: float, reward: float) -> float:
         """The cumulative sum (Page's CUSUM) of rewards below the controller's usual one."""
         return max(earlier + self.usual_reward - reward, 0.0)
@@ -96,8 +103,10 @@ class Deference(Stateful, saved_as="DynaDeference"):
             return self
         real, lengths = replay.sums_from(firsts, replay.rewards), replay.sums_from(firsts, 1)
         horizon = int((lengths * (1 + replay.sums_from(firsts, replay.terminated))).max())
+        # Beyond all that has been seen, the model's best reward counts for less than a usual one.
+        edge_cost = replay.rewards.max() - replay.rewards.mean() + replay.reward_deviation
         relived = _core.imagined_returns(
-            world.simulator, champion, firsts.tolist(), horizon, relived=True
+            world.simulator, champion, firsts.tolist(), horizon, edge_cost, relived=True
         )
         latest = replay.rewards[-experience.new_steps :]
 

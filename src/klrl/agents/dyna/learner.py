@@ -173,7 +173,8 @@ class Dyna(Stateful, saved_as="Dyna"):
         self, knowledge: Knowledge, plain: Replay, experience: Experience, rng: np.random.Generator
     ) -> tuple[Knowledge, World]:
         """Refits the model, and now and then looks for more to remember."""
-        settings = self.settings.beside_a_controller() if knowledge.deference else self.settings
+        deference = knowledge.deference
+        settings = deference.adapted(self.settings, self.bounds) if deference else self.settings
         explored = experience.explored_steps
         replay = plain.remembering(knowledge.memory)
         model = Model.fit(knowledge.model, replay, knowledge.memory, self.bounds, settings, rng)
@@ -181,7 +182,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         if settings.memory is None and is_due and _takes_any_width(self.kernel):
             # A log without dither would hide what the agent's own steps show.
             tested = experience.own_steps if explored >= LEAST_DITHERED_STEPS else len(replay)
-            is_eager = bool(knowledge.deference or knowledge.memory.size)
+            is_eager = bool(deference or knowledge.memory.size)
             memory = longer_memory(model, replay, tested, settings, eager=is_eager)
             is_found = memory is not knowledge.memory
             is_sure = is_found and (is_eager or knowledge.suspects)

@@ -60,7 +60,7 @@ def imitating(plan: Plan, world: World) -> Plan:
     scaler = unit_variance_scaler(_core.ColumnScales(observations))
     policy = fit_function(world.kernel, scaler, observations, actions, _IMITATION_POINTS)
     policy = with_unused_inputs(policy, memory.size)
-    return replace(plan, policy=policy, mean_policy=policy)
+    return replace(plan, policy=policy, mean_policy=policy, step_size=world.settings.step_size)
 
 
 def improve(plan: Plan, world: World, sweeps: int, rng: np.random.Generator) -> Plan:

@@ -92,5 +92,5 @@ class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
             self,
             held_out_run=max(self.held_out_run, 0.04),
             ridge_tolerance=max(self.ridge_tolerance, 0.02),
-            least_step_size=max(self.least_step_size, self.step_size / 2),
+            least_step_size=self.step_size / 2,
         )
