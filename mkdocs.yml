@@ -110,6 +110,7 @@ nav:
       - Speed: benchmarks.md
   - Reference:
       - glossary.md
+      - platforms.md
       - command-line.md
       - file-format.md
       - built-in.md

@@ -117,11 +117,21 @@ def behaviour(model):
     return model.values(rng.uniform([-1.2, -0.07], [0.5, 0.07], (5, 2)))
 
 
-if __name__ == "__main__":
-    folder = FOLDER / str(FORMAT_VERSION)
+def save_all(folder):
     folder.mkdir(parents=True)  # a released version's files are never written again
     models = {name: make() for name, make in MAKERS.items()}
     for name, model in models.items():
         model.save(folder / f"{name}.klrl")
     expected = {name: behaviour(model).tolist() for name, model in models.items()}
     (folder / "behaviour.json").write_text(json.dumps(expected) + "\n")
+
+
+def assert_opens_and_trains_on(folder, name):
+    model = klrl.load(folder / f"{name}.klrl", ENVS.get(name))
+    expected = json.loads((folder / "behaviour.json").read_text())[name]
+    np.testing.assert_allclose(behaviour(model), expected, rtol=1e-4, atol=1e-4)
+    assert np.isfinite(behaviour(train(model))).all()
+
+
+if __name__ == "__main__":
+    save_all(FOLDER / str(FORMAT_VERSION))

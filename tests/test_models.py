@@ -3,20 +3,27 @@
 import contextlib
 import copy
 import functools
-import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import klrl
 from helpers import assert_same_state, copies_of, run_python
 from klrl._migrations import FORMAT_VERSION
 from klrl._state import decode, encode
-from specimens import ENVS, FIRST_VERSIONS, FOLDER, MAKERS, behaviour, train
+from specimens import (
+    ENVS,
+    FIRST_VERSIONS,
+    FOLDER,
+    MAKERS,
+    assert_opens_and_trains_on,
+    behaviour,
+    train,
+)
 
 make = functools.cache(lambda name: MAKERS[name]())
 each_kind = pytest.mark.parametrize("name", MAKERS)
@@ -28,11 +35,7 @@ each_file = pytest.mark.parametrize(
 
 @each_file
 def test_files_of_every_release_open_on_any_instruction_set(name, version):
-    folder = FOLDER / str(version)
-    model = klrl.load(folder / f"{name}.klrl", ENVS.get(name))
-    expected = json.loads((folder / "behaviour.json").read_text())[name]
-    assert_allclose(behaviour(model), expected, rtol=1e-4, atol=1e-4)
-    assert np.isfinite(behaviour(train(model))).all()
+    assert_opens_and_trains_on(FOLDER / str(version), name)
 
 
 @pytest.mark.portable

@@ -33,6 +33,7 @@ const double* row_noises(py::handle value, Index rows) {
 
 bool is_true(py::handle value) { return py::bool_(py::reinterpret_borrow<py::object>(value)); }
 
+// Calls body(), without the GIL unless these rows are little work.
 template <class Body>
 void run_on_rows(const OnlineGP& gp, Index rows, Body body) {
   const double size = gp.size() + 32;
@@ -61,11 +62,11 @@ py::object collect_predictions(const OnlineGP& gp, Index rows, bool flat, bool w
 // These three do nothing, and return False or None, for input that Python has to convert first.
 py::object update_plain(SharedGP& shared, py::handle points, py::handle targets,
                         py::handle noises) {
-  return shared.changing([&](OnlineGP& gp) {
+  return shared.writing([&](OnlineGP& gp) {
     const auto x = plain_rows(points, gp.dimension()), y = plain_rows(targets, gp.outputs());
     if (!x || !y) return py::bool_(false);
-    const OnlineGP::Trust trust{row_noises(noises, x->rows()), 0};
-    run_on_rows(gp, x->rows(), [&] { gp.update(*x, *y, {}, Interrupt::kPoll, trust); });
+    const OnlineGP::RowNoise row_noise{row_noises(noises, x->rows()), 0};
+    run_on_rows(gp, x->rows(), [&] { gp.update(*x, *y, {}, Interrupt::kPoll, row_noise); });
     return py::bool_(true);
   });
 }
@@ -73,20 +74,21 @@ py::object update_plain(SharedGP& shared, py::handle points, py::handle targets,
 py::object predict_update_plain(SharedGP& shared, py::handle points, py::handle targets,
                                 py::handle noises, py::handle return_std, py::handle max_error) {
   const bool with_std = is_true(return_std);
-  return shared.changing([&](OnlineGP& gp) -> py::object {
+  return shared.writing([&](OnlineGP& gp) -> py::object {
     const auto x = plain_rows(points, gp.dimension()), y = plain_rows(targets, gp.outputs());
     if (!x || !y) return py::none();
     const bool flat = py::detail::array_proxy(targets.ptr())->nd == 1;
-    const OnlineGP::Trust trust{row_noises(noises, x->rows()), max_error.cast<double>()};
-    return collect_predictions(gp, x->rows(), flat, with_std,
-                               [&](auto out) { gp.update(*x, *y, out, Interrupt::kPoll, trust); });
+    const OnlineGP::RowNoise row_noise{row_noises(noises, x->rows()), max_error.cast<double>()};
+    return collect_predictions(gp, x->rows(), flat, with_std, [&](auto out) {
+      gp.update(*x, *y, out, Interrupt::kPoll, row_noise);
+    });
   });
 }
 
 py::object predict_plain(SharedGP& shared, py::handle points, py::handle flat,
                          py::handle return_std) {
   const bool with_std = is_true(return_std);
-  return shared.with([&](OnlineGP& gp) -> py::object {
+  return shared.reading([&](OnlineGP& gp) -> py::object {
     const auto x = plain_rows(points, gp.dimension());
     if (!x) return py::none();
     return collect_predictions(gp, x->rows(), is_true(flat), with_std,
@@ -94,17 +96,19 @@ py::object predict_plain(SharedGP& shared, py::handle points, py::handle flat,
   });
 }
 
+// Binds read(gp) under the model's lock.
 template <class Read>
-auto in_turn(Read read) {
+auto locked_getter(Read read) {
   return [read](const SharedGP& shared) {
-    return shared.with([&](OnlineGP& gp) { return std::invoke(read, gp); });
+    return shared.reading([&](OnlineGP& gp) { return std::invoke(read, gp); });
   };
 }
 
+// Binds gp.method(x) under the model's lock, without the GIL.
 template <class Method>
-auto at_points(Method method) {
+auto locked_method(Method method) {
   return [method](const SharedGP& shared, ConstMatrixRef x) {
-    return shared.with([&](OnlineGP& gp) {
+    return shared.reading([&](OnlineGP& gp) {
       const WithoutGil release;
       return (gp.*method)(x, Interrupt::kPoll);
     });
@@ -112,15 +116,15 @@ auto at_points(Method method) {
 }
 
 py::object evidence_tuple(const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y,
-                          ConstVectorRef noises, bool in_full) {
+                          ConstVectorRef noises, bool with_derivatives) {
   std::optional<Evidence> found;
   {
     const WithoutGil release;
-    found = evidence(kernel, x, y, noises, in_full, Interrupt::kPoll);
+    found = evidence(kernel, x, y, noises, with_derivatives, Interrupt::kPoll);
   }
   if (!found) return py::none();
-  return py::make_tuple(found->misfits, found->log_determinant, found->gradient, found->information,
-                        found->errors, found->variances);
+  return py::make_tuple(found->data_fits, found->log_determinant, found->gradient,
+                        found->information, found->errors, found->variances);
 }
 
 }  // namespace
@@ -135,27 +139,27 @@ void bind_gp(py::module_& module) {
            }),
            "kernel"_a, "dimension"_a, "outputs"_a, "noise"_a, "novelty"_a, "max_size"_a,
            "forgetting"_a, "noise_share"_a = 0.0)
-      .def_property_readonly("size", in_turn(&OnlineGP::size))
-      .def_property_readonly("dimension", in_turn(&OnlineGP::dimension))
-      .def_property_readonly("outputs", in_turn(&OnlineGP::outputs))
-      .def_property_readonly("samples", in_turn(&OnlineGP::samples))
-      .def_property_readonly("log_likelihood", in_turn(&OnlineGP::log_likelihood))
-      .def("points", in_turn([](OnlineGP& gp) { return Matrix(gp.dictionary().points()); }))
-      .def("coefficients", in_turn(&OnlineGP::coefficients))
+      .def_property_readonly("size", locked_getter(&OnlineGP::size))
+      .def_property_readonly("dimension", locked_getter(&OnlineGP::dimension))
+      .def_property_readonly("outputs", locked_getter(&OnlineGP::outputs))
+      .def_property_readonly("samples", locked_getter(&OnlineGP::samples))
+      .def_property_readonly("log_likelihood", locked_getter(&OnlineGP::log_likelihood))
+      .def("points", locked_getter([](OnlineGP& gp) { return Matrix(gp.dictionary().points()); }))
+      .def("coefficients", locked_getter(&OnlineGP::coefficients))
       .def("condition",
            [](SharedGP& shared, const Dictionary& dictionary, Matrix information, Matrix projection,
               Index samples, double log_likelihood_of_zero) {
-             shared.changing([&](OnlineGP& gp) {
+             shared.writing([&](OnlineGP& gp) {
                const WithoutGil release;
                gp.condition(dictionary, std::move(information), std::move(projection), samples,
                             log_likelihood_of_zero, Interrupt::kPoll);
              });
            })
-      .def("covariance", at_points(&OnlineGP::covariance))
-      .def("mean_gradient", at_points(&OnlineGP::mean_gradient))
-      .def("std_gradient", at_points(&OnlineGP::std_gradient))
+      .def("covariance", locked_method(&OnlineGP::covariance))
+      .def("mean_gradient", locked_method(&OnlineGP::mean_gradient))
+      .def("std_gradient", locked_method(&OnlineGP::std_gradient))
       .def("require_learnable", [](const SharedGP& shared, ConstMatrixRef x, ConstMatrixRef y) {
-        shared.with([&](OnlineGP& gp) {
+        shared.reading([&](OnlineGP& gp) {
           const WithoutGil release;
           gp.require_learnable(x, y);
         });

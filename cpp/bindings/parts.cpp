@@ -115,7 +115,7 @@ void bind_functions(py::module_& module) {
                              [](const KernelFunction& f) { return f.coefficients(); })
       .def_property_readonly("slopes", [](const KernelFunction& f) { return f.slopes(); })
       .def_property_readonly("offset", [](const KernelFunction& f) { return f.offset(); })
-      // It keeps Python's lock, so a control loop never waits to get that back.
+      // It keeps the GIL, so that a control loop never waits to take it again.
       .def(
           "at",
           [](const KernelFunction& f, const Vector& x) {

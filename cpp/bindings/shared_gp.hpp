@@ -1,4 +1,4 @@
-// An online GP that threads take turns at. Python's own lock would cost a third of a small step.
+// An online GP behind a lock. Python's own lock would cost a third of a small step.
 #pragma once
 
 #include <pthread.h>
@@ -18,9 +18,9 @@ class SharedGP {
   explicit SharedGP(const State& state) : gp_(state) {}
   SharedGP(SharedGP&& other) : gp_(std::move(other.gp_)) {}
 
-  // body(model), once it is this thread's turn. Call it with the GIL.
+  // body(model), under the lock. Call it with the GIL.
   template <class Body>
-  auto with(Body body) const {
+  auto reading(Body body) const {
     std::unique_lock lock(mutex_, std::try_to_lock);
     while (!lock) {
       if (forks_when_locked_ != forks) {
@@ -36,19 +36,20 @@ class SharedGP {
 
   // The same for a body that changes the model.
   template <class Body>
-  auto changing(Body body) {
-    return with([&](OnlineGP& gp) {
+  auto writing(Body body) {
+    return reading([&](OnlineGP& gp) {
       if (open_calls_ > 1) throw std::runtime_error("the model cannot learn inside its own call");
       return body(gp);
     });
   }
 
-  State state() const { return with(std::mem_fn(&OnlineGP::state)); }
+  State state() const { return reading(std::mem_fn(&OnlineGP::state)); }
 
   // For a caller that has a lock of its own.
   OnlineGP& unguarded() { return gp_; }
 
  private:
+  // Decrements open_calls_ when a call returns or throws.
   struct Leave {
     void operator()(int* calls) const { --*calls; }
   };

@@ -8,7 +8,7 @@
 
 namespace klrl {
 
-// What the dictionary cannot represent of a point x.
+// The approximate linear dependence test: how far k(x, ·) lies from the dictionary's span.
 struct Novelty {
   double prior;     // k(x, x)
   double residual;  // γ = max(k(x, x) − |ψ|², 0)
@@ -16,7 +16,7 @@ struct Novelty {
   bool exceeds(double threshold) const;  // γ > max(threshold, kMinNovelty)·k(x, x)
   double jitter() const;
   double pivot() const { return std::sqrt(residual + jitter()); }  // L's diagonal, if admitted
-  double own_feature() const { return residual / pivot(); }        // and ψ(x)'s new entry
+  double own_feature() const { return residual / pivot(); }        // ψ(x)'s new entry, if admitted
 };
 
 class Dictionary {

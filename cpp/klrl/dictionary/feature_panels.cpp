@@ -48,12 +48,12 @@ void FeaturePanels::begin_layer(Index height) {
   rows_ += height;
 }
 
-// Of the layer's first row. Its others follow at steps of kWidth.
+// Where a column's entry in the layer's first row is stored. Later rows follow at steps of kWidth.
 Index FeaturePanels::offset(Layer layer, Index column) const {
   return layer.top * values_.cols() + panel_start(column) * layer.height + column % panel::kWidth;
 }
 
-// body(layer) for each, which together move `values` values.
+// Calls body(layer) for each layer, in parallel. Together the calls move `values` values.
 template <class Body>
 void FeaturePanels::for_each_layer(double values, Body body, Interrupt interrupt) const {
   parallel_for(
@@ -122,19 +122,20 @@ void FeaturePanels::add_layer(Index first, const Matrix& corner, const KernelVal
   }
 }
 
-// Fills the last layer from kernel values, in rows of kBlockColumns. The earlier layers are taken
-// off those in groups of about kDepth rows, so that a panel stays in L1 for all the strips.
+// Forward substitution for the last layer, from kernel values in rows of kBlockColumns. The earlier
+// layers are subtracted in groups of about kDepth rows, so that a panel stays in L1 for all the
+// strips.
 void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index left, Index columns,
                                 double* values) {
   using namespace panel;
-  const auto own = layers_.end() - 1;
-  // While they work on a panel, the strips fetch a share each of the next but one.
-  const Index share = ceil_div(kWidth, ceil_div(own->height, kRows));
-  for (auto from = layers_.begin(), to = from; from != own; from = to) {
-    while (to != own && to->top - from->top < kDepth) ++to;
+  const auto new_layer = layers_.end() - 1;
+  // Each strip prefetches its share of the panel that lies two ahead.
+  const Index share = ceil_div(kWidth, ceil_div(new_layer->height, kRows));
+  for (auto from = layers_.begin(), to = from; from != new_layer; from = to) {
+    while (to != new_layer && to->top - from->top < kDepth) ++to;
     for (Index j = 0; j < columns; j += kWidth) {
-      double* const solved = values_.data() + offset(*own, left + j);
-      for (Index top = 0; top < own->height; top += kRows) {
+      double* const solved = values_.data() + offset(*new_layer, left + j);
+      for (Index top = 0; top < new_layer->height; top += kRows) {
         double* const given = values + top * kBlockColumns + j;
         Sums<kPackets> known;
         simd::clear(known);
@@ -143,13 +144,13 @@ void FeaturePanels::solve_block(const panel::PackedTriangle& triangle, Index lef
           const Upcoming next{panel + (2 * kWidth + top / kRows * share) * layer.height, share};
           triangle.add_known<kPackets, true>(top, layer.top, layer.height, panel, known, next);
         }
-        if (to == own) {
-          const double* const next_output = solved + (own->height + top) * kWidth;
+        if (to == new_layer) {
+          const double* const next_output = solved + (new_layer->height + top) * kWidth;
           for (Index i = 0; i < kRows * kWidth; i += simd::kLineValues) {
             __builtin_prefetch(next_output + i, 1);
           }
-          triangle.add_known(top, own->top, top, solved, known);
-          triangle.substitute(top, own->height - top, given, kBlockColumns, known,
+          triangle.add_known(top, new_layer->top, top, solved, known);
+          triangle.substitute(top, new_layer->height - top, given, kBlockColumns, known,
                               solved + top * kWidth);
         } else {
           subtract_sums(given, kBlockColumns, known);

@@ -9,10 +9,10 @@
 namespace klrl {
 namespace {
 
-// Choosing among nominees costs their number squared, so only a large batch gets many.
-constexpr Index kMinNominees = 48, kMaxNominees = 256, kRowsPerNominee = 32;
+// Choosing among candidates costs their number squared, so only a large batch gets many.
+constexpr Index kMinCandidates = 48, kMaxCandidates = 256, kRowsPerCandidate = 32;
 
-constexpr double kAdmissionShare = 0.25;
+constexpr double kAdmissionShare = 0.25;  // the novelty_share of admit_pivots()
 
 }  // namespace
 
@@ -23,7 +23,7 @@ Pivoting::Pivoting(const Kernel& kernel, ConstMatrixRef batch, const Matrix& kno
                    double novelty_share)
     : kernel_(kernel),
       novelty_share_(novelty_share),
-      known_(known.cols()),
+      initial_size_(known.cols()),
       rows_(batch.rows()),
       points_(batch),
       priors_(gram_diagonal<double>(kernel_, batch)),
@@ -32,74 +32,75 @@ Pivoting::Pivoting(const Kernel& kernel, ConstMatrixRef batch, const Matrix& kno
       features_(known) {
   require(priors_.allFinite(), "k(x, x) overflows; rescale the points or the kernel");
   std::iota(rows_.begin(), rows_.end(), 0);
-  for (Index i = 0; i < known.rows() && known_ > 0; ++i) {
-    residuals_[i] -= squared_norm(&known(i, 0), known_);
+  for (Index i = 0; i < known.rows() && initial_size_ > 0; ++i) {
+    residuals_[i] -= squared_norm(&known(i, 0), initial_size_);
   }
 }
 
 double Pivoting::greatest_novelty() const {
-  if (waiting() == 0) return 0;
-  return residuals_.tail(waiting()).cwiseProduct(inverse_priors_.tail(waiting())).maxCoeff();
+  if (remaining() == 0) return 0;
+  return residuals_.tail(remaining()).cwiseProduct(inverse_priors_.tail(remaining())).maxCoeff();
 }
 
 bool Pivoting::choose_more(double threshold, Index max_size, Interrupt interrupt) {
   if (interrupt == Interrupt::kPoll) check_interrupt();
-  const Index room = max_size - known_ - chosen_;
-  double floor = std::max(threshold, Dictionary::kMinNovelty);
-  Indices block = nominate(floor);
+  const Index room = max_size - initial_size_ - chosen_;
+  double min_novelty = std::max(threshold, Dictionary::kMinNovelty);
+  Indices block = find_candidates(min_novelty);
   if (room <= 0 || block.empty()) return false;
-  const Matrix corner = choose_among(block, floor, room);
+  const Matrix corner = choose_among(block, min_novelty, room);
   move_to_front(std::move(block));
   add_features(corner, interrupt);
   return true;
 }
 
-// The most novel row in each stretch of the waiting ones: along a trajectory, the most novel of all
-// would be each other's neighbours. Raises `floor` to the novelty that this block's pivots need.
-Indices Pivoting::nominate(double& floor) const {
-  Indices nominees;
+// The most novel row in each run of the remaining ones: along a trajectory, the most novel of all
+// would be each other's neighbours. Raises `min_novelty` to the novelty that this block's pivots
+// need.
+Indices Pivoting::find_candidates(double& min_novelty) const {
+  Indices candidates;
   const Index n = points_.rows(),
-              wanted = std::clamp(waiting() / kRowsPerNominee, kMinNominees, kMaxNominees);
-  const Index stretch = ceil_div(waiting(), wanted);
-  for (Index first = chosen_; first < n; first += stretch) {
-    const Index count = std::min(stretch, n - first);
+              wanted = std::clamp(remaining() / kRowsPerCandidate, kMinCandidates, kMaxCandidates);
+  const Index run_length = ceil_div(remaining(), wanted);
+  for (Index first = chosen_; first < n; first += run_length) {
+    const Index count = std::min(run_length, n - first);
     Index best;
     residuals_.segment(first, count)
         .cwiseProduct(inverse_priors_.segment(first, count))
         .maxCoeff(&best);
-    nominees.push_back(first + best);
-    floor = std::max(floor, novelty_share_ * std::min(novelty(nominees.back()), 1.0));
+    candidates.push_back(first + best);
+    min_novelty = std::max(min_novelty, novelty_share_ * std::min(novelty(candidates.back()), 1.0));
   }
-  std::erase_if(nominees, [&](Index slot) { return !(novelty(slot) > floor); });
-  return nominees;
+  std::erase_if(candidates, [&](Index slot) { return !(novelty(slot) > min_novelty); });
+  return candidates;
 }
 
-// Pivoted Cholesky among the nominees alone. Leaves the winners in `nominees`, and returns their
+// Pivoted Cholesky among the candidates alone. Leaves the pivots in `candidates`, and returns their
 // corner of Lᵀ.
-Matrix Pivoting::choose_among(Indices& nominees, double floor, Index limit) const {
-  const Matrix points = points_(nominees, Eigen::placeholders::all);
-  Matrix unexplained = gram(kernel_, points, points);
-  add_gram(unexplained, -1, features_.columns(nominees));
-  Vector residuals = residuals_(nominees), inverse_priors = inverse_priors_(nominees);
+Matrix Pivoting::choose_among(Indices& candidates, double min_novelty, Index limit) const {
+  const Matrix points = points_(candidates, Eigen::placeholders::all);
+  Matrix schur_complement = gram(kernel_, points, points);
+  add_gram(schur_complement, -1, features_.columns(candidates));
+  Vector residuals = residuals_(candidates), inverse_priors = inverse_priors_(candidates);
   Matrix rows(std::min(limit, points.rows()), points.rows());
-  Indices winners, slots;
+  Indices pivots, slots;
   for (Index t = 0, best; t < rows.rows(); ++t) {
-    if (!(residuals.cwiseProduct(inverse_priors).maxCoeff(&best) > floor)) break;
-    const double pivot = Novelty{priors_[nominees[best]], residuals[best]}.pivot();
-    rows.row(t) = unexplained.row(best);
+    if (!(residuals.cwiseProduct(inverse_priors).maxCoeff(&best) > min_novelty)) break;
+    const double pivot = Novelty{priors_[candidates[best]], residuals[best]}.pivot();
+    rows.row(t) = schur_complement.row(best);
     add_combination(
         t, [&](Index k) { return -rows(k, best); }, [&](Index k) { return &rows(k, 0); },
         &rows(t, 0), rows.cols());
     rows.row(t) *= 1 / pivot;
-    for (const Index winner : winners) rows(t, winner) = 0;
+    for (const Index earlier : pivots) rows(t, earlier) = 0;
     residuals -= rows.row(t).cwiseAbs2();
     rows(t, best) = pivot;
     inverse_priors[best] = 0;
-    winners.push_back(best);
-    slots.push_back(nominees[best]);
+    pivots.push_back(best);
+    slots.push_back(candidates[best]);
   }
-  nominees = std::move(slots);
-  return rows.topRows(std::ssize(winners))(Eigen::placeholders::all, winners);
+  candidates = std::move(slots);
+  return rows.topRows(std::ssize(pivots))(Eigen::placeholders::all, pivots);
 }
 
 void Pivoting::move_to_front(Indices slots) {

@@ -8,7 +8,7 @@
 namespace klrl {
 
 // Chooses rows of a batch to follow a dictionary's points, and tracks the features of all rows.
-// Everything it shows is in the order of rows(): the chosen first, then those still waiting.
+// Every accessor is in the order of rows(): the chosen first, then the remaining ones.
 class Pivoting {
  public:
   // Pivots come in blocks, so that the work is matrix products. In return a pivot need only have
@@ -21,13 +21,13 @@ class Pivoting {
   bool choose_more(double threshold, Index max_size, Interrupt interrupt);
 
   Index chosen() const { return chosen_; }
-  Index waiting() const { return points_.rows() - chosen_; }
+  Index remaining() const { return points_.rows() - chosen_; }
   const Indices& rows() const { return rows_; }
   const Matrix& points() const { return points_; }
   const Vector& priors() const { return priors_; }        // k(x, x)
-  const Vector& residuals() const { return residuals_; }  // γ, of the waiting rows
+  const Vector& residuals() const { return residuals_; }  // γ, of the remaining rows
 
-  // (m + chosen) × n: the columns that the chosen add to Lᵀ, then ψ(x) of each waiting row.
+  // (m + chosen) × n: the columns that the chosen add to Lᵀ, then ψ(x) of each remaining row.
   const FeaturePanels& features() const { return features_; }
   void discard_features() { features_.clear(); }
 
@@ -35,14 +35,15 @@ class Pivoting {
   Pivoting(const Kernel& kernel, ConstMatrixRef batch, const Matrix& known, double novelty_share);
 
   double novelty(Index slot) const { return residuals_[slot] * inverse_priors_[slot]; }
-  Indices nominate(double& floor) const;
-  Matrix choose_among(Indices& nominees, double floor, Index limit) const;
+  Indices find_candidates(double& min_novelty) const;
+  Matrix choose_among(Indices& candidates, double min_novelty, Index limit) const;
   void move_to_front(Indices slots);
   void add_features(const Matrix& corner, Interrupt interrupt);
 
   Kernel kernel_;
   double novelty_share_;
-  Index known_, chosen_ = 0;
+  Index initial_size_;  // m, the dictionary's size at the start
+  Index chosen_ = 0;
   Indices rows_;
   Matrix points_;
   Vector priors_, inverse_priors_, residuals_;

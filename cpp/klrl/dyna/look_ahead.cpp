@@ -8,9 +8,10 @@
 namespace klrl {
 namespace {
 
-constexpr Index kStepsPerTask = 256, kPathsInBlock = 32;
+constexpr Index kStepsPerTask = 256, kGradientPathsPerTask = 32;
 
-void require_fit(const Simulator& simulator, const RollOut& roll_out, const KernelFunction& value) {
+void require_same_model(const Simulator& simulator, const RollOut& roll_out,
+                        const KernelFunction& value) {
   const WorldModel& model = simulator.model();
   require(roll_out.states.cols() == model.state_size() &&
               roll_out.actions.cols() == model.action_size() &&
@@ -21,7 +22,7 @@ void require_fit(const Simulator& simulator, const RollOut& roll_out, const Kern
 }
 
 // 1 where clipping to `range` has left an entry alone.
-Matrix inside(const Matrix& rows, const Matrix& range) {
+Matrix unclipped_mask(const Matrix& rows, const Matrix& range) {
   const Index n = rows.rows();
   return (rows.array() > range.row(0).replicate(n, 1).array() &&
           rows.array() < range.row(1).replicate(n, 1).array())
@@ -33,26 +34,26 @@ Matrix inside(const Matrix& rows, const Matrix& range) {
 Vector action_values(const Simulator& simulator, const RollOut& roll_out, ConstMatrixRef actions,
                      const KernelFunction& value, ConstMatrixRef corrections, double gamma,
                      const Bonus* bonus) {
-  require_fit(simulator, roll_out, value);
+  require_same_model(simulator, roll_out, value);
   const Index n = roll_out.size();
   require(actions.rows() == n && corrections.rows() == n && corrections.cols() == value.dimension(),
           "there must be an action and a correction for each step of the roll-out");
   Vector values(n);
-  const auto look = [&](Index task) {
+  const auto evaluate_block = [&](Index task) {
     const Index top = task * kStepsPerTask, rows = std::min(kStepsPerTask, n - top);
     const auto anchors = roll_out.anchors.begin() + top;
     const ImaginedSteps steps = simulator.step(
         roll_out.states.middleRows(top, rows), actions.middleRows(top, rows),
         Indices(anchors, anchors + rows), roll_out.nearness.segment(top, rows), bonus);
-    const Matrix moves = steps.next_states - roll_out.steps.next_states.middleRows(top, rows);
-    Vector later = value.values(steps.next_states);
-    for (Index j = 0; j < moves.cols(); ++j) {
-      later += moves.col(j).cwiseProduct(corrections.col(j).segment(top, rows));
+    const Matrix shifts = steps.next_states - roll_out.steps.next_states.middleRows(top, rows);
+    Vector next_values = value.values(steps.next_states);
+    for (Index j = 0; j < shifts.cols(); ++j) {
+      next_values += shifts.col(j).cwiseProduct(corrections.col(j).segment(top, rows));
     }
     values.segment(top, rows) =
-        steps.rewards.array() + gamma * (1 - steps.payoffs.ending.array()) * later.array();
+        steps.rewards.array() + gamma * (1 - steps.payoffs.ending.array()) * next_values.array();
   };
-  parallel_for(ceil_div(n, kStepsPerTask), simulator.model().work_per_step() * n, look,
+  parallel_for(ceil_div(n, kStepsPerTask), simulator.model().work_per_step() * n, evaluate_block,
                Interrupt::kPoll);
   return values;
 }
@@ -60,7 +61,7 @@ Vector action_values(const Simulator& simulator, const RollOut& roll_out, ConstM
 ValueGradients value_gradients(const Simulator& simulator, const RollOut& roll_out,
                                const KernelFunction& policy, const KernelFunction& value,
                                ConstVectorRef decays, double gamma, double limit) {
-  require_fit(simulator, roll_out, value);
+  require_same_model(simulator, roll_out, value);
   simulator.require_policy(policy);
   const WorldModel& model = simulator.model();
   const Index n = roll_out.size(), d = model.state_size(), a = model.action_size();
@@ -88,42 +89,51 @@ ValueGradients value_gradients(const Simulator& simulator, const RollOut& roll_o
   Matrix by_next =
       by_reward.leftCols(d) + by_reward.rightCols(d) + gamma * survival.asDiagonal() * next_slopes;
   if (model.ending) {
-    const Vector later = value.values(next);
-    const Vector stakes = payoffs.ending_reward - payoffs.reward - gamma * later;
+    const Vector next_values = value.values(next);
+    // Q moves by this for each unit of the chance p of an ending, and ∂p/∂(log odds) = p(1 − p).
+    const Vector by_ending = payoffs.ending_reward - payoffs.reward - gamma * next_values;
     by_next += model.ending->pull_back(
-        next, Matrix(survival.cwiseProduct(payoffs.ending).cwiseProduct(stakes)));
+        next, Matrix(survival.cwiseProduct(payoffs.ending).cwiseProduct(by_ending)));
   }
 
   ValueGradients out{Matrix(n, a), Matrix::Zero(n, d)};
-  const auto go_back = [&](Index task) {
-    const Index first = task * kPathsInBlock, count = std::min(kPathsInBlock, paths - first);
+  // From a path's last step to its first, with s′ = s + change(s, a) and a = π(s):
+  //   by_change  = ∂Q/∂s′, with this step's correction
+  //   ∂Q/∂a      = ∂r/∂a + by_change·∂change/∂a
+  //   dQ/ds      = ∂r/∂s + by_change·(I + ∂change/∂s) + ∂Q/∂a·∂π/∂s
+  // The step before gets λ·(dQ/ds − ∇V(s)) as its correction.
+  const auto backpropagate = [&](Index task) {
+    const Index first = task * kGradientPathsPerTask,
+                count = std::min(kGradientPathsPerTask, paths - first);
     const auto all = Eigen::placeholders::all;
     for (Index t = length - 1; t >= 0; --t) {
       const auto rows = Eigen::seqN(first * length + t, count, length);
       const Matrix states = roll_out.states(rows, all), actions = roll_out.actions(rows, all);
-      const Matrix direct = by_reward(rows, all);
+      const Matrix reward_slopes = by_reward(rows, all);
       const Vector weights = gamma * survival(rows);
-      const Matrix outer = (by_next(rows, all) + weights.asDiagonal() * out.corrections(rows, all))
-                               .cwiseProduct(inside(next(rows, all), model.state_range));
-      const Matrix inner = model.change.pull_back(change_inputs(states, actions), outer);
-      const Matrix by_action = inner.rightCols(a) + direct.middleCols(d, a);
+      const Matrix by_change =
+          (by_next(rows, all) + weights.asDiagonal() * out.corrections(rows, all))
+              .cwiseProduct(unclipped_mask(next(rows, all), model.state_range));
+      const Matrix by_inputs = model.change.pull_back(change_inputs(states, actions), by_change);
+      const Matrix by_action = by_inputs.rightCols(a) + reward_slopes.middleCols(d, a);
       out.by_action(rows, all) = by_action;
 
       const auto before = Eigen::seqN(first * length + t - 1, count, length);
       if (t == 0 || Vector(decays(before)).isZero(0)) continue;
-      Matrix errors = outer + inner.leftCols(d) - direct.leftCols(d) - next_slopes(before, all);
+      Matrix slope_errors =
+          by_change + by_inputs.leftCols(d) - reward_slopes.leftCols(d) - next_slopes(before, all);
       if (!simulator.discrete()) {
-        errors += policy.pull_back(
-            states, Matrix(by_action.cwiseProduct(inside(actions, model.action_range))));
+        slope_errors += policy.pull_back(
+            states, Matrix(by_action.cwiseProduct(unclipped_mask(actions, model.action_range))));
       }
       for (Index i = 0; i < count; ++i) {
-        const double size = length_of(errors.row(i)), most = limits[before[i]];
+        const double size = length_of(slope_errors.row(i)), max_size = limits[before[i]];
         out.corrections.row(before[i]) =
-            decays[before[i]] * (size > most ? most / size : 1) * errors.row(i);
+            decays[before[i]] * (size > max_size ? max_size / size : 1) * slope_errors.row(i);
       }
     }
   };
-  parallel_for(ceil_div(paths, kPathsInBlock), model.work_per_step() * n, go_back,
+  parallel_for(ceil_div(paths, kGradientPathsPerTask), model.work_per_step() * n, backpropagate,
                Interrupt::kPoll);
   return out;
 }

@@ -16,7 +16,7 @@ struct ValueGradients {
   Matrix corrections;  // n × d: what the path's later steps add to ∇V(s′)
 };
 
-// A fitted V has better values than slopes. This differentiates the λ-return instead, backwards
+// A fitted V has inaccurate gradients, so this differentiates the λ-return instead, backwards
 // through the model and the policy (stochastic value gradients; Heess et al., 2015). `decays` (n)
 // is λ where a row's path continues, and else 0. Paths can be chaotic, so a correction is at most
 // `limit` times as long as ∇V there plus ∇V's mean length.

@@ -12,10 +12,11 @@ namespace klrl {
 namespace {
 
 constexpr Index kPathsPerTask = 32, kReturnsPerTask = 8;
+// A block of returns stops once all its episodes are this unlikely to be still running.
 constexpr double kLeastSurvival = 1e-3;
 
 // One-hot rows of the legal actions of highest score.
-Matrix best_legal(const Matrix& scores, const Matrix& legal) {
+Matrix greedy_actions(const Matrix& scores, const Matrix& legal) {
   Matrix actions = Matrix::Zero(scores.rows(), scores.cols());
   for (Index i = 0, best; i < scores.rows(); ++i) {
     (legal.row(i).array() > 0)
@@ -26,14 +27,14 @@ Matrix best_legal(const Matrix& scores, const Matrix& legal) {
   return actions;
 }
 
-Matrix without_noise(const Simulator& simulator, Matrix outputs, const Matrix& legal) {
-  if (simulator.discrete()) return best_legal(outputs, legal);
+Matrix to_actions(const Simulator& simulator, Matrix outputs, const Matrix& legal) {
+  if (simulator.discrete()) return greedy_actions(outputs, legal);
   clip_rows(outputs, simulator.model().action_range);
   return outputs;
 }
 
-Matrix with_noise(const Simulator& simulator, Matrix outputs, const Matrix& legal,
-                  const Vector& noise, Random& random) {
+Matrix to_noisy_actions(const Simulator& simulator, Matrix outputs, const Matrix& legal,
+                        const Vector& noise, Random& random) {
   for (auto row : outputs.rowwise()) {
     if (!simulator.discrete()) {
       for (Index a = 0; a < row.size(); ++a) row[a] += noise[a] * random.normal();
@@ -41,9 +42,10 @@ Matrix with_noise(const Simulator& simulator, Matrix outputs, const Matrix& lega
       for (double& score : row) score = random.uniform();
     }
   }
-  return without_noise(simulator, std::move(outputs), legal);
+  return to_actions(simulator, std::move(outputs), legal);
 }
 
+// Whether the state has been clipped to the range of those seen, in a column that varies.
 bool is_at_edge(const Simulator& simulator, const double* state) {
   const Matrix& range = simulator.model().state_range;
   for (Index j = 0; j < range.cols(); ++j) {
@@ -53,7 +55,7 @@ bool is_at_edge(const Simulator& simulator, const double* state) {
   return false;
 }
 
-RollOut blank_roll_out(const Simulator& simulator, Index paths, Index length) {
+RollOut allocate_roll_out(const Simulator& simulator, Index paths, Index length) {
   const Index n = paths * length, d = simulator.model().state_size();
   const Index a = simulator.model().action_size();
   require_memory(8.0 * n * (2 * d + 3 * a + 8), "the roll-out");
@@ -70,13 +72,13 @@ RollOut blank_roll_out(const Simulator& simulator, Index paths, Index length) {
           {Matrix(paths, d), Indices(paths), Vector(paths)}};
 }
 
-void place(Walkers& walkers, Index i, const RealSteps& real, Index step) {
-  walkers.states.row(i) = real.states.row(step);
-  walkers.anchors[i] = step;
-  walkers.squared_errors[i] = 0;
+void move_to_real_step(PathStates& current, Index i, const RealSteps& real, Index step) {
+  current.states.row(i) = real.states.row(step);
+  current.anchors[i] = step;
+  current.squared_errors[i] = 0;
 }
 
-void copy_walkers(const Walkers& from, Index first, Index count, Walkers& to, Index top) {
+void copy_paths(const PathStates& from, Index first, Index count, PathStates& to, Index top) {
   to.states.middleRows(top, count) = from.states.middleRows(first, count);
   std::copy_n(from.anchors.begin() + first, count, to.anchors.begin() + top);
   to.squared_errors.segment(top, count) = from.squared_errors.segment(first, count);
@@ -97,26 +99,26 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
                        std::ranges::max(earlier->ends.anchors) < real.states.rows()),
           "the earlier roll-out had other paths, or another model");
 
-  RollOut out = blank_roll_out(simulator, paths, length);
-  const auto walk_block = [&](Index task) {
+  RollOut out = allocate_roll_out(simulator, paths, length);
+  const auto run_block = [&](Index task) {
     const Index first = task * kPathsPerTask, count = std::min(kPathsPerTask, paths - first);
     Random random(derive_seed(options.seed, task));
     const auto draw_start = [&] { return starts[random.below(std::ssize(starts))]; };
-    Walkers walkers{Matrix(count, d), Indices(count), Vector(count)};
-    if (earlier) copy_walkers(earlier->ends, first, count, walkers, 0);
-    for (Index i = 0; i < count && !earlier; ++i) place(walkers, i, real, draw_start());
+    PathStates current{Matrix(count, d), Indices(count), Vector(count)};
+    if (earlier) copy_paths(earlier->ends, first, count, current, 0);
+    for (Index i = 0; i < count && !earlier; ++i) move_to_real_step(current, i, real, draw_start());
 
     for (Index t = 0; t < length; ++t) {
-      const Vector nearness = simulator.nearness(walkers.states, walkers.anchors);
-      const Matrix outputs = policy.values(walkers.states);
-      const Matrix legal = simulator.legal(walkers.states, walkers.anchors, nearness);
-      const Matrix actions = with_noise(simulator, outputs, legal, options.noise, random);
+      const Vector nearness = simulator.nearness(current.states, current.anchors);
+      const Matrix outputs = policy.values(current.states);
+      const Matrix legal = simulator.legal(current.states, current.anchors, nearness);
+      const Matrix actions = to_noisy_actions(simulator, outputs, legal, options.noise, random);
       const ImaginedSteps steps =
-          simulator.step(walkers.states, actions, walkers.anchors, nearness, bonus);
+          simulator.step(current.states, actions, current.anchors, nearness, bonus);
 
       const auto rows = Eigen::seqN(first * length + t, count, length);
       const auto all = Eigen::placeholders::all;
-      out.states(rows, all) = walkers.states;
+      out.states(rows, all) = current.states;
       out.outputs(rows, all) = outputs;
       out.actions(rows, all) = actions;
       if (simulator.discrete()) out.legal(rows, all) = legal;
@@ -128,30 +130,32 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
       }
 
       for (Index i = 0; i < count; ++i) {
-        const Index row = rows[i], anchor = out.anchors[row] = walkers.anchors[i];
+        const Index row = rows[i], anchor = out.anchors[row] = current.anchors[i];
         const Index following = anchor == kNoAnchor ? kNoAnchor : real.following[anchor];
-        walkers.squared_errors[i] += simulator.squared_error(anchor);
-        const bool stops = walkers.squared_errors[i] >= options.tolerance * options.tolerance ||
-                           random.uniform() < steps.payoffs.ending[i];
+        current.squared_errors[i] += simulator.squared_error(anchor);
+        // A path leaves the model when its errors reach the tolerance, or its episode ends.
+        const bool leaves_model =
+            current.squared_errors[i] >= options.tolerance * options.tolerance ||
+            random.uniform() < steps.payoffs.ending[i];
         const bool restarts =
-            (stops && following == kNoAnchor) || random.uniform() < options.restart_chance;
-        out.continues[row] = !stops && !restarts;
-        out.rejoins[row] = stops && !restarts;
-        if (stops || restarts) {
-          place(walkers, i, real, restarts ? draw_start() : following);
+            (leaves_model && following == kNoAnchor) || random.uniform() < options.restart_chance;
+        out.continues[row] = !leaves_model && !restarts;
+        out.rejoins[row] = leaves_model && !restarts;
+        if (leaves_model || restarts) {
+          move_to_real_step(current, i, real, restarts ? draw_start() : following);
         } else {
-          walkers.states.row(i) = steps.next_states.row(i);
-          walkers.anchors[i] = following;
+          current.states.row(i) = steps.next_states.row(i);
+          current.anchors[i] = following;
         }
       }
     }
     for (Index p = first + 1; p <= first + count; ++p) {
       out.continues[p * length - 1] = out.rejoins[p * length - 1] = 0;
     }
-    copy_walkers(walkers, 0, count, out.ends, first);
+    copy_paths(current, 0, count, out.ends, first);
   };
   parallel_for(ceil_div(paths, kPathsPerTask), simulator.model().work_per_step() * out.size(),
-               walk_block, Interrupt::kPoll);
+               run_block, Interrupt::kPoll);
   return out;
 }
 
@@ -162,16 +166,16 @@ Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy
   simulator.require_steps(starts);
   const Index paths = std::ssize(starts);
   Vector returns = Vector::Zero(paths);
-  const auto walk_block = [&](Index task) {
+  const auto run_block = [&](Index task) {
     const Index first = task * kReturnsPerTask, count = std::min(kReturnsPerTask, paths - first);
-    const Indices own(starts.begin() + first, starts.begin() + first + count);
-    Indices anchors = relived ? own : Indices(count, kNoAnchor);
+    const Indices block_starts(starts.begin() + first, starts.begin() + first + count);
+    Indices anchors = relived ? block_starts : Indices(count, kNoAnchor);
     const Vector nearness = Vector::Constant(count, relived);
-    Matrix states = real.states(own, Eigen::placeholders::all);
+    Matrix states = real.states(block_starts, Eigen::placeholders::all);
     Vector survival = Vector::Ones(count);
     for (Index t = 0; t < length && survival.maxCoeff() > kLeastSurvival; ++t) {
       const Matrix legal = simulator.legal(states, anchors, nearness);
-      const Matrix actions = without_noise(simulator, policy.values(states), legal);
+      const Matrix actions = to_actions(simulator, policy.values(states), legal);
       ImaginedSteps steps = simulator.step(states, actions, anchors, nearness, nullptr);
       for (Index i = 0; i < count; ++i) {
         if (is_at_edge(simulator, steps.next_states.row(i).data())) steps.rewards[i] -= edge_cost;
@@ -188,7 +192,7 @@ Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy
     }
   };
   parallel_for(ceil_div(paths, kReturnsPerTask), simulator.model().work_per_step() * paths * length,
-               walk_block, Interrupt::kPoll);
+               run_block, Interrupt::kPoll);
   return returns;
 }
 

@@ -9,20 +9,20 @@ namespace klrl {
 
 struct RollOutOptions {
   Index paths, length;
-  Vector noise;           // σ of each continuous action; or one value, the chance of a random one
+  Vector noise;           // σ of each continuous action, or one ε for discrete actions
   double tolerance;       // a path rejoins the real steps once the model's errors add up to this
   double restart_chance;  // at each step
   std::uint64_t seed;
 };
 
-// Where each path stands.
-struct Walkers {
-  Matrix states;
+// The current state of each path.
+struct PathStates {
+  Matrix states;  // paths × d
   Indices anchors;
-  Vector squared_errors;  // since it was last on a real state
+  Vector squared_errors;  // the model's, summed since the path was last on a real state
 };
 
-// Step t of path p is row p·length + t.
+// Step t of path p is row p·length + t, of n. States are n × d, and actions n × a.
 struct RollOut {
   Index length;
   Matrix states, outputs, actions;  // `outputs` are the policy's, before noise and clipping
@@ -30,10 +30,10 @@ struct RollOut {
   Indices anchors;
   Vector nearness;
   ImaginedSteps steps;
-  // What the next row is, if either: the step from this row's next state; or the step from the real
-  // next state of its anchor. Otherwise the path has started afresh.
+  // `continues` is 1 if the next row starts from this row's next state, and `rejoins` if it starts
+  // from the real next state of this row's anchor. With neither, the path restarts or ends here.
   Vector continues, rejoins;
-  Walkers ends;
+  PathStates ends;
 
   Index size() const { return states.rows(); }
 };
@@ -45,8 +45,9 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
 
 // The undiscounted return of `length` steps from each start, in the model alone and without noise.
 // A step costs `edge_cost` more if it is held at the edge of the states that have been seen.
-// If `relived`, each path meets the real steps' residuals in full, and is cut where they were. The
-// real actions would then give the real return, so the two can be compared in pairs.
+// If `relived`, each step adds the whole residual of the real step at that time, and the path is
+// truncated where the real episode was. The real actions would then give the real return, so the
+// two can be compared in pairs.
 Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy,
                         const Indices& starts, Index length, double edge_cost, bool relived);
 

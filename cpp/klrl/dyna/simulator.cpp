@@ -68,8 +68,9 @@ Vector Simulator::nearness(ConstMatrixRef states, const Indices& anchors) const 
   Vector out = Vector::Zero(states.rows());
   for (Index i = 0; i < states.rows(); ++i) {
     if (anchors[i] == kNoAnchor) continue;
-    const double gap = squared_distance(states.row(i).data(), &real_.states(anchors[i], 0), units_);
-    out[i] = std::exp(-gap / (2 * reach_ * reach_));
+    const double squared =
+        squared_distance(states.row(i).data(), &real_.states(anchors[i], 0), units_);
+    out[i] = std::exp(-squared / (2 * reach_ * reach_));
   }
   return out;
 }
@@ -77,13 +78,13 @@ Vector Simulator::nearness(ConstMatrixRef states, const Indices& anchors) const 
 Matrix Simulator::legal(ConstMatrixRef states, const Indices& anchors,
                         const Vector& nearness) const {
   if (!model_.legal) return Matrix::Ones(states.rows(), model_.action_size());
-  Matrix beliefs = model_.legal->values(states);
-  add_residuals(beliefs, legal_residuals_, anchors, nearness);
-  for (auto row : beliefs.rowwise()) {
-    const double enough = std::min(0.5, row.maxCoeff());
-    row = (row.array() >= enough).cast<double>();
+  Matrix scores = model_.legal->values(states);
+  add_residuals(scores, legal_residuals_, anchors, nearness);
+  for (auto row : scores.rowwise()) {
+    const double threshold = std::min(0.5, row.maxCoeff());
+    row = (row.array() >= threshold).cast<double>();
   }
-  return beliefs;
+  return scores;
 }
 
 ImaginedSteps Simulator::step(ConstMatrixRef states, ConstMatrixRef actions, const Indices& anchors,

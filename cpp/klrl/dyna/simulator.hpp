@@ -11,7 +11,7 @@ constexpr Index kNoAnchor = -1;
 
 // Real steps, a row each.
 struct RealSteps {
-  Matrix states, actions, next_states;
+  Matrix states, actions, next_states;  // n × d, n × a and n × d
   Vector rewards, terminated;
   Indices following;  // the episode's next step, or kNoAnchor
   Matrix legal;       // 1 for each legal action in `states`; no columns if all always are
@@ -46,7 +46,7 @@ class Simulator {
     return anchor == kNoAnchor ? mean_squared_error_ : squared_errors_[anchor];
   }
 
-  // How much of its anchor's residuals each state takes on, from 0 to 1.
+  // exp(−distance²/(2·reach²)) from each state to its anchor's: the share of the residuals it gets.
   Vector nearness(ConstMatrixRef states, const Indices& anchors) const;
 
   // 1 for each action that is believed legal, and at least one in each row.

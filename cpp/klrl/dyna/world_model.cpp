@@ -8,7 +8,7 @@
 namespace klrl {
 namespace {
 
-bool maps(const KernelFunction& function, Index inputs, Index outputs) {
+bool has_shape(const KernelFunction& function, Index inputs, Index outputs) {
   return function.dimension() == inputs && function.outputs() == outputs;
 }
 
@@ -23,9 +23,9 @@ double WorldModel::work_per_step() const {
 void WorldModel::require_consistent() const {
   const Index d = state_size(), a = action_size();
   require(state_range.rows() == 2 && action_range.rows() == 2 && reward_range.rows() == 2 &&
-              reward_range.cols() == 2 && maps(change, d + a, d) && maps(reward, 2 * d + a, 1) &&
-              maps(ending_reward, 2 * d + a, 1) && (!ending || maps(*ending, d, 1)) &&
-              (!legal || maps(*legal, d, a)),
+              reward_range.cols() == 2 && has_shape(change, d + a, d) &&
+              has_shape(reward, 2 * d + a, 1) && has_shape(ending_reward, 2 * d + a, 1) &&
+              (!ending || has_shape(*ending, d, 1)) && (!legal || has_shape(*legal, d, a)),
           "the model's functions and ranges are for different states or actions");
 }
 

@@ -40,6 +40,7 @@ struct WorldModel {
   void clip(Payoffs& payoffs) const;
 };
 
+// Rows of [s, a], and of [s′ − s, a, s′].
 Matrix change_inputs(ConstMatrixRef states, ConstMatrixRef actions);
 Matrix reward_inputs(ConstMatrixRef states, ConstMatrixRef actions, ConstMatrixRef next);
 

@@ -20,7 +20,7 @@ class CartPoleSwingUp : public CopyableEnvironment<CartPoleSwingUp> {
   void observe();
 
   Parameters parameters_;
-  double position_ = 0, velocity_ = 0, angle_ = 0, spin_ = 0;
+  double position_ = 0, velocity_ = 0, angle_ = 0, angular_velocity_ = 0;
 };
 
 }  // namespace klrl

@@ -35,6 +35,7 @@ struct Outcome {
   bool done() const { return terminated || truncated; }
 };
 
+// The steps and total reward so far, of an episode or a segment.
 struct Tally {
   Index steps = 0;
   double reward = 0;

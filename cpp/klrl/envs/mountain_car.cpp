@@ -30,6 +30,7 @@ Outcome MountainCar::advance(const double* action) {
   return {.reward = -1, .terminated = position_ >= kCarGoal && velocity_ >= 0};
 }
 
+// Rounded to float32, as Gymnasium's observations are.
 void MountainCar::observe() {
   observation_[0] = static_cast<float>(position_);
   observation_[1] = static_cast<float>(velocity_);

@@ -29,13 +29,14 @@ void dot_actions(const MatrixOf<float>& weights, Index first, const float* featu
   std::ranges::copy(dot_rows<Rows, float>(rows, features, weights.cols()), q + first);
 }
 
-double best_legal(const double* q, const std::uint8_t* legal, Index actions) {
+// max Q over the legal actions.
+double max_legal_value(const double* q, const std::uint8_t* legal, Index actions) {
   constexpr double kNoValue = -std::numeric_limits<double>::infinity();
   double best = kNoValue;
   for (Index a = 0; a < actions; ++a) {
     if (legal[a]) best = std::max(best, q[a]);
   }
-  return best > kNoValue ? best : *std::max_element(q, q + actions);  // a last mask may be empty
+  return best > kNoValue ? best : *std::max_element(q, q + actions);  // a final state may have none
 }
 
 }  // namespace
@@ -59,18 +60,18 @@ void ActionRegression::group_by_state() {
     visits.push_back({buffer_.transitions()[t].state, Index(buffer_.actions()(t, 0)), t});
   }
   std::ranges::sort(visits);
-  first_.resize(buffer_.state_count() + 1);
-  pair_.resize(buffer_.size());
+  first_pair_.resize(buffer_.state_count() + 1);
+  pair_of_.resize(buffer_.size());
   for (Index last_state = -1; const auto& [state, action, t] : visits) {
-    if (std::exchange(last_state, state) != state || action != action_.back()) {
-      ++first_[state + 1];
-      action_.push_back(action);
-      count_.push_back(0);
+    if (std::exchange(last_state, state) != state || action != pair_action_.back()) {
+      ++first_pair_[state + 1];
+      pair_action_.push_back(action);
+      pair_count_.push_back(0);
     }
-    ++count_.back();
-    pair_[t] = std::ssize(action_) - 1;
+    ++pair_count_.back();
+    pair_of_[t] = std::ssize(pair_action_) - 1;
   }
-  std::partial_sum(first_.begin(), first_.end(), first_.begin());
+  std::partial_sum(first_pair_.begin(), first_pair_.end(), first_pair_.begin());
 }
 
 void ActionRegression::invert(const Dictionary& dictionary, ConstMatrixRef inputs) {
@@ -83,8 +84,8 @@ void ActionRegression::invert(const Dictionary& dictionary, ConstMatrixRef input
     features_.block(top, 0, count, size_) = features.cast<float>();
     std::vector<std::vector<std::pair<Index, Index>>> visits(actions);  // row, count
     for (Index i = 0; i < count; ++i) {
-      for (Index p = first_[top + i]; p < first_[top + i + 1]; ++p) {
-        visits[action_[p]].emplace_back(i, count_[p]);
+      for (Index p = first_pair_[top + i]; p < first_pair_[top + i + 1]; ++p) {
+        visits[pair_action_[p]].emplace_back(i, pair_count_[p]);
       }
     }
     parallel_for(actions, 0.5 * features.size() * size_, [&](Index a) {
@@ -112,13 +113,13 @@ void ActionRegression::invert(const Dictionary& dictionary, ConstMatrixRef input
 Matrix ActionRegression::fit(ConstVectorRef targets) const {
   require(targets.size() == buffer_.size(), "there must be a target for each transition");
   const Index actions = buffer_.action_count();
-  Vector totals = Vector::Zero(action_.size());
-  for (Index t = 0; t < targets.size(); ++t) totals[pair_[t]] += targets[t];
+  Vector totals = Vector::Zero(pair_action_.size());
+  for (Index t = 0; t < targets.size(); ++t) totals[pair_of_[t]] += targets[t];
   Matrix b = Matrix::Zero(actions, size_);
   for (Index state = 0; state < features_.rows(); ++state) {
     const float* const features = features_.row(state).data();
-    for (Index p = first_[state]; p < first_[state + 1]; ++p) {
-      double* const sum = b.row(action_[p]).data();
+    for (Index p = first_pair_[state]; p < first_pair_[state + 1]; ++p) {
+      double* const sum = b.row(pair_action_[p]).data();
       const double total = totals[p];
       for (Index j = 0; j < size_; ++j) sum[j] += total * features[j];
     }
@@ -141,37 +142,38 @@ Matrix ActionRegression::fit(ConstVectorRef targets) const {
 template <class Block>
 BufferValues ActionRegression::gather(double work, Block block) const {
   const Index states = features_.rows();
-  Vector best(states), by_pair(action_.size());
+  Vector best(states), by_pair(pair_action_.size());
   const auto gather_block = [&](Index task) {
     const Index top = task * kStatesPerBlock;
     const Matrix q = block(top, std::min(kStatesPerBlock, states - top));
     for (Index i = 0, state = top; i < q.rows(); ++i, ++state) {
-      best[state] = best_legal(&q(i, 0), buffer_.legal(state), q.cols());
-      for (Index p = first_[state]; p < first_[state + 1]; ++p) by_pair[p] = q(i, action_[p]);
+      best[state] = max_legal_value(&q(i, 0), buffer_.legal(state), q.cols());
+      for (Index p = first_pair_[state]; p < first_pair_[state + 1]; ++p)
+        by_pair[p] = q(i, pair_action_[p]);
     }
   };
   parallel_for(ceil_div(states, kStatesPerBlock), work, gather_block, Interrupt::kPoll);
-  return {std::move(best), by_pair(pair_)};
+  return {std::move(best), by_pair(pair_of_)};
 }
 
 BufferValues ActionRegression::values(const Matrix& weights) const {
   const Index actions = buffer_.action_count();
   require(weights.rows() == actions + 1 && weights.cols() == size_,
           "these are not a fit's weights");
-  // The unit keeps the weights within single precision.
-  const double unit = size_ > 0 ? std::max(weights.cwiseAbs().maxCoeff(), 1e-300) : 1;
-  MatrixOf<float> narrow = MatrixOf<float>::Zero(actions, features_.cols());
-  narrow.leftCols(size_) = (weights.topRows(actions) / unit).cast<float>();
+  // Dividing by the largest weight keeps them all within float32's range.
+  const double largest = size_ > 0 ? std::max(weights.cwiseAbs().maxCoeff(), 1e-300) : 1;
+  MatrixOf<float> scaled = MatrixOf<float>::Zero(actions, features_.cols());
+  scaled.leftCols(size_) = (weights.topRows(actions) / largest).cast<float>();
   return gather(0.5 * features_.size() * actions, [&](Index top, Index count) {
     Matrix q(count, actions);
     for (Index i = 0; i < count; ++i) {
       const float* const features = features_.row(top + i).data();
       Index a = 0;
-      for (; a + 3 <= actions; a += 3) dot_actions<3>(narrow, a, features, &q(i, 0));
-      if (a + 2 == actions) dot_actions<2>(narrow, a, features, &q(i, 0));
-      if (a + 1 == actions) dot_actions<1>(narrow, a, features, &q(i, 0));
+      for (; a + 3 <= actions; a += 3) dot_actions<3>(scaled, a, features, &q(i, 0));
+      if (a + 2 == actions) dot_actions<2>(scaled, a, features, &q(i, 0));
+      if (a + 1 == actions) dot_actions<1>(scaled, a, features, &q(i, 0));
     }
-    return Matrix(unit * q);
+    return Matrix(largest * q);
   });
 }
 

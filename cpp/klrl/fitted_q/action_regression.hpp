@@ -41,14 +41,14 @@ class ActionRegression {
   BufferValues gather(double work, Block block) const;
 
   Buffer buffer_;
-  Index size_;
-  double action_ridge_, shared_ridge_;
-  // The distinct state-action pairs. State i owns pairs first_[i] … first_[i + 1] − 1.
-  Indices first_, action_, count_;
-  Indices pair_;              // of each transition
+  Index size_;                          // m, the dictionary's
+  double action_ridge_, shared_ridge_;  // ρ and σ²/(1 − v)
+  // The distinct state-action pairs. State i owns pairs first_pair_[i] … first_pair_[i + 1] − 1.
+  Indices first_pair_, pair_action_, pair_count_;
+  Indices pair_of_;           // of each transition
   MatrixOf<float> features_;  // each iteration streams them, so their bytes set its speed
-  std::vector<Matrix> action_inverses_;
-  Matrix shared_inverse_;
+  std::vector<Matrix> action_inverses_;  // Pₐ (m × m)
+  Matrix shared_inverse_;                // of the matrix that multiplies w₀
 };
 
 }  // namespace klrl

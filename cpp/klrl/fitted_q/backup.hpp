@@ -10,7 +10,7 @@ namespace klrl {
 //   G = r + γ·(V(s′) + c′·(G′ − V(s′)))      or r at an ending
 //   y = G − α·gap
 // The trace c = λ/(1 + gap/mean gap) carries real returns back along nearly greedy actions, which
-// keeps maxima over noisy values from feeding on themselves. The last term widens the gaps.
+// limits the overestimation from maxima over noisy values. The α term is advantage learning.
 // V and the gaps are clipped to what [low, high] allows, so iterating cannot diverge.
 Vector bellman_targets(const Buffer& buffer, ConstVectorRef rewards, ConstVectorRef values,
                        ConstVectorRef taken, double gamma, double lambda, double alpha, double low,

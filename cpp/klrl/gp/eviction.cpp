@@ -35,19 +35,19 @@ void Eviction::prepare(const Dictionary& dictionary, Interrupt interrupt) {
 
 void Eviction::evict(Dictionary& dictionary, Posterior& posterior) {
   const Index m = dictionary.size();
-  // The newcomer's column of L⁻ᵀ and the first output's α share a pass over the factor.
+  // The new point's column of L⁻ᵀ and the first output's α share a pass over the factor.
   column_.setZero(padded(m));
   column_[m - 1] = 1;
   coefficients_.setZero(padded(m));
   std::copy_n(posterior.mean(), m, coefficients_.data());
   dictionary.factor().solve_lower_transposed(column_.data(), coefficients_.data());
-  include_newcomer(dictionary);
+  include_new_point(dictionary);
   ++age_;
   remove(least_useful(dictionary, posterior), dictionary, posterior);
 }
 
 // K⁻¹ = L⁻ᵀL⁻¹ gains the outer product of the last column of L⁻ᵀ, which is (−a(x), 1)/pivot.
-void Eviction::include_newcomer(const Dictionary& dictionary) {
+void Eviction::include_new_point(const Dictionary& dictionary) {
   const Index m = dictionary.size();
   const auto squares = column_.head(m).array().square();
   const double pivot = dictionary.upper()(m - 1, m - 1);

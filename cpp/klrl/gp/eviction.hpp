@@ -1,6 +1,6 @@
 // Keeps a dictionary within its budget. With α = L⁻ᵀμ and q = diag K⁻¹, dropping point i changes
 // the mean at x by aᵢ(x)·αᵢ/qᵢ, where a(x) = K⁻¹k_D(x). The point that goes has the least squared
-// change over recent newcomers x. Judged at xᵢ alone, where aᵢ = 1, isolated points would stay for
+// change over recent new points x. Judged at xᵢ alone, where aᵢ = 1, isolated points would stay for
 // ever, and inputs that drift would be left with two or three.
 #pragma once
 
@@ -15,21 +15,21 @@ class Eviction {
   Eviction(const State& state, Index dictionary_size);
   State state() const;
 
-  // Call before an admission that overfills the dictionary. It takes O(m³) once in m times.
+  // Call before an admission that overfills the dictionary. One call in m takes O(m³).
   void prepare(const Dictionary& dictionary, Interrupt interrupt);
 
-  // Call after that admission, in O(m²). The newcomer stays: if it
-  // had to compete, learning would stop once the inputs drift.
+  // Call after that admission, in O(m²). The new point is never the one evicted, or else learning
+  // would stop once the inputs drift.
   void evict(Dictionary& dictionary, Posterior& posterior);
 
  private:
-  void include_newcomer(const Dictionary& dictionary);
+  void include_new_point(const Dictionary& dictionary);
   Index least_useful(const Dictionary& dictionary, const Posterior& posterior);
   void remove(Index index, Dictionary& dictionary, Posterior& posterior);
 
-  // Both have a spare entry for the newcomer, and are empty before the first eviction.
+  // Both have a spare entry for the new point, and are empty before the first eviction.
   Vector inverse_diagonal_;  // q
-  Vector usage_;             // Σ min(aᵢ(x)², 1) over newcomers, fading over m evictions
+  Vector usage_;             // Σ min(aᵢ(x)², 1) over new points, fading over m evictions
   Index age_ = 0;            // evictions since q was computed afresh
   Vector column_, coefficients_, changes_;  // scratch
 };

@@ -16,17 +16,18 @@ void add_derivatives(const Kernel& kernel, ConstMatrixRef x, const PackedPoints<
                      Interrupt interrupt, Evidence& found) {
   const Index n = x.rows(), outputs = alpha.cols(), count = kernel.parameter_count() + 1;
   const Matrix by_output = alpha.transpose();
-  Matrix traces = Matrix::Zero(n, count);           // the diagonal of A⁻¹·∂A
-  Matrix moved = Matrix::Zero(n, outputs * count);  // ∂A·α
+  Matrix traces = Matrix::Zero(n, count);                  // the diagonal of A⁻¹·∂A
+  Matrix slopes_alpha = Matrix::Zero(n, outputs * count);  // ∂A·α
   const auto add_diagonal = [&](Index i, Index parameter, double slope) {
     traces(i, parameter) += inverse(i, i) * slope;
-    for (Index p = 0; p < outputs; ++p) moved(i, p * count + parameter) += slope * alpha(i, p);
+    for (Index p = 0; p < outputs; ++p)
+      slopes_alpha(i, p * count + parameter) += slope * alpha(i, p);
   };
   const auto add_row = [&](Differentiator& differentiator, Index i) {
     differentiator.each_strip(x.row(i).data(), [&](Index first, ConstMatrixRef slopes) {
       add_slopes_times(slopes, inverse.row(i).data() + first, &traces(i, 0));
       for (Index p = 0; p < outputs; ++p) {
-        add_slopes_times(slopes, &by_output(p, first), &moved(i, p * count));
+        add_slopes_times(slopes, &by_output(p, first), &slopes_alpha(i, p * count));
       }
       for (Index c = 0; c < slopes.rows() && i >= first && i < first + slopes.cols(); ++c) {
         add_diagonal(i, c, Dictionary::kJitter * slopes(c, i - first));
@@ -36,13 +37,14 @@ void add_derivatives(const Kernel& kernel, ConstMatrixRef x, const PackedPoints<
   };
   differentiate_rows(kernel, x, packed, By::kParameters, outputs + 1, add_row, interrupt);
 
-  const Matrix solved = product(inverse, moved);
+  const Matrix solved = product(inverse, slopes_alpha);
   found.gradient.setZero(count);
   found.information.setZero(count, count);
   for (Index p = 0; p < outputs; ++p) {
-    const auto own = moved.middleCols(p * count, count);
-    add_combination(0.5, &by_output(p, 0), own, found.gradient.data());
-    add_product(found.information, 0.5, own, solved.middleCols(p * count, count), Product::kAtB);
+    const auto of_output = slopes_alpha.middleCols(p * count, count);
+    add_combination(0.5, &by_output(p, 0), of_output, found.gradient.data());
+    add_product(found.information, 0.5, of_output, solved.middleCols(p * count, count),
+                Product::kAtB);
   }
   for (const auto row : traces.rowwise()) found.gradient -= 0.5 * outputs * row;
 }
@@ -50,7 +52,8 @@ void add_derivatives(const Kernel& kernel, ConstMatrixRef x, const PackedPoints<
 }  // namespace
 
 std::optional<Evidence> evidence(const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y,
-                                 ConstVectorRef noises, bool in_full, Interrupt interrupt) {
+                                 ConstVectorRef noises, bool with_derivatives,
+                                 Interrupt interrupt) {
   const Index n = x.rows();
   require(n > 0 && y.rows() == n && noises.size() == n, "x, y and noises must have the same rows");
   require_memory(24.0 * n * n, "the exact likelihood");
@@ -63,13 +66,13 @@ std::optional<Evidence> evidence(const Kernel& kernel, ConstMatrixRef x, ConstMa
   Evidence found;
   Matrix alpha = y;
   solve_upper_transposed(upper, alpha);
-  found.misfits.setZero(y.cols());
+  found.data_fits.setZero(y.cols());
   found.log_determinant = 0;
   for (Index i = 0; i < n; ++i) {
-    found.misfits += alpha.row(i).cwiseAbs2();
+    found.data_fits += alpha.row(i).cwiseAbs2();
     found.log_determinant += 2 * std::log(upper(i, i));
   }
-  if (!in_full) return found;
+  if (!with_derivatives) return found;
 
   solve_upper(upper, alpha);
   ScratchMatrix inverse(n, n);

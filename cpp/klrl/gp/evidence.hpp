@@ -9,19 +9,19 @@
 namespace klrl {
 
 struct Evidence {
-  Vector misfits;  // yᵀα of each output
+  Vector data_fits;  // the data fit yᵀα of each output
   double log_determinant;
 
   // The rest is filled on request. The parameters are the logarithms of the kernel's, and then of a
   // factor on all the noises. Outputs are summed.
   Vector gradient;     // (αᵀ·∂A·α − tr(A⁻¹·∂A))/2
   Matrix information;  // (∂ᵢA·α)ᵀA⁻¹(∂ⱼA·α)/2, the mean of the observed and expected information
-  Matrix errors;       // y less its prediction from the other rows, n × outputs
-  Vector variances;    // of those errors
+  Matrix errors;       // leave-one-out: y less its prediction from the other rows, n × outputs
+  Vector variances;    // of those errors (n)
 };
 
 // For x (n × d), y (n × outputs) and noises (n). Empty if A is not positive definite to rounding.
 std::optional<Evidence> evidence(const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y,
-                                 ConstVectorRef noises, bool in_full, Interrupt interrupt);
+                                 ConstVectorRef noises, bool with_derivatives, Interrupt interrupt);
 
 }  // namespace klrl

@@ -63,7 +63,6 @@ Matrix correlate(ConstMatrixRef normals, ConstMatrixRef covariance, double round
     upper.diagonal().array() += rounding;
     rounding *= 10;
   } while (!cholesky(upper, interrupt));
-  for (Index i = 0; i < upper.rows(); ++i) upper.row(i).head(i).setZero();
   return product(normals, upper);
 }
 

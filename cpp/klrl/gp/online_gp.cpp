@@ -16,13 +16,13 @@ namespace {
 constexpr Index kMinBatchRows = 8, kMaxBatchRows = 10 * Posterior::kBlock;
 
 // A full dictionary takes a point only if its residual is this share of the noise or more.
-constexpr double kWorthAnEviction = 0.1;
+constexpr double kMinNoiseShareToEvict = 0.1;
 
-// For the noise's sake a point is admitted down to this share of k(x, x). A point that is already
+// `noise_share` admits a point down to this share of k(x, x). A point that is already
 // in the dictionary has a residual of up to the jitter.
-constexpr double kLeastResolved = 2 * Dictionary::kJitter;
+constexpr double kMinNoveltyByNoise = 2 * Dictionary::kJitter;
 
-// Of size²: the factor is a square of doubles, and the covariance half of one.
+// For each of size² entries: the factor is a square of doubles, and the covariance half of one.
 constexpr double kBytesPerEntry = 12;
 
 double latent_std(Novelty novelty, double weight_variance) {
@@ -34,7 +34,7 @@ Index rows_between_polls(Index size, Index most) {
   return std::clamp<Index>(1e9 / (1.0 * size * size + 1), 1, most);
 }
 
-OnlineGP::Trust from_row(OnlineGP::Trust all, Index row) {
+OnlineGP::RowNoise from_row(OnlineGP::RowNoise all, Index row) {
   return {all.noises ? all.noises + row : nullptr, all.max_error};
 }
 
@@ -97,12 +97,13 @@ OnlineGP::Predictions OnlineGP::at_row(Predictions all, Index row) const {
 }
 
 bool OnlineGP::admits(Novelty novelty, double noise) const {
-  const bool rivals_noise =
+  const bool exceeds_noise =
       options_.noise_share > 0 &&
-      novelty.residual > std::max(options_.noise_share * noise, kLeastResolved * novelty.prior);
-  return (novelty.exceeds(options_.novelty) || rivals_noise) && novelty.prior > 1 / kMaxMagnitude &&
+      novelty.residual > std::max(options_.noise_share * noise, kMinNoveltyByNoise * novelty.prior);
+  return (novelty.exceeds(options_.novelty) || exceeds_noise) &&
+         novelty.prior > 1 / kMaxMagnitude &&
          (size() < options_.max_size ||
-          novelty.residual > kWorthAnEviction * std::min(noise, novelty.prior));
+          novelty.residual > kMinNoiseShareToEvict * std::min(noise, novelty.prior));
 }
 
 void OnlineGP::require_learnable(const ConstMatrixRef& x, const ConstMatrixRef& y) const {
@@ -122,28 +123,28 @@ void OnlineGP::require_learnable(const ConstMatrixRef& x, const ConstMatrixRef& 
 }
 
 void OnlineGP::update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predictions before,
-                      Interrupt interrupt, Trust trust) {
+                      Interrupt interrupt, RowNoise row_noise) {
   const Index n = x.rows();
   require_learnable(x, y);
   innovations_.resize(outputs());
-  // An admission spoils the rest of a batch, so a batch is as long as the run without one so far.
-  Index quiet = Posterior::kBlock;
+  // An admission changes the features, so the rest of its batch is computed again. A batch is
+  // therefore only as long as the run of rows since the last admission.
+  Index since_admission = Posterior::kBlock;
   for (Index row = 0; row < n;) {
     if (interrupt == Interrupt::kPoll && row > 0) check_interrupt();
     reserve_scratch();
-    Index batch = std::min(n - row, quiet - quiet % Posterior::kBlock);
+    Index batch = std::min(n - row, since_admission - since_admission % Posterior::kBlock);
     if (batch >= kMinBatchRows) batch = std::min(batch, rows_between_polls(size(), kMaxBatchRows));
     if (batch >= kMinBatchRows) {
       const Index learned =
           learn_until_admission(x.middleRows(row, batch), y.middleRows(row, batch),
-                                at_row(before, row), from_row(trust, row));
-      quiet = learned == batch ? quiet + batch : 0;
+                                at_row(before, row), from_row(row_noise, row));
+      since_admission = learned == batch ? since_admission + batch : 0;
       row += learned;
     } else {
-      quiet = learn_one(x.row(row).data(), y.row(row).data(), at_row(before, row),
-                        from_row(trust, row), interrupt)
-                  ? 0
-                  : quiet + 1;
+      const bool admitted = learn_one(x.row(row).data(), y.row(row).data(), at_row(before, row),
+                                      from_row(row_noise, row), interrupt);
+      since_admission = admitted ? 0 : since_admission + 1;
       ++row;
     }
   }
@@ -175,7 +176,7 @@ void OnlineGP::condition(Dictionary dictionary, Matrix information, Matrix proje
   features_.resize(0);
 }
 
-// Makes room in features_ and gain_ for a newcomer too.
+// Makes room in features_ and gain_ for a new point too.
 void OnlineGP::reserve_scratch() {
   if (features_.size() > size()) return;
   gain_.setZero(padded(2 * size() + 1));
@@ -183,26 +184,26 @@ void OnlineGP::reserve_scratch() {
 }
 
 // True if x was admitted.
-bool OnlineGP::learn_one(const double* x, const double* y, Predictions before, Trust trust,
+bool OnlineGP::learn_one(const double* x, const double* y, Predictions before, RowNoise row_noise,
                          Interrupt interrupt) {
   const Novelty novelty = dictionary_.project(x, features_.data());
-  const bool admitted = admits(novelty, noise_of(trust));
+  const bool admitted = admits(novelty, noise_of(row_noise));
   if (admitted && size() == options_.max_size) eviction_.prepare(dictionary_, interrupt);
   posterior_.covariance_times(features_.data(), gain_.data());
-  learn(x, y, novelty, before, trust);
+  learn(x, y, novelty, before, row_noise);
   return admitted;
 }
 
 // Learns the rows before the first that would be admitted, and returns their number.
 Index OnlineGP::learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before,
-                                      Trust trust) {
+                                      RowNoise row_noise) {
   const Index m = size();
   Matrix features = dictionary_.features(x), gains(Posterior::kBlock, m);
   std::vector<Novelty> novelties;
   for (Index i = 0; i < x.rows(); ++i) {
     const Novelty novelty =
         dictionary_.novelty(x.row(i).data(), squared_norm(features.row(i).data(), m));
-    if (admits(novelty, noise_of(from_row(trust, i)))) break;
+    if (admits(novelty, noise_of(from_row(row_noise, i)))) break;
     novelties.push_back(novelty);
   }
   const Index rows = std::ssize(novelties);
@@ -213,15 +214,17 @@ Index OnlineGP::learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predic
       features_.head(m) = features.row(i);
       gain_.head(m) = gains.row(i - first);
       posterior_.finish_product(features_.data(), gain_.data());
-      learn(x.row(i).data(), y.row(i).data(), novelties[i], at_row(before, i), from_row(trust, i));
+      learn(x.row(i).data(), y.row(i).data(), novelties[i], at_row(before, i),
+            from_row(row_noise, i));
     }
   }
   return rows;
 }
 
-// One step, given ψ in features_ and Pψ in gain_.
+// One Kalman update, given ψ in features_ and Pψ in gain_. After any admission and forgetting:
+//   e = y − ψ·μ      s = noise + residual + ψᵀPψ      μ += Pψ·e/s      P −= Pψ(Pψ)ᵀ/s
 void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predictions before,
-                     Trust trust) {
+                     RowNoise row_noise) {
   const Index m = size();
   double *const features = features_.data(), *const gain = gain_.data();
   const auto features_dot = [&](const double* v) {
@@ -236,7 +239,7 @@ void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predicti
   }
 
   double residual = novelty.residual;
-  if (admits(novelty, noise_of(trust))) {
+  if (admits(novelty, noise_of(row_noise))) {
     admit(x, features, novelty);
     features[m] = gain[m] = novelty.own_feature();
     residual *= novelty.jitter() / (residual + novelty.jitter());
@@ -247,10 +250,10 @@ void OnlineGP::learn(const double* x, const double* y, Novelty novelty, Predicti
   }
 
   // P cannot hold a variance much below the jitter, so less noise than that counts as that.
-  double variance =
-      std::max(noise_of(trust) + residual, novelty.jitter()) + std::max(features_dot(gain), 0.0);
-  if (trust.max_error > 0) {
-    variance = std::max(variance, (innovations_ / trust.max_error).cwiseAbs2().maxCoeff());
+  double variance = std::max(noise_of(row_noise) + residual, novelty.jitter()) +
+                    std::max(features_dot(gain), 0.0);
+  if (row_noise.max_error > 0) {
+    variance = std::max(variance, (innovations_ / row_noise.max_error).cwiseAbs2().maxCoeff());
   }
   posterior_.update(gain, innovations_.data(), variance);
   log_likelihood_ -= 0.5 * (squared_norm(innovations_.data(), outputs()) / variance +

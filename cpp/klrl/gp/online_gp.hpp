@@ -15,13 +15,13 @@ class OnlineGP {
     double novelty = 1e-6;  // x is admitted if more than this share of k(x, x) is unexplained
     Index max_size = 500;
     double forgetting = 1;   // λ, applied before each sample
-    double noise_share = 0;  // if positive, x is also admitted for this share of its noise
+    double noise_share = 0;  // if positive, x is also admitted if γ is this share of its noise
   };
 
-  // How far the rows of one update are believed.
-  struct Trust {
+  // The noise of one update's rows, where it differs from the model's.
+  struct RowNoise {
     const double* noises;  // n variances in place of the model's own, or null
-    double max_error;      // if positive, a row is given the noise that keeps it this many σ off
+    double max_error;      // if positive, an outlier's noise is raised until it is this many σ off
   };
 
   // Where predictions for n points go. Either may be null.
@@ -49,7 +49,7 @@ class OnlineGP {
   // Learns the rows of x (n × d) and y (n × outputs) in order, and writes to `before` what was
   // predicted for each. Bad input changes nothing; after Ctrl-C, the rows so far are learned.
   void update(const ConstMatrixRef& x, const ConstMatrixRef& y, Predictions before = {},
-              Interrupt interrupt = Interrupt::kDefer, Trust trust = {});
+              Interrupt interrupt = Interrupt::kDefer, RowNoise row_noise = {});
 
   // Starts afresh from a batch on a given dictionary. With the rows' features Ψ and variances V,
   // it takes ΨᵀV⁻¹Ψ (m × m, its upper triangle), ΨᵀV⁻¹y (m × outputs) and log N(y; 0, V).
@@ -75,13 +75,17 @@ class OnlineGP {
   void require_options() const;
   void require_points(const ConstMatrixRef& x) const;
   Predictions at_row(Predictions all, Index row) const;
-  double noise_of(Trust trust) const { return trust.noises ? *trust.noises : options_.noise; }
+  double noise_of(RowNoise row_noise) const {
+    return row_noise.noises ? *row_noise.noises : options_.noise;
+  }
   bool admits(Novelty novelty, double noise) const;
   void reserve_scratch();
-  bool learn_one(const double* x, const double* y, Predictions before, Trust trust,
+  bool learn_one(const double* x, const double* y, Predictions before, RowNoise row_noise,
                  Interrupt interrupt);
-  Index learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before, Trust trust);
-  void learn(const double* x, const double* y, Novelty novelty, Predictions before, Trust trust);
+  Index learn_until_admission(ConstMatrixRef x, ConstMatrixRef y, Predictions before,
+                              RowNoise row_noise);
+  void learn(const double* x, const double* y, Novelty novelty, Predictions before,
+             RowNoise row_noise);
   void admit(const double* x, const double* features, Novelty novelty);
   void predict_stds(ConstMatrixRef x, double* out) const;
 

@@ -33,9 +33,9 @@ Posterior::Posterior(const State& state) : Posterior(state.matrix("means").rows(
   const Matrix& delayed = state.matrix("delayed_updates", precisions.size(), m);
   scale_ = state.real("off_diagonal_scale");
   delayed_count_ = precisions.size();
-  require(outputs() > 0 && delayed_count_ < kDelay && means.allFinite() && diagonal.allFinite() &&
-              triangle.allFinite() && precisions.allFinite() && delayed.allFinite() &&
-              scale_ >= 0 && scale_ <= 1,
+  require(outputs() > 0 && delayed_count_ < kMaxDelayed && means.allFinite() &&
+              diagonal.allFinite() && triangle.allFinite() && precisions.allFinite() &&
+              delayed.allFinite() && scale_ >= 0 && scale_ <= 1,
           "the posterior is not a Gaussian");
   off_diagonal_.grow(m);
   reserve(m);
@@ -65,6 +65,7 @@ State Posterior::state() const {
 
 void Posterior::reserve(Index count) {
   if (count <= diagonal_.size()) return;
+  // An odd number of cache lines a row, as in CholeskyFactor::reserve().
   const Index capacity = round_up(std::max(count, diagonal_.size() * 3 / 2), 16) + 8;
   require_memory(8.0 * capacity * outputs(), "the posterior's means");
   means_.conservativeResizeLike(Matrix::Zero(outputs(), capacity));
@@ -79,12 +80,12 @@ void Posterior::grow() {
 }
 
 Matrix Posterior::covariance() const {
-  Posterior settled = *this;
-  settled.flush();
+  Posterior flushed = *this;
+  flushed.flush();
   Matrix out(size(), size());
   for (Index i = 0; i < size(); ++i) {
-    for (Index j = 0; j < i; ++j) out(i, j) = out(j, i) = settled.off_diagonal_(i, j);
-    out(i, i) = settled.diagonal_[i];
+    for (Index j = 0; j < i; ++j) out(i, j) = out(j, i) = flushed.off_diagonal_(i, j);
+    out(i, i) = flushed.diagonal_[i];
   }
   return out;
 }
@@ -97,7 +98,7 @@ void Posterior::covariance_times(const double* v, double* out) const {
 void Posterior::begin_updates(ConstMatrixRef v, MatrixRef out) {
   if (delayed_count_ + v.rows() > kBlock) flush();
   begin_products(v, out);
-  held_ = v.rows();
+  updates_due_ = v.rows();
 }
 
 void Posterior::finish_product(const double* v, double* out) const {
@@ -125,8 +126,8 @@ void Posterior::update(const double* h, const double* innovations, double varian
   for (Index i = 0; i < outputs(); ++i) axpy(innovations[i] * precision, h, mean(i), m);
   std::copy_n(h, m, delayed_.data() + delayed_count_ * delayed_.cols());
   precisions_[delayed_count_++] = precision;
-  if (held_ > 0) --held_;
-  if (held_ == 0 && delayed_count_ >= kDelay) flush();
+  if (updates_due_ > 0) --updates_due_;
+  if (updates_due_ == 0 && delayed_count_ >= kMaxDelayed) flush();
 }
 
 void Posterior::flush() {
@@ -152,7 +153,7 @@ void Posterior::forget(double lambda) {
 
 void Posterior::remove(Index index, const std::vector<Rotation>& rotations) {
   const Index last = size() - 1;
-  // The delayed updates turn with the weights, and so can go on waiting.
+  // The delayed updates are rotated with the weights, and so need no flush.
   if (scale_ != 1) flush();
   off_diagonal_.rotate_and_shrink(index, rotations.data(), diagonal_.data());
   for (Index i = index; i < last; ++i) {

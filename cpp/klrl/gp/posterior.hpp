@@ -60,7 +60,7 @@ class Posterior {
 
  private:
   // Each delayed update adds 2m to a product, and spares a rewrite of m²/2.
-  static constexpr Index kDelay = 8;
+  static constexpr Index kMaxDelayed = 8;
 
   void reserve(Index count);
   void flush();
@@ -72,7 +72,7 @@ class Posterior {
   Matrix means_, delayed_;  // a row for each output; a row for each hₖ
   Vector precisions_;       // 1/sₖ
   Index delayed_count_ = 0;
-  Index held_ = 0;  // updates to come before S may change
+  Index updates_due_ = 0;  // left of begin_updates()' rows; S must not change until none is
 };
 
 }  // namespace klrl

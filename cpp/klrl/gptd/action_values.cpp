@@ -47,10 +47,10 @@ ActionValues::ActionValues(Dictionary dictionary, Matrix action_features)
           std::max(action_variance_, action_kernel().self(point_.data(), point_.size()));
     }
   }
-  for (Index i = 0; i < size(); ++i) index_point(dictionary_.points().row(i).data());
+  for (Index i = 0; i < size(); ++i) cache_point(dictionary_.points().row(i).data());
 }
 
-void ActionValues::index_point(const double* x) {
+void ActionValues::cache_point(const double* x) {
   const Index i = states_.size();
   if (i == rows_.cols()) {
     const Index capacity = padded(i * 3 / 2 + 1);
@@ -68,7 +68,7 @@ void ActionValues::index_point(const double* x) {
 
 void ActionValues::admit(const double* features, Novelty novelty) {
   dictionary_.admit(point_.data(), features, novelty);
-  index_point(point_.data());
+  cache_point(point_.data());
 }
 
 void ActionValues::set_weights(const double* weights) {
@@ -81,11 +81,12 @@ Vector ActionValues::at_points(ConstMatrixRef x) const {
   return dictionary_.evaluate(x, as_column(coefficients)).col(0);
 }
 
-void ActionValues::look_at(const double* state, const ActionMask& legal, const Environment* rules) {
+void ActionValues::evaluate(const double* state, const ActionMask& legal,
+                            const Environment* rules) {
   if (uses_afterstates()) rules->afterstates(state, afterstates_, allowed_);
   if (legal != listed_ || uses_afterstates()) list_legal_actions(legal);
   std::copy_n(state, state_size(), point_.data());
-  uses_afterstates() ? value_afterstates() : value_pairs();
+  uses_afterstates() ? evaluate_afterstates() : evaluate_pairs();
 }
 
 void ActionValues::list_legal_actions(const ActionMask& legal) {
@@ -98,12 +99,12 @@ void ActionValues::list_legal_actions(const ActionMask& legal) {
   listed_ = legal;
 }
 
-bool ActionValues::look_at(const Environment& environment) {
-  look_at(environment.observation().data(), environment.legal_actions(), &environment);
+bool ActionValues::evaluate(const Environment& environment) {
+  evaluate(environment.observation().data(), environment.legal_actions(), &environment);
   return !legal_.empty();
 }
 
-void ActionValues::value_afterstates() {
+void ActionValues::evaluate_afterstates() {
   const Index count = std::ssize(legal_);
   for (Index slot = 0; slot < count; ++slot)
     afterstates_.row(slot) = afterstates_.row(legal_[slot]);
@@ -114,7 +115,7 @@ void ActionValues::value_afterstates() {
   }
 }
 
-void ActionValues::value_pairs() {
+void ActionValues::evaluate_pairs() {
   const Index m = whole_packets(size()), count = std::ssize(legal_);
   gram_row(state_kernel_, point_.data(), states_, state_row_.data());
   weighted_row_.head(m) = state_row_.head(m).cwiseProduct(coefficients_.head(m));
@@ -142,7 +143,7 @@ Index ActionValues::best_action(Random& random) const {
 }
 
 // Moving the weights by δ changes a value by at most |δ|·|ψ| ≤ |δ|·√k(x, x).
-double ActionValues::safe_distance() const {
+double ActionValues::greedy_margin() const {
   if (uses_afterstates()) return 0;
   double best = -std::numeric_limits<double>::infinity(), second = best;
   for (Index slot = 0; slot < std::ssize(legal_); ++slot) {
@@ -175,7 +176,7 @@ void ActionValues::require_spaces(const Spaces& spaces) const {
 }
 
 Outcome ActionValues::step(Environment& environment) {
-  look_at(environment);
+  evaluate(environment);
   return environment.step(best_action());
 }
 

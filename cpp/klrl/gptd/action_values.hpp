@@ -29,21 +29,22 @@ class ActionValues : public Actor {
   // Q at points x (n × dictionary().dimension()).
   Vector at_points(ConstMatrixRef x) const;
 
-  // Values the actions in one state. `rules` gives afterstates, and may be null without them.
-  void look_at(const double* state, const ActionMask& legal, const Environment* rules);
+  // Computes Q for the legal actions of one state. `rules` gives afterstates, and may be null
+  // without them.
+  void evaluate(const double* state, const ActionMask& legal, const Environment* rules);
   // Likewise for the current state. False if no action is legal.
-  bool look_at(const Environment& environment);
+  bool evaluate(const Environment& environment);
 
-  // These describe the state last looked at.
+  // These describe the state last evaluated.
   const Indices& legal_actions() const { return legal_; }
   double value(Index action) const { return values_[slots_[action]]; }
   Index best_action() const;                // the first of equals
   Index best_action(Random& random) const;  // any of them
   // How far the whitened weights can move before another action is best; 0 for afterstates.
-  double safe_distance() const;
+  double greedy_margin() const;
   Novelty project(Index action, double* features);  // features (padded) = ψ(x(s, a))
 
-  // Appends the point last projected, with a coefficient of 0. The state must be looked at anew.
+  // Appends the point last projected, with a coefficient of 0. The state must be evaluated again.
   void admit(const double* features, Novelty novelty);
 
   void require_spaces(const Spaces& spaces) const override;
@@ -51,10 +52,10 @@ class ActionValues : public Actor {
 
  private:
   const Kernel& action_kernel() const { return dictionary_.kernel().node().operands[1]; }
-  void index_point(const double* x);
+  void cache_point(const double* x);  // extends states_ and rows_ for a dictionary point
   void list_legal_actions(const ActionMask& legal);
-  void value_afterstates();
-  void value_pairs();
+  void evaluate_afterstates();
+  void evaluate_pairs();
 
   Dictionary dictionary_;
   Matrix action_features_;
@@ -66,10 +67,11 @@ class ActionValues : public Actor {
   Matrix rows_;
   Vector coefficients_, state_row_, weighted_row_;  // these and rows_ are padded
 
-  Vector point_, values_;  // values_ follows legal_
+  Vector point_, values_;  // x(s, a); Q for each of legal_
   Matrix afterstates_;
-  ActionMask allowed_, listed_;  // by the afterstates; the mask that legal_ follows
-  Indices legal_, slots_;        // slots_[a] is a's place in legal_, or −1
+  ActionMask allowed_;     // the actions that have an afterstate
+  ActionMask listed_;      // the mask that legal_ was made from
+  Indices legal_, slots_;  // slots_[a] is a's place in legal_, or −1
 };
 
 }  // namespace klrl

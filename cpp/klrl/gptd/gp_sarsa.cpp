@@ -89,24 +89,26 @@ void GpSarsa::run_segment(Environment& environment, EpisodeSeed seed) {
   environment.begin_segment(seed.reset);
   const Index m = values_.size();
   trace_.setZero();
-  error_ = decay_ = safe_distance_ = 0;
+  error_ = decay_ = greedy_margin_ = 0;
   if (settings_.samples_posterior) {
     draw_.head(m) = posterior_.sample(random) - Eigen::Map<const Vector>(posterior_.mean(), m);
   }
   Index action = choose(environment, random, features_);
   for (Outcome outcome; !outcome.done(); features_.swap(next_features_)) {
     outcome = environment.step(action);
-    // Undiscounted, an episode that merely stops could be worth anything, so it must end.
+    // Undiscounted, bootstrapping at a time limit leaves the values undetermined, so the limit
+    // counts as an ending. So does a limit that leaves no legal action to bootstrap from.
     const bool ends =
         outcome.terminated ||
-        (outcome.truncated && (settings_.gamma == 1 || !values_.look_at(environment)));
+        (outcome.truncated && (settings_.gamma == 1 || !values_.evaluate(environment)));
     if (!ends) action = choose(environment, random, next_features_);
     update(outcome.reward, ends ? 0 : settings_.gamma);
   }
 }
 
-// New coefficients cost a triangular solve, and the old ones usually prove the same action best.
-// The last state's margin says whether they are worth trying.
+// New coefficients cost a triangular solve. The old ones give the same best action while the
+// weights have moved less than this state's margin. They are tried only if the weights are within
+// the last state's margin.
 void GpSarsa::rank_actions(const Environment& environment) {
   const Index m = whole_packets(values_.size());
   const Eigen::Map<const Vector> mean(posterior_.mean(), m);
@@ -115,16 +117,16 @@ void GpSarsa::rank_actions(const Environment& environment) {
   } else {
     difference_.head(m) = mean - weights_.head(m);
     const double moved = std::sqrt(squared_norm(difference_.data(), m));
-    if (moved < safe_distance_) {
-      values_.look_at(environment);
-      safe_distance_ = values_.safe_distance();
-      if (moved < safe_distance_) return;
+    if (moved < greedy_margin_) {
+      values_.evaluate(environment);
+      greedy_margin_ = values_.greedy_margin();
+      if (moved < greedy_margin_) return;
     }
     weights_.head(m) = mean;
   }
   values_.set_weights(weights_.data());
-  values_.look_at(environment);
-  safe_distance_ = values_.safe_distance();
+  values_.evaluate(environment);
+  greedy_margin_ = values_.greedy_margin();
 }
 
 Index GpSarsa::choose(const Environment& environment, Random& random, Vector& features) {
@@ -157,23 +159,24 @@ void GpSarsa::update(double reward, double discount) {
   double *const h = difference_.data(), *const next = next_trace_.data();
   difference_.head(m) = features_.head(m) - discount * next_features_.head(m);
   posterior_.covariance_times(h, next);
-  const auto [predicted, spread, carried] =
+  const auto [predicted, h_variance, h_dot_trace] =
       dot_rows<3, double>({posterior_.mean(), next, trace_.data()}, h, m);
   axpy(decay_, trace_.data(), next, m);
 
   // s ≥ g²σ² exactly, and rounding must not make it 0.
-  const double variance =
-      std::max(noise * (1 + discount * discount - decay_ * gamma) + spread + 2 * decay_ * carried,
-               noise * (discount * discount + std::numeric_limits<double>::epsilon()));
+  const double variance = std::max(
+      noise * (1 + discount * discount - decay_ * gamma) + h_variance + 2 * decay_ * h_dot_trace,
+      noise * (discount * discount + std::numeric_limits<double>::epsilon()));
   error_ = decay_ * error_ + reward - predicted;
-  const double surprise = error_ * error_ / variance;
-  require(std::isfinite(squared_errors_ + surprise), "the values overflow; scale the rewards down");
+  const double squared_error = error_ * error_ / variance;
+  require(std::isfinite(squared_errors_ + squared_error),
+          "the values overflow; scale the rewards down");
   posterior_.update(next, error_, variance);
   decay_ = gamma * noise / variance;
   trace_.swap(next_trace_);
 
   ++updates_;
-  squared_errors_ += surprise;
+  squared_errors_ += squared_error;
   log_variances_ += std::log(variance);
 }
 
@@ -199,19 +202,19 @@ std::pair<Matrix, Matrix> GpSarsa::predict(ConstMatrixRef states, const Environm
   Matrix means = Matrix::Constant(n, count, kIllegal);
   Matrix deviations = Matrix::Constant(with_std ? n : 0, count, kIllegal);
   const ActionMask everything(count, 1);
-  Vector features(padded(m)), spread(padded(m));
+  Vector features(padded(m)), gain(padded(m));
   values_.set_weights(posterior_.mean());
-  safe_distance_ = 0;  // an environment may ask for values in the middle of an episode
+  greedy_margin_ = 0;  // an environment may ask for values in the middle of an episode
   for (Index i = 0; i < n; ++i) {
     check_interrupt();
-    values_.look_at(states.row(i).data(), everything, rules);
+    values_.evaluate(states.row(i).data(), everything, rules);
     for (const Index action : values_.legal_actions()) {
       means(i, action) = values_.value(action);
       if (!with_std) continue;
       check_interrupt();
       const double residual = values_.project(action, features.data()).residual;
-      posterior_.covariance_times(features.data(), spread.data());
-      const double variance = residual + std::max(dot(features.data(), spread.data(), m), 0.0);
+      posterior_.covariance_times(features.data(), gain.data());
+      const double variance = residual + std::max(dot(features.data(), gain.data(), m), 0.0);
       deviations(i, action) = scale() * std::sqrt(variance);
     }
   }

@@ -1,5 +1,9 @@
-// Engel's Monte-Carlo GPTD with SARSA's control. Its posterior is that of GP regression on the
-// discounted returns, but it is updated at every step. Only a growing dictionary allocates.
+// Engel's Monte-Carlo GPTD with SARSA's control. The model is
+//
+//   rₜ = Q(xₜ) − γQ(xₜ₊₁) + εₜ − γεₜ₊₁        Q ~ GP(0, k),  εₜ ~ N(0, σ²)
+//
+// Its posterior is that of GP regression on the discounted returns, but it is updated at every
+// step. Only a growing dictionary allocates.
 #pragma once
 
 #include "klrl/gp/posterior.hpp"
@@ -66,8 +70,8 @@ class GpSarsa {
   Vector trace_, next_trace_;                     // p, p′
   Vector draw_;                                   // a draw of the weights, less their mean
   Vector weights_;                                // those that values_ was last given
-  double safe_distance_ = 0;
-  double error_ = 0, decay_ = 0;  // d, λ
+  double greedy_margin_ = 0;                      // of the last state; see ActionValues
+  double error_ = 0, decay_ = 0;                  // d, λ
 };
 
 }  // namespace klrl

@@ -20,8 +20,8 @@ using Doubles = simd::Packet<double>;
 struct Pairs {
   const Kernel::Node& node;
   const double *x, *y;
-  Index read;
-  Doubles sum{}, value{}, slope{};
+  Index read;                       // how many columns the kernel reads
+  Doubles sum{}, value{}, slope{};  // s, k and ∂k/∂s
 
   // Calls body(k, xₖ, yₖ) for each column read.
   template <class Body>
@@ -63,7 +63,7 @@ class BuiltIn final : public Formula {
                   node.columns_read(strip.dimension)};
       pairs.each_column(
           [&](Index k, double x, Doubles y) { pairs.sum += definition_.term(node, k, x, y); });
-      pairs.sum = at_most(pairs.sum, 1e300);
+      pairs.sum = at_most(pairs.sum, 1e300);  // keeps ∞·0 out of the slopes
       pairs.value = simd::load(values + j);
       pairs.slope = definition_.slope(node, pairs.sum, pairs.value);
 
@@ -80,6 +80,7 @@ class BuiltIn final : public Formula {
         });
         continue;
       }
+      // A term goes as 1/ℓ², so ∂term/∂log ℓ = −2·term. And ∂k/∂log variance = k.
       if (lengths == 1) add(0, chained(-2 * pairs.sum));
       if (lengths > 1) {
         pairs.each_column([&](Index k, double x, Doubles y) {

@@ -49,9 +49,9 @@ class Custom final : public Formula {
     }
     for (Index k = 0; k < x.cols(); ++k) {
       // The distance to the other points is the only scale that is known.
-      const double reach = (y.col(k).array() - x(0, k)).abs().mean();
+      const double distance = (y.col(k).array() - x(0, k)).abs().mean();
       const double step =
-          std::max(kRelativeStep * (reach > 0 ? reach : 1), 1e-14 * std::abs(x(0, k)));
+          std::max(kRelativeStep * (distance > 0 ? distance : 1), 1e-14 * std::abs(x(0, k)));
       Matrix moved = x.replicate(2, 1);
       moved(0, k) += step, moved(1, k) -= step;
       const Matrix both = values(node, moved, y, parameters_), change = both.row(0) - both.row(1);

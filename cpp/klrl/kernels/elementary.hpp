@@ -18,6 +18,7 @@ inline simd::Packet<T> at_most(simd::Packet<T> values, T limit) {
 // distance/period less the nearest whole number, in [−½, ½].
 template <class T>
 inline simd::Packet<T> phase(simd::Packet<T> distance, T period, T frequency) {
+  // Adding and subtracting this rounds to a whole number.
   constexpr T kRounder = T{1.5} / std::numeric_limits<T>::epsilon();
   const auto turns = (distance * frequency + kRounder) - kRounder;
   return -at_most<T>(-at_most<T>((distance - turns * period) * frequency, 0.5), 0.5);

@@ -40,8 +40,9 @@ class Kernel {
   template <class T>
   double self(const T* x, Index dimension) const;
 
-  // This stationary kernel on points [u, |u|²/2], where u = (x − centre)/ℓ is scaled so that
-  // |u − v|²/2 is z² for Matérn's exp(−s) = 2⁻ᶻ, and z for the RBF's 2⁻ᶻ. It has no state.
+  // This RBF or Matérn kernel in the form that expansion.hpp uses. It reads points [u, |u|²/2],
+  // where u is (x − centre)/ℓ times a constant. With q = |u − v|²/2, the exponential is then 2^−q
+  // for the RBF and 2^−√q for Matérn. It has no state.
   Kernel expanded() const;
 
   struct Node {

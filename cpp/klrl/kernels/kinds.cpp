@@ -109,10 +109,11 @@ struct Matern : Radial {
       return simd::sqrt<T>(at_most<T>(sum * rate, 1e6));  // keeps ∞·0 out of the product
     };
     const auto profile = [=]<int N>(Packet<T>(&t)[N]) {
-      Packet<T> fall[N];
-      for (int i = 0; i < N; ++i) fall[i] = t[i] * T(-std::numbers::log2e);
-      exp2_nonpositive<T>(fall);
-      for (int i = 0; i < N; ++i) t[i] = fall[i] * ((quadratic * t[i] + linear) * t[i] + variance);
+      Packet<T> exponential[N];
+      for (int i = 0; i < N; ++i) exponential[i] = t[i] * T(-std::numbers::log2e);
+      exp2_nonpositive<T>(exponential);
+      for (int i = 0; i < N; ++i)
+        t[i] = exponential[i] * ((quadratic * t[i] + linear) * t[i] + variance);
     };
     map_tile(tile, sums, profile, distance);
   }
@@ -189,7 +190,8 @@ struct Periodic : Stationary {
 
 // (x·y + offset)^degree. A linear kernel has degree 1, a constant one 0, and neither an offset.
 struct Polynomial {
-  Index own_parameters, degree;
+  Index own_parameters;  // 1 if it has an offset, else 0
+  Index degree;
   double offset;
   Polynomial(const State& state, KernelNode& node)
       : own_parameters(state.text("kind") == "polynomial"),

@@ -12,6 +12,7 @@ namespace klrl {
 namespace {
 
 // The g of ∂k(x, y)/∂x = g(x, y)·(y − x). For Matérn's order ν it has order ν − 1.
+// Empty unless k is an RBF or a smooth Matérn kernel, on all columns with one length scale.
 std::optional<Kernel> slope_kernel(const Kernel& kernel) {
   const Kernel::Node& node = kernel.node();
   if (node.nu < 1.5 || node.inverse_length.size() != 1 || !node.dims.empty()) return {};
@@ -23,8 +24,8 @@ std::optional<Kernel> slope_kernel(const Kernel& kernel) {
   return Kernel(state);
 }
 
-Matrix by_every_gradient(const Kernel& kernel, ConstMatrixRef x, const PackedPoints<double>& y,
-                         ConstMatrixRef weights, ConstMatrixRef cotangents) {
+Matrix pull_back_by_jacobian(const Kernel& kernel, ConstMatrixRef x, const PackedPoints<double>& y,
+                             ConstMatrixRef weights, ConstMatrixRef cotangents) {
   const Matrix gradients = gram_product_gradient(kernel, x, y, weights);
   Matrix out = Matrix::Zero(x.rows(), x.cols());
   for (Index p = 0; p < weights.cols(); ++p) {
@@ -78,7 +79,8 @@ Matrix gram_product_pull_back(const Kernel& kernel, ConstMatrixRef x, const Pack
           ", ", outputs, ")");
   const std::optional<Kernel> slope = slope_kernel(kernel);
   if (!slope) {
-    return by_every_gradient(kernel, x, y, Matrix(by_output.leftCols(m).transpose()), cotangents);
+    return pull_back_by_jacobian(kernel, x, y, Matrix(by_output.leftCols(m).transpose()),
+                                 cotangents);
   }
 
   // With hᵢⱼ = g(xᵢ, yⱼ)·(weightsⱼ·cotangentsᵢ), row i is Σⱼ hᵢⱼyⱼ − xᵢ·Σⱼ hᵢⱼ.

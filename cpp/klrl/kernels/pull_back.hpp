@@ -1,4 +1,4 @@
-// The gradient of a weighted sum of an expansion's outputs, as reverse-mode differentiation needs.
+// The vector-Jacobian product of k(x, y)·weights, for reverse-mode differentiation.
 #pragma once
 
 #include "klrl/kernels/gram.hpp"

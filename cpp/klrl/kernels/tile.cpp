@@ -12,7 +12,7 @@ namespace {
 using simd::Packet;
 
 // The sums are −|u − v|²/2, and never so low that a value underflows. Rounding can leave one just
-// above zero, so the sign is set and not trusted.
+// above zero, so the sign bit is forced.
 template <class T>
 void expanded_tile(const Kernel::Node& node, const Tile<T>& tile) {
   using Bits = typename ScaledExp2<T>::Bits;

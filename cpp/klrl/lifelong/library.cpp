@@ -11,6 +11,7 @@
 namespace klrl {
 namespace {
 
+// The tolerances of the LASSO for a code, and of conjugate gradients for the atoms.
 constexpr double kCodeGap = 1e-10;
 constexpr Index kCodeIterations = 500;
 constexpr double kAtomResidual = 1e-20;  // squared, relative to the right-hand side
@@ -176,8 +177,8 @@ double SkillLibrary::objective(const Tasks& tasks) const {
   double total = 0;
   for (const TaskSummary* task : tasks) {
     const CodeProblem problem = code_problem(*task);
-    const Vector code = solve(problem), curved = product(problem.gram, as_column(code));
-    total += code.dot(curved - 2 * problem.target) + problem.norm +
+    const Vector code = solve(problem), gram_code = product(problem.gram, as_column(code));
+    total += code.dot(gram_code - 2 * problem.target) + problem.norm +
              settings_.sparsity * code.lpNorm<1>();
     check_interrupt();
   }
@@ -187,10 +188,10 @@ double SkillLibrary::objective(const Tasks& tasks) const {
 void SkillLibrary::sgd_step(const TaskSummary& task, double step) {
   const Vector code = this->code(task);
   const Matrix policy = combine_atoms(atoms_, code);
-  const Matrix miss =
+  const Matrix errors =
       pool_.evaluate(task.states(), pool_.coefficients(policy)) - scaled(task.actions());
   const Matrix gradient =  // H(Ls − θ)
-      pool_.project_expansion(task.states(), Matrix(task.weights().asDiagonal() * miss)) +
+      pool_.project_expansion(task.states(), Matrix(task.weights().asDiagonal() * errors)) +
       settings_.ridge * (policy - projected_policy(task));
   // λ_max(H) ≤ Σ wᵢ·k(xᵢ, xᵢ) + ρ
   const double curvature =
@@ -220,8 +221,8 @@ void SkillLibrary::refit(const Tasks& tasks, Index rounds, Index iterations) {
   }
 }
 
-// Forming the (K·M)² system would cost (K·M)³. Applying it costs T·M², and the Kronecker product
-// of the mean ssᵀ and the mean H preconditions it.
+// Preconditioned conjugate gradients. For K atoms, M points and T tasks, factorising the system
+// would cost (K·M)³, and applying it costs T·M². The preconditioner is (mean ssᵀ) ⊗ (mean H).
 void SkillLibrary::solve_atoms(const std::vector<PolicyProblem>& problems, const Matrix& codes,
                                Index iterations) {
   const Index m = pool_.size(), atoms = settings_.atoms;
@@ -245,15 +246,15 @@ void SkillLibrary::solve_atoms(const std::vector<PolicyProblem>& problems, const
   const auto apply = [&](const Matrix& direction) {
     Matrix image = lambda * direction;
     for (Index t = 0; t < codes.rows(); ++t) {
-      const Matrix curved = product(problems[t].hessian, combine_atoms(direction, codes.row(t)));
-      add_to_atoms(image, share * curved, codes.row(t));
+      const Matrix hessian_policy =
+          product(problems[t].hessian, combine_atoms(direction, codes.row(t)));
+      add_to_atoms(image, share * hessian_policy, codes.row(t));
       check_interrupt();
     }
     return image;
   };
   const auto precondition = [&](Matrix residual) {
-    solve_upper_transposed(mean_hessian, residual);
-    solve_upper(mean_hessian, residual);
+    cholesky_solve(mean_hessian, residual);
     Matrix mixed(m, residual.cols());
     for (Index k = 0; k < atoms; ++k) {
       mixed.middleCols(k * actions(), actions()) = combine_atoms(residual, inverse_outer.row(k));
@@ -261,17 +262,18 @@ void SkillLibrary::solve_atoms(const std::vector<PolicyProblem>& problems, const
     return mixed;
   };
 
-  const double enough = kAtomResidual * frobenius_dot(right_side, precondition(right_side));
+  const double tolerance = kAtomResidual * frobenius_dot(right_side, precondition(right_side));
   Matrix residual = right_side - apply(atoms_), direction = precondition(residual);
-  double energy = frobenius_dot(residual, direction);
-  for (Index iteration = 0; iteration < iterations && energy > enough; ++iteration) {
+  double squared_residual = frobenius_dot(residual, direction);  // in the preconditioner's norm
+  for (Index iteration = 0; iteration < iterations && squared_residual > tolerance; ++iteration) {
     const Matrix image = apply(direction);
-    const double length = energy / frobenius_dot(direction, image);
+    const double length = squared_residual / frobenius_dot(direction, image);
     atoms_ += length * direction;
     residual -= length * image;
-    const Matrix smoothed = precondition(residual);
-    const double previous = std::exchange(energy, frobenius_dot(residual, smoothed));
-    direction = smoothed + energy / previous * direction;
+    const Matrix preconditioned = precondition(residual);
+    const double previous =
+        std::exchange(squared_residual, frobenius_dot(residual, preconditioned));
+    direction = preconditioned + squared_residual / previous * direction;
   }
 }
 

@@ -2,8 +2,10 @@
 //
 //   minimise  meanₜ (|Lsₜ − θₜ|²_Hₜ + μ|sₜ|₁) + λ|L|²        (the paper's equation 8)
 //
-// Actions are measured in units of `scale`, so μ and λ do not depend on the problem's units.
-// Codes are not stored: they follow from the library and a task's summary, and are never stale.
+// The paper is Mowakeaa, Kim and Emge, "Kernel-based lifelong policy gradient reinforcement
+// learning". Actions are measured in units of `scale`, so μ and λ do not depend on the problem's
+// units. Codes are not stored: they follow from the library and a task's summary, and are never
+// stale.
 #pragma once
 
 #include "klrl/lifelong/task_summary.hpp"

@@ -14,50 +14,50 @@ class ResidualFit {
  public:
   ResidualFit(const TaskSummary& task, double ridge, const Vector& tolerance)
       : task_(task),
-        own_(task.dictionary()),
+        dictionary_(task.dictionary()),
         ridge_(ridge),
         tolerance_(tolerance),
-        features_(own_.features(task.states())),
+        features_(dictionary_.features(task.states())),
         factor_(task.hessian(features_, ridge)) {
     require(tolerance.size() == task.actions().cols() && (tolerance.array() > 0).all(),
             "the tolerance needs a positive value for each action");
     require(cholesky(factor_), "the task's Hessian is not positive definite");
   }
 
-  // The gap is given twice: by its values at the task's states, and by its whitened weights on
-  // the task's points. Nothing is returned if all those points together cannot close it.
-  std::optional<Skill> close(Matrix values, Matrix weights) const {
+  // What it lacks is given twice: by its values at the task's states, and by its whitened weights
+  // on the task's points. Nothing is returned if all those points together miss the tolerance.
+  std::optional<Skill> approximate(Matrix values, Matrix weights) const {
     values *= tolerance_.cwiseInverse().asDiagonal();
     weights *= tolerance_.cwiseInverse().asDiagonal();
     Matrix best = ridge_ * weights;
     add_product(best, 1, features_, Matrix(task_.weights().asDiagonal() * values), Product::kAtB);
-    solve_upper_transposed(factor_, best);
-    solve_upper(factor_, best);
+    cholesky_solve(factor_, best);
     add_product(values, -1, features_, best);
-    const double left = task_.weights().dot(values.rowwise().squaredNorm()) +
-                        ridge_ * (best - weights).squaredNorm();
-    if (left >= 1) return std::nullopt;
+    const double squared_error = task_.weights().dot(values.rowwise().squaredNorm()) +
+                                 ridge_ * (best - weights).squaredNorm();
+    if (squared_error >= 1) return std::nullopt;
 
-    if (own_.size() == 0) return Skill{{}, own_.points(), best};
+    if (dictionary_.size() == 0) return Skill{{}, dictionary_.points(), best};
 
     // With H = RᵀR, the H-norm of Σ αⱼ·k(xⱼ, ·) is |Σ αⱼ·Rψⱼ|: KOMP with the linear kernel.
-    const Matrix embedded = product(factor_, own_.upper()).transpose();
+    const Matrix embedded = product(factor_, dictionary_.upper()).transpose();
     const Kernel linear(State().set("kind", "linear").set("variance", 1.0));
-    const Pruned pruned = komp(linear, embedded, own_.coefficients(best), std::sqrt(1 - left));
+    const Pruned pruned =
+        komp(linear, embedded, dictionary_.coefficients(best), std::sqrt(1 - squared_error));
     return Skill{{},
-                 own_.points()(pruned.indices, Eigen::placeholders::all),
+                 dictionary_.points()(pruned.indices, Eigen::placeholders::all),
                  pruned.weights * tolerance_.asDiagonal()};
   }
 
   Skill whole_policy() const {
     const Matrix& weights = task_.policy_weights();
-    return close(product(features_, weights), weights)
-        .value_or(Skill{{}, own_.points(), task_.coefficients()});
+    return approximate(product(features_, weights), weights)
+        .value_or(Skill{{}, dictionary_.points(), task_.coefficients()});
   }
 
  private:
   const TaskSummary& task_;
-  const Dictionary& own_;
+  const Dictionary& dictionary_;
   double ridge_;
   Vector tolerance_;
   Matrix features_, factor_;
@@ -70,7 +70,7 @@ Skill fit_skill(const SkillLibrary& library, const TaskSummary& task, double rid
   const Vector code = library.code(task);
   const Matrix shared = combine_atoms(library.atom_coefficients(), code);
   const ResidualFit fit(task, ridge, tolerance);
-  const std::optional<Skill> residual = fit.close(
+  const std::optional<Skill> residual = fit.approximate(
       task.actions() - library.pool().evaluate(task.states(), shared),
       task.policy_weights() - task.dictionary().project_expansion(library.pool().points(), shared));
   Skill skill = residual ? *residual : fit.whole_policy();

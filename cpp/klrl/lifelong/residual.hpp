@@ -1,4 +1,5 @@
-// What a task needs beside the shared atoms, so that no change of the library can ruin it.
+// A task's residual: what its policy needs beside the shared atoms. It is fitted to a tolerance,
+// so no change of the library can make the task's policy worse than that.
 #pragma once
 
 #include "klrl/lifelong/library.hpp"

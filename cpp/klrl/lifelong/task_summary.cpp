@@ -25,7 +25,7 @@ TaskSummary::TaskSummary(Dictionary dictionary, Matrix policy_weights, ConstMatr
   require_state_weights(weights_, states_.rows());
   require(max_states > 0, "a task needs at least one state");
   weights_ /= weights_.sum();
-  if (states_.rows() > max_states) thin(max_states);
+  if (states_.rows() > max_states) subsample(max_states);
   evaluate_policy();
 }
 
@@ -54,12 +54,13 @@ Matrix TaskSummary::hessian(Matrix features, double ridge) const {
 }
 
 // Systematic sampling, mostly by leverage wᵢ·ψᵢᵀH⁻¹ψᵢ, so that rarely visited regions stay covered.
-void TaskSummary::thin(Index max_states) {
+void TaskSummary::subsample(Index max_states) {
   Matrix features = dictionary_.features(states_);
   Matrix factor = hessian(features, kLeverageRidge);
   require(cholesky(factor), "the task's states are not finite");
   solve_upper_right(factor, features);
   Vector chance = weights_.cwiseProduct(features.rowwise().squaredNorm());
+  // A fifth of the samples follow the weights alone.
   chance += (chance.sum() / 4 + 1e-12) * weights_;
   chance *= max_states / chance.sum();
 

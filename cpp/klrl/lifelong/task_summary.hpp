@@ -1,5 +1,5 @@
 // All that the library keeps of a task: its single-task policy θ, and weighted states that stand
-// for the Hessian H = Σ wᵢ·φ(xᵢ)φ(xᵢ)ᵀ + ρI of the paper's equation 20.
+// for the Hessian H = Σ wᵢ·φ(xᵢ)φ(xᵢ)ᵀ + ρI (equation 20 of the paper that library.hpp cites).
 #pragma once
 
 #include "klrl/dictionary/dictionary.hpp"
@@ -27,7 +27,7 @@ class TaskSummary {
   Matrix hessian(Matrix features, double ridge) const;
 
  private:
-  void thin(Index max_states);
+  void subsample(Index max_states);
   void evaluate_policy();
 
   Dictionary dictionary_;

@@ -9,9 +9,8 @@ namespace {
 
 constexpr Index kUnknowns = simd::kLanes<double>;  // solved together
 
-// Fetches a cache line of each of the next rows, which are too short for the hardware to learn.
-// Where every load is a whole line, that would double the loads, and costs more than it saves.
-// So it does for a factor that stays in L2.
+// Fetches a cache line of each of the next rows, which are too short for the hardware prefetcher.
+// It costs more than it saves if a register is a whole line, or if the factor stays in L2.
 [[gnu::always_inline]] inline void prefetch_rows(const double* rows, Index stride) {
   constexpr Index kMaxCachedStride = 256;
   if (simd::kWide || stride <= kMaxCachedStride) return;
@@ -23,7 +22,7 @@ constexpr Index kUnknowns = simd::kLanes<double>;  // solved together
 
 // Both solves go a register of unknowns at a time, and find zeros past size(). Scaling by the
 // pivots comes first, so that each unknown waits for only one multiply-add after the one before.
-// They are stored whole, and so can be loaded again at once, which separate lanes cannot.
+// The unknowns are stored as one packet, since loading a packet after stores of its lanes stalls.
 
 void CholeskyFactor::solve_lower(double* v) const {
   const Index m = whole_packets(size_), stride = upper_.cols();
@@ -135,7 +134,8 @@ const std::vector<Rotation>& CholeskyFactor::remove(Index index) {
     for (Index j = index; j <= last; j += kUnknowns) simd::store(row + j, simd::load(row + j + 1));
   }
   // Dropping a column of Lᵀ leaves one entry under the diagonal in each later row. Such a row moves
-  // left as it is rotated. The diagonal is also kept aside, so that it waits for no whole packet.
+  // left as it is rotated. The next diagonal entry is found in scalars, so that the next rotation
+  // need not wait for the whole row.
   rotations_.clear();
   const simd::Packet<double> lane = simd::lane_numbers<double>();
   double diagonal = upper_(index, index);
@@ -154,10 +154,11 @@ const std::vector<Rotation>& CholeskyFactor::remove(Index index) {
       simd::store(below + j, second);
     };
     Index j = i - i % kUnknowns;
-    rotate_packet(j, [&, own = lane == static_cast<double>(i - j)](auto& first, auto& second) {
-      first = own ? simd::broadcast(pivot) : first;
-      second = own ? simd::Packet<double>{} : second;
-    });
+    rotate_packet(j,
+                  [&, on_diagonal = lane == static_cast<double>(i - j)](auto& first, auto& second) {
+                    first = on_diagonal ? simd::broadcast(pivot) : first;
+                    second = on_diagonal ? simd::Packet<double>{} : second;
+                  });
     while ((j += kUnknowns) < end) rotate_packet(j, [](auto&, auto&) {});
   }
   return rotations_;

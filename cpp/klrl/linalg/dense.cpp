@@ -1,4 +1,4 @@
-// The factorisations. Cholesky's halves its matrix, so that nearly all the work is in products.
+// The factorisations. Cholesky recurses on halves, so that nearly all the work is in products.
 #include "klrl/linalg/dense.hpp"
 
 #include <Eigen/LU>
@@ -43,10 +43,14 @@ bool cholesky(MatrixRef a, Interrupt interrupt) {
   return positive;
 }
 
+void cholesky_solve(ConstMatrixRef u, MatrixRef b) {
+  solve_upper_transposed(u, b);
+  solve_upper(u, b);
+}
+
 Matrix solve_positive(Matrix a, Matrix b) {
   require(cholesky(a), "a system that should be positive definite is not");
-  solve_upper_transposed(a, b);
-  solve_upper(a, b);
+  cholesky_solve(a, b);
   return b;
 }
 

@@ -26,13 +26,17 @@ void add_upper_gram(MatrixRef c, double alpha, ConstMatrixRef a, Product form = 
 // Copies a square matrix's upper triangle into its lower one.
 void mirror_upper(MatrixRef c);
 
-// Overwrites A with the upper-triangular U of A = UᵀU. False if A is not positive definite.
+// Overwrites A, of which it reads the upper triangle, with the U of A = UᵀU and zeros under the
+// diagonal. False if A is not positive definite.
 [[nodiscard]] bool cholesky(MatrixRef a, Interrupt interrupt = Interrupt::kDefer);
 
 // Triangular solves in place, for upper-triangular U (m × m).
 void solve_upper(ConstMatrixRef u, MatrixRef b);             // B (m × p) ← U⁻¹B
 void solve_upper_transposed(ConstMatrixRef u, MatrixRef b);  // B (m × p) ← U⁻ᵀB
 void solve_upper_right(ConstMatrixRef u, MatrixRef b);       // B (n × m) ← BU⁻¹
+
+// B (m × p) ← (UᵀU)⁻¹B, for the U that cholesky() leaves.
+void cholesky_solve(ConstMatrixRef u, MatrixRef b);
 
 // Writes the upper triangle of (UᵀU)⁻¹. What lies under the diagonal is left meaningless.
 void upper_inverse_of_gram(ConstMatrixRef u, MatrixRef out,

@@ -8,7 +8,7 @@
 namespace klrl::panel {
 
 // The last rows of a lower-triangular T, or all of them, as strips of kRows rows that end at the
-// diagonal, which is inverted.
+// diagonal, whose entries are stored as reciprocals.
 class PackedTriangle {
  public:
   explicit PackedTriangle(Strided<const double> lower, Interrupt interrupt = Interrupt::kDefer)

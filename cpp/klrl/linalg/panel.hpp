@@ -1,6 +1,7 @@
-// The register tile under every matrix product and triangular solve: a strip of a few rows times a
-// panel of a few packets. An entry's terms are added in order, so its rounding depends on
-// the shapes alone: not on addresses, its place in a tile or the number of threads.
+// The register tile (BLAS's micro-kernel) under every matrix product and triangular solve: a strip
+// of a few rows times a panel of a few packets. An entry's terms are added in order, so its
+// rounding depends on the shapes alone: not on addresses, its place in a tile or the number of
+// threads.
 #pragma once
 
 #include <algorithm>

@@ -44,8 +44,8 @@ template <int Packets>
   }
 }
 
-// Fetches a panel's width of the kStreams rows from k on. They are too short for the hardware to
-// learn.
+// Fetches a panel's width of the kStreams rows from k on. They are too short for the hardware
+// prefetcher.
 [[gnu::always_inline]] inline void prefetch_rows(Strided<const double> b, Index k, Index j) {
   for (Index i = k; i < std::min(k + kStreams, b.rows); ++i) {
     for (Index line = 0; line < kWidth; line += simd::kLineValues) {

@@ -1,6 +1,7 @@
 #include "klrl/linalg/scratch.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -21,10 +22,11 @@ Vector take_block(Index size) {
   }
   Vector block(size);
 #ifdef MADV_HUGEPAGE
-  constexpr std::uintptr_t kPage = 4096, kHugePage = 2 << 20;
+  constexpr std::uintptr_t kHugePage = 2 << 20;
   const auto start = reinterpret_cast<std::uintptr_t>(block.data());
   if (const std::uintptr_t bytes = size * sizeof(double); bytes > kHugePage) {
-    madvise(reinterpret_cast<void*>(start - start % kPage), bytes + start % kPage, MADV_HUGEPAGE);
+    const std::uintptr_t offset = start % getpagesize();
+    madvise(reinterpret_cast<void*>(start - offset), bytes + offset, MADV_HUGEPAGE);
   }
 #endif
   return block;

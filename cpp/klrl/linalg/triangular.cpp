@@ -73,7 +73,7 @@ void solve_column_transposed(const ConstMatrixRef& u, MatrixRef& b) {
   b.col(0) = x;
 }
 
-// Whether there is anything to solve.
+// Throws unless U is unknowns × unknowns. Returns whether there is anything to solve.
 bool require_triangle_fits(const ConstMatrixRef& u, Index unknowns, const MatrixRef& b) {
   require(u.rows() == unknowns && u.cols() == unknowns, "a ", u.rows(), " × ", u.cols(),
           " factor cannot solve for ", unknowns, " unknowns");

@@ -82,19 +82,19 @@ Index GreedyActor::best_from(Index first, const Environment& environment) {
 Outcome GreedyActor::step(Environment& environment) {
   if (!epsilon_) return environment.step(best_from(0, environment));
   const Index drawn = random_legal_action(environment.legal_actions(), random_);
-  if (run_left_ <= 0 || !environment.legal_actions()[held_]) {
+  if (run_left_ <= 0 || !environment.legal_actions()[run_action_]) {
     const bool starts = random_.uniform() < *epsilon_;
     run_left_ = starts ? 1 / (1 - random_.uniform()) : 0;
-    held_ = drawn;
+    run_action_ = drawn;
   }
-  return environment.step(run_left_-- > 0 ? held_ : best_from(drawn, environment));
+  return environment.step(run_left_-- > 0 ? run_action_ : best_from(drawn, environment));
 }
 
 std::vector<double> collect(Actor& actor, Environment& environment, Buffer& buffer,
                             std::uint64_t seed, Index segment, Index least, Index most) {
   actor.require_spaces(environment.spaces());
   buffer.require_spaces(environment.spaces());
-  const auto here = [&] {
+  const auto current_state = [&] {
     return buffer.intern(environment.observation().data(), environment.legal_actions().data());
   };
   std::vector<double> returns;
@@ -102,10 +102,11 @@ std::vector<double> collect(Actor& actor, Environment& environment, Buffer& buff
     if (!environment.running()) environment.begin_segment(EpisodeSeed(seed, segment++).reset);
     actor.restart(EpisodeSeed(seed, buffer.added()).exploration);
     for (; environment.running() && steps < most; ++steps) {
-      const Index state = here();
+      const Index state = current_state();
       const Outcome outcome = actor.step(environment);
       const Ending ending = ending_of(outcome.terminated, outcome.truncated);
-      buffer.add({state, here(), outcome.reward, ending, std::numeric_limits<double>::quiet_NaN()},
+      buffer.add({state, current_state(), outcome.reward, ending,
+                  std::numeric_limits<double>::quiet_NaN()},
                  environment.last_action().data());
     }
     if (environment.running()) break;

@@ -30,9 +30,9 @@ class GaussianActor : public Actor {
 
 // The first of the legal actions of highest value. The function must outlive the actor.
 //
-// With an `epsilon`, it breaks ties at random, and that is the chance that a step starts a run of
-// one random action. A run lasts more than n steps with probability 1/n, and so gets
-// further than dithering does.
+// With an `epsilon` it is temporally extended ε-greedy, and breaks ties at random. With chance ε a
+// step starts a run of one random action. A run lasts more than n steps with probability 1/n, and
+// so explores further than independent random actions do.
 class GreedyActor : public Actor {
  public:
   GreedyActor(const KernelFunction& values, std::optional<double> epsilon);
@@ -47,7 +47,7 @@ class GreedyActor : public Actor {
   const KernelFunction& function_;
   std::optional<double> epsilon_;
   double run_left_ = 0;
-  Index held_ = 0;
+  Index run_action_ = 0;
   Random random_;
   Vector scratch_, values_;
 };

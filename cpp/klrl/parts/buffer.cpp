@@ -10,7 +10,7 @@
 namespace klrl {
 namespace {
 
-// Forgetting rebuilds the table, so it takes this part of the buffer at a time.
+// Forgetting rebuilds the table, so a full buffer drops 1/kForgottenPart of itself at once.
 constexpr Index kForgottenPart = 8;
 
 template <class T>

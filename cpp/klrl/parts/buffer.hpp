@@ -54,7 +54,7 @@ class Buffer {
            transitions_[t].next == transitions_[t + 1].state;
   }
 
-  // The state's number, which holds until the next add().
+  // Finds or stores a state, and returns its number, which is valid until the next add().
   Index intern(const double* observation, const std::uint8_t* legal);
 
   // Past the capacity, the oldest transitions are forgotten.

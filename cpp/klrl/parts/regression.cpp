@@ -10,7 +10,7 @@
 namespace klrl {
 namespace {
 
-const Vector& checked(const Vector& weights, Index rows) {
+const Vector& checked_weights(const Vector& weights, Index rows) {
   require(weights.size() == rows && weights.allFinite() && (weights.array() >= 0).all(),
           "weights must hold a finite value for each of the ", rows, " rows, and none negative");
   return weights;
@@ -31,7 +31,8 @@ State Regression::state() const {
   return State().set("gram", gram_).set("weight", weight_).set("instrumented", instrumented_);
 }
 
-void Regression::make_room(Index features, double added_weight, double kept, bool instrumented) {
+void Regression::prepare_to_add(Index features, double added_weight, double kept,
+                                bool instrumented) {
   require(features >= size(), "the rows have ", features, " features, and earlier ones had ",
           size());
   require(weight_ == 0 || instrumented == instrumented_, "all rows need instruments, or none");
@@ -47,17 +48,17 @@ void Regression::add_instrumented(ConstMatrixRef instruments, ConstMatrixRef fea
                                   double kept) {
   require(instruments.rows() == features.rows() && instruments.cols() == features.cols(),
           "there must be an instrument for each feature of each row");
-  make_room(features.cols(), features.rows(), kept, true);
+  prepare_to_add(features.cols(), features.rows(), kept, true);
   add_product(gram_, 1, instruments, features, Product::kAtB);
 }
 
 void Regression::add(ConstMatrixRef features, const RowWeights& weights, double kept) {
   ScratchMatrix weighted(weights ? features.rows() : 0, features.cols());
   if (weights) {
-    const Vector roots = checked(*weights, features.rows()).cwiseSqrt();
+    const Vector roots = checked_weights(*weights, features.rows()).cwiseSqrt();
     for (Index i = 0; i < features.rows(); ++i) weighted.row(i) = roots[i] * features.row(i);
   }
-  make_room(features.cols(), weights ? weights->sum() : features.rows(), kept, false);
+  prepare_to_add(features.cols(), weights ? weights->sum() : features.rows(), kept, false);
   add_upper_gram(gram_, 1, weights ? ConstMatrixRef(weighted) : features);
   gram_.triangularView<Eigen::StrictlyLower>().setZero();
 }
@@ -83,15 +84,14 @@ const Matrix& Regression::factor() const {
 
 Matrix Regression::solve(Matrix b) const {
   if (instrumented_) return solve_general(factor(), b);
-  solve_upper_transposed(factor(), b);
-  solve_upper(factor(), b);
+  cholesky_solve(factor(), b);
   return b;
 }
 
 Matrix Regression::fit(ConstMatrixRef features, ConstMatrixRef targets,
                        const RowWeights& weights) const {
   if (!weights) return solve(product(features, targets, Product::kAtB));
-  return fit(features, Matrix(checked(*weights, targets.rows()).asDiagonal() * targets));
+  return fit(features, Matrix(checked_weights(*weights, targets.rows()).asDiagonal() * targets));
 }
 
 // eᵢ/(1 − hᵢ), for the leverage hᵢ = Wᵢ·|U⁻ᵀψᵢ|².

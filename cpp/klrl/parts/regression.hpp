@@ -45,7 +45,7 @@ class Regression {
                               const RowWeights& weights = {}) const;
 
  private:
-  void make_room(Index features, double added_weight, double kept, bool instrumented);
+  void prepare_to_add(Index features, double added_weight, double kept, bool instrumented);
   const Matrix& factor() const;
 
   Matrix gram_;  // ΨᵀWΨ with zeros under the diagonal, or ZᵀΨ

@@ -21,7 +21,7 @@ bool is_constant(double low, double high) {
   return high - low <= kRounding * std::max(std::abs(low), std::abs(high));
 }
 
-// Among equal values nothing is far, and a flag that is rarely set must not be lost.
+// Nothing is an outlier beside constant values, or a flag that is rarely set would be dropped.
 bool is_far(double value, double low, double high) {
   return !is_constant(low, high) &&
          std::max(low - value, value - high) > kOutlierGap * (high - low);

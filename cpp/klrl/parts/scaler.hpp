@@ -1,4 +1,4 @@
-// Takes the units out of data: each column's scale, and the linear map that a kernel looks through.
+// Takes the units out of data: each column's scale, and a linear map of a kernel's inputs.
 #pragma once
 
 #include "klrl/support/state.hpp"
@@ -6,7 +6,7 @@
 namespace klrl {
 
 // An outlier is one of a rare few values, which an empty gap separates from all the others.
-constexpr double kOutlierShare = 0.01;  // at most, on each side; but one of 20 rows may be
+constexpr double kOutlierShare = 0.01;  // at most, on each side; with 20 rows or more, one may be
 constexpr double kOutlierGap = 2;       // at least, in ranges of the other values
 
 // What each column of x (n × d) is like without its outliers.

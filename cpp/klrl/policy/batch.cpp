@@ -47,7 +47,7 @@ bool depends_on_state(const Buffer& batch, const Vector& low, const Vector& high
     rewards[t++] = step.reward;
   }
   if (rewards.minCoeff() == rewards.maxCoeff()) return false;
-  if (n < 6 * size) return true;
+  if (n < 6 * size) return true;  // so few rows could be fitted by chance
   rewards.array() -= rewards.mean();
 
   // Regress the rewards on a, a² and |a|, each centred and of length 1.

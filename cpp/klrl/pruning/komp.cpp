@@ -40,7 +40,7 @@ Indices first_occurrences(ConstMatrixRef points) {
 }
 
 // Merges identical points and drops terms that are zero. The only error is what adding their
-// weights rounds away, and that is known exactly.
+// weights rounds away, which the two-sum algorithm gives exactly.
 Pruned merge_duplicates(const Kernel& kernel, ConstMatrixRef points, Matrix weights) {
   const Vector priors = gram_diagonal<double>(kernel, points);
   const Indices first = first_occurrences(Matrix(points.array() + 0.0));  // −0 + 0 is 0
@@ -99,7 +99,7 @@ Pruned project_on_survivors(const Kernel& kernel, Reduction& reduction, const Re
 }
 
 // The features of n points take 8nr bytes, and the greedy loop 32r².
-void require_room(const Kernel& kernel, ConstMatrixRef points) {
+void require_memory_to_prune(const Kernel& kernel, ConstMatrixRef points) {
   const auto bytes = [&](double rank) {
     return std::max(8 * (points.rows() + rank), 32 * rank) * rank;
   };
@@ -111,7 +111,7 @@ Pruned prune_distinct(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRe
                       double tol, Index max_size, Interrupt interrupt) {
   const bool may_keep_all = points.rows() <= max_size;
   if (points.rows() == 0 || (may_keep_all && tol == 0)) return keep_every_point(weights);
-  require_room(kernel, points);
+  require_memory_to_prune(kernel, points);
   const double budget = tol * tol;
   Reduction reduction(kernel, points, weights, budget, interrupt);
   const Index rank = reduction.rank(), at_least = std::max<Index>(rank - max_size, 0);
@@ -119,7 +119,8 @@ Pruned prune_distinct(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRe
       eliminate_points(reduction.upper(), reduction.pivoting().priors().head(rank),
                        reduction.projected_weights(), budget, at_least, interrupt);
 
-  // The loop's costs are estimates. If the certificate disagrees, the last points come back.
+  // The loop's costs are estimates. If the error bound exceeds `tol`, the last points dropped are
+  // restored, more of them each time.
   for (Index count = std::ssize(removals.points), step = 1; count > 0 || rank < points.rows();
        step *= 2) {
     Pruned pruned = project_on_survivors(kernel, reduction, removals, count, interrupt);
@@ -147,11 +148,11 @@ Pruned komp(const Kernel& kernel, ConstMatrixRef points, ConstMatrixRef weights,
   // Scaling by a power of two is exact, and keeps the weights' squares in range.
   const double scale = largest > 0 ? std::ldexp(1.0, std::max(std::ilogb(largest), -1000)) : 1;
   const Pruned merged = merge_duplicates(kernel, points, weights * (1 / scale));
-  const double left = tol / scale - merged.error;
-  if (left < 0 && points.rows() <= max_size) return keep_every_point(weights);
+  const double remaining_tol = tol / scale - merged.error;
+  if (remaining_tol < 0 && points.rows() <= max_size) return keep_every_point(weights);
 
   Pruned pruned = prune_distinct(kernel, Matrix(points(merged.indices, kAllColumns)),
-                                 merged.weights, std::max(left, 0.0), max_size, interrupt);
+                                 merged.weights, std::max(remaining_tol, 0.0), max_size, interrupt);
   for (Index& index : pruned.indices) index = merged.indices[index];
   pruned.weights *= scale;
   pruned.error = (pruned.error + merged.error) * scale;

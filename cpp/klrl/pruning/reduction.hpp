@@ -1,4 +1,4 @@
-// KOMP's first stage, and its certificate. Pivoted Cholesky splits the points into pivots P and the
+// KOMP's first stage, and its error bound. Pivoted Cholesky splits the points into pivots P and the
 // rest R. With U the pivots' factor, J its jitter and z = Ψ_R·W_R, a function with weights V on
 // the pivots lies at a squared distance from f of
 //   |U(W_P − V) + z|² − (W_P − V)ᵀJ(W_P − V) + (W_RᵀK_RR·W_R − |z|²).
@@ -35,11 +35,11 @@ class Reduction {
   const Interrupt interrupt_;
   Pivoting pivoting_;
   ScratchMatrix upper_;
-  Vector weight_norms_;    // |Wᵢ|, in the order given
-  double spread_;          // at least the greatest eigenvalue of Σ WᵢᵀWᵢ/|Wᵢ|
-  ScratchMatrix weights_;  // in the order of pivoting_
+  Vector weight_norms_;      // |Wᵢ|, in the order given
+  double eigenvalue_bound_;  // at least the greatest eigenvalue of Σ WᵢᵀWᵢ/|Wᵢ|
+  ScratchMatrix weights_;    // in the order of pivoting_
   Matrix rest_features_, projected_;
-  Vector rest_extents_;  // Σ_R |Wᵢₚ|·√k(xᵢ, xᵢ) for each output
+  Vector rest_norm_bounds_;  // Σ_R |Wᵢₚ|·√k(xᵢ, xᵢ) for each output
   std::optional<double> rest_squared_norm_;
 };
 

@@ -26,8 +26,8 @@ bool ActiveSet::is_near(const LassoIterate& iterate, const LassoPenalty& penalty
   return staying > 0 && penalty.l2 == l2_ && updates <= 1 + staying / kColumnsPerUpdate;
 }
 
-bool ActiveSet::adopt(ConstMatrixRef gram, const LassoIterate& iterate, const LassoPenalty& penalty,
-                      Interrupt interrupt) {
+bool ActiveSet::match_support(ConstMatrixRef gram, const LassoIterate& iterate,
+                              const LassoPenalty& penalty, Interrupt interrupt) {
   const Vector& w = iterate.coef;
   if (!is_near(iterate, penalty)) {
     members_.clear();
@@ -74,15 +74,15 @@ void ActiveSet::add_violators(ConstMatrixRef gram, const LassoIterate& iterate,
   for (Index i = size() - 1; i >= 0; --i) {
     if (w[members_[i]] == 0) remove(i);
   }
-  // A violator's score is what moving it alone would gain, negated.
+  // A violator's score is what moving it alone would gain, negated so that the best sort first.
   violators_.resize(g.size());
   auto end = violators_.begin();
   for (Index j = 0; j < g.size(); ++j) {
-    end->second = j;
-    end += (penalty.pull(g[j]) > penalty.l1) & (w[j] == 0);
+    end->second = j;  // kept only if `end` advances, which spares a branch
+    end += (penalty.kkt_score(g[j]) > penalty.l1) & (w[j] == 0);
   }
   for (auto& [score, j] : std::span(violators_.begin(), end)) {
-    const double excess = penalty.pull(g[j]) - penalty.l1;
+    const double excess = penalty.kkt_score(g[j]) - penalty.l1;
     score = gram(j, j) > 0 ? -excess * (excess / (gram(j, j) + l2_)) : INFINITY;
   }
   const Index count = std::min(end - violators_.begin(), kMinJoining + size() / kColumnsPerJoiner);
@@ -94,7 +94,7 @@ void ActiveSet::add_violators(ConstMatrixRef gram, const LassoIterate& iterate,
 
 void ActiveSet::minimize(LassoIterate& iterate, const LassoPenalty& penalty, Interrupt interrupt) {
   Vector& w = iterate.coef;
-  make_room();
+  reset_workspace();
   for (Index i = 0; i < size(); ++i) {
     const Index j = members_[i];
     whitened_[i] = iterate.correlations[j] - penalty.l2 * w[j] - penalty.l1 * signs_[i];
@@ -134,12 +134,14 @@ void ActiveSet::renumber(const Indices& moved) {
 }
 
 void ActiveSet::append(ConstMatrixRef gram, Index column, double sign) {
-  make_room();
+  reset_workspace();
   const double* const row = gram.row(column).data();
   for (Index i = 0; i < size(); ++i) whitened_[i] = row[members_[i]];
   factor_.solve_lower(whitened_.data());
-  const double novelty = row[column] + l2_ - squared_norm(whitened_.data(), whole_packets(size()));
-  factor_.append(whitened_.data(), std::sqrt(std::max(novelty, l2_) + ridge_ * row[column]));
+  const double schur_complement =
+      row[column] + l2_ - squared_norm(whitened_.data(), whole_packets(size()));
+  factor_.append(whitened_.data(),
+                 std::sqrt(std::max(schur_complement, l2_) + ridge_ * row[column]));
   members_.push_back(column);
   signs_.push_back(sign);
 }
@@ -150,6 +152,6 @@ const std::vector<Rotation>& ActiveSet::remove(Index position) {
   return factor_.remove(position);
 }
 
-void ActiveSet::make_room() { whitened_.setZero(std::max(whitened_.size(), padded(size()))); }
+void ActiveSet::reset_workspace() { whitened_.setZero(std::max(whitened_.size(), padded(size()))); }
 
 }  // namespace klrl

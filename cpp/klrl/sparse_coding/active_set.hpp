@@ -14,12 +14,12 @@ class ActiveSet {
   // Whether a few updates would bring the factor to this iterate's support.
   bool is_near(const LassoIterate& iterate, const LassoPenalty& penalty) const;
 
-  // Holds the iterate's support from now on. False if G is far from positive semidefinite.
-  bool adopt(ConstMatrixRef gram, const LassoIterate& iterate, const LassoPenalty& penalty,
-             Interrupt interrupt);
+  // Becomes the iterate's support. False if G is far from positive semidefinite.
+  bool match_support(ConstMatrixRef gram, const LassoIterate& iterate, const LassoPenalty& penalty,
+                     Interrupt interrupt);
 
-  // Several of the columns that violate the optimality conditions join. Those that the next step
-  // would move the wrong way leave before it moves, and one at least stays.
+  // Adds the worst of the columns that violate the KKT conditions. minimize() drops those that its
+  // first step would move the wrong way, which is never all of them.
   void add_violators(ConstMatrixRef gram, const LassoIterate& iterate, const LassoPenalty& penalty);
 
   // Newton steps with the signs held, to the minimum. A step that would change a sign stops at
@@ -33,7 +33,7 @@ class ActiveSet {
   bool factorize(ConstMatrixRef gram, Interrupt interrupt);
   void append(ConstMatrixRef gram, Index column, double sign);
   const std::vector<Rotation>& remove(Index position);
-  void make_room();
+  void reset_workspace();
 
   // The ridge, relative to G's diagonal, that lets a singular support be factorised. A step along a
   // null direction is then so long that it ends where a coefficient reaches zero.

@@ -26,8 +26,7 @@ class AndersonExtrapolation {
     products.diagonal().array() += kRidge;
     if (!cholesky(products)) return {};
     Vector shares = Vector::Ones(kSteps), guess = Vector::Zero(iterate.size());
-    solve_upper_transposed(products, as_column(shares));
-    solve_upper(products, as_column(shares));
+    cholesky_solve(products, as_column(shares));
     add_combination(1 / shares.sum(), shares.data(), iterates_.bottomRows(kSteps), guess.data());
     return guess;
   }

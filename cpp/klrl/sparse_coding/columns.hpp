@@ -5,8 +5,8 @@
 
 #include <memory>
 
-#include "klrl/sparse_coding/coarse_columns.hpp"
 #include "klrl/sparse_coding/design.hpp"
+#include "klrl/sparse_coding/quantized_columns.hpp"
 #include "klrl/sparse_coding/working_set.hpp"
 
 namespace klrl {
@@ -39,8 +39,8 @@ class DesignColumns {
   // out (p) = Xᵀr: the pass over all of X. With an intercept, r must be centred.
   virtual void correlate(const Vector& residual, Vector& out) const = 0;
 
-  // Made when first asked for. Null where a pass over X would gain nothing from it.
-  virtual const CoarseColumns* coarse() const { return nullptr; }
+  // The 16-bit copy, made when first asked for. Null where it would not speed up a pass.
+  virtual const QuantizedColumns* quantized() const { return nullptr; }
 
   // An empty one, which must not outlive these columns.
   virtual std::unique_ptr<WorkingSet> working_set() const = 0;

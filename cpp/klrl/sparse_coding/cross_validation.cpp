@@ -53,11 +53,12 @@ class CompactPath {
   }
 
   // On test rows that are centred on their own means. The intercept, fitted at the training means,
-  // misses the mean of the test targets by (target_step − step·w), and that error adds in squares.
-  Vector errors(const CentredData& test, const Vector& step, double target_step) const {
+  // misses the mean of the test targets by (target_shift − shift·w), and that error adds in
+  // squares. The shifts are the test means less the training means.
+  Vector errors(const CentredData& test, const Vector& shift, double target_shift) const {
     const auto set = test.columns->working_set();
-    set->hold(used_);
-    const Vector used_step = step(used_);
+    set->assign(used_);
+    const Vector used_shift = shift(used_);
     const Index n = test.rows.size(), count = std::ssize(coefs_);
     const Index span = std::max<Index>(kResidualsAtOnce / std::max(n, set->size()), 1);
     Vector errors(count);
@@ -69,7 +70,7 @@ class CompactPath {
       Matrix residuals = test.targets.replicate(coefs.rows(), 1);
       if (set->size() > 0) set->subtract(coefs, residuals);
       for (Index k = 0; k < coefs.rows(); ++k) {
-        const double bias = target_step - dot(used_step.data(), coefs.row(k).data(), set->size());
+        const double bias = target_shift - dot(used_shift.data(), coefs.row(k).data(), set->size());
         errors[first + k] =
             squared_norm(residuals.row(k).data(), n) / test.rows.weight() + bias * bias;
       }
@@ -100,7 +101,7 @@ LassoErrors cross_validate_lasso(const AnyDesign& x, ConstVectorRef y, ConstVect
   const double work = kWorkPerMove * paths * alphas.cols() * n * p;
 
   // Where it can, each row enters one Gram matrix, and a fold adds up those of the others.
-  const bool by_moments = moments_pay(x, 1, alphas.cols());
+  const bool by_moments = moments_are_cheaper(x, 1, alphas.cols());
   std::vector<std::optional<LassoMoments>> parts;
   if (by_moments && count > 1 && count <= kMaxMergedFolds && fits_in_memory(32.0 * count * p * p) &&
       folds_partition(folds, n)) {
@@ -114,8 +115,8 @@ LassoErrors cross_validate_lasso(const AnyDesign& x, ConstVectorRef y, ConstVect
   Vector worst_gaps = Vector::Constant(paths, -1);
   const auto solve_path = [&](Index task) {
     const Index ratio = task / count, f = task % count;
-    LassoOptions own = options;
-    own.l1_ratio = l1_ratios[ratio];
+    LassoOptions path_options = options;
+    path_options.l1_ratio = l1_ratios[ratio];
     const auto train = parts.empty() ? data_on(folds[f].train) : nullptr;
     std::optional<LassoMoments> moments;
     if (train && by_moments) moments.emplace(*train);
@@ -127,8 +128,8 @@ LassoErrors cross_validate_lasso(const AnyDesign& x, ConstVectorRef y, ConstVect
         moments = parts[other];
       }
     }
-    const auto solver =
-        moments ? moments->solver(0, Vector(), own) : design_solver(*train, 0, Vector(), own);
+    const auto solver = moments ? moments->solver(0, Vector(), path_options)
+                                : design_solver(*train, 0, Vector(), path_options);
     CompactPath path(p);
     for (Index a = 0; a < alphas.cols(); ++a) {
       if (options.interrupt == Interrupt::kPoll) check_interrupt();

@@ -19,9 +19,9 @@ constexpr Index kColumnsPerTask = 128;
 constexpr Index kInitialColumnValues = 1 << 21;
 
 // A smaller design stays in the nearest caches as it is.
-constexpr Index kMinCoarseValues = 1 << 17;
+constexpr Index kMinQuantizedValues = 1 << 17;
 
-// A design this narrow is held whole for good, and packing it would cost more than its products.
+// A design this narrow is its own working set, and packing it would cost more than its products.
 constexpr Index kMaxGramByDots = 16;
 
 // Sweeping over one column takes as long as this many entries of the Gram matrix. Wider registers
@@ -154,7 +154,7 @@ class DenseWorkingSet final : public WorkingSet {
   }
 
   void load(Index first_slot) override {
-    copied_ = in_place_ ? std::min(copied_, known_) : first_slot;
+    copied_ = in_place_ ? std::min(copied_, gram_size_) : first_slot;
     if (!in_place_) copies();
     squared_norms_.conservativeResize(size());
     for (Index slot = first_slot; slot < size(); ++slot) {
@@ -184,16 +184,18 @@ class DenseWorkingSet final : public WorkingSet {
 
   void add_gram_rows() override {
     if (features_ <= kMaxGramByDots) {
-      for (Index slot = known_; slot < size(); ++slot) add_gram_row_by_dots(slot);
+      for (Index slot = gram_size_; slot < size(); ++slot) add_gram_row_by_dots(slot);
       return;
     }
-    const Index added = size() - known_;
+    const Index added = size() - gram_size_;
     const ConstMatrixRef all = copies(), fresh = all.bottomRows(added);
-    gram_.block(0, known_, size(), added).setZero();
-    add_product(gram_.block(0, known_, known_, added), 1, all.topRows(known_), fresh, Product::kABt,
-                interrupt_);
-    add_gram(gram_.block(known_, known_, added, added), 1, fresh, Product::kABt, interrupt_);
-    gram_.block(known_, 0, added, known_) = gram_.block(0, known_, known_, added).transpose();
+    gram_.block(0, gram_size_, size(), added).setZero();
+    add_product(gram_.block(0, gram_size_, gram_size_, added), 1, all.topRows(gram_size_), fresh,
+                Product::kABt, interrupt_);
+    add_gram(gram_.block(gram_size_, gram_size_, added, added), 1, fresh, Product::kABt,
+             interrupt_);
+    gram_.block(gram_size_, 0, added, gram_size_) =
+        gram_.block(0, gram_size_, gram_size_, added).transpose();
   }
 
   void add_gram_row_by_dots(Index row) {
@@ -241,21 +243,21 @@ class DenseColumns final : public DenseSource {
     require_finite_products(out.data(), features());
   }
 
-  const CoarseColumns* coarse() const override {
+  const QuantizedColumns* quantized() const override {
     const Index n = rows_.size(), p = features();
-    if (n * p < kMinCoarseValues) return nullptr;
-    const auto source = [&](Index first, MatrixRef room) -> ConstMatrixRef {
+    if (n * p < kMinQuantizedValues) return nullptr;
+    const auto source = [&](Index first, MatrixRef workspace) -> ConstMatrixRef {
       if constexpr (std::is_same_v<T, double>) {
-        if (in_place(first)) return x_.values.middleRows(first, room.rows());
+        if (in_place(first)) return x_.values.middleRows(first, workspace.rows());
       }
-      Indices span(room.rows());
+      Indices span(workspace.rows());
       std::iota(span.begin(), span.end(), first);
-      copy(span.data(), room);
-      return room;
+      copy(span.data(), workspace);
+      return workspace;
     };
-    const std::lock_guard lock(coarse_mutex_);
-    if (!coarse_ && fits_in_memory(16.0 * n * p)) coarse_.emplace(n, p, source, interrupt_);
-    return coarse_ ? &*coarse_ : nullptr;
+    const std::lock_guard lock(quantized_mutex_);
+    if (!quantized_ && fits_in_memory(16.0 * n * p)) quantized_.emplace(n, p, source, interrupt_);
+    return quantized_ ? &*quantized_ : nullptr;
   }
 
   std::unique_ptr<WorkingSet> working_set() const override {
@@ -291,14 +293,14 @@ class DenseColumns final : public DenseSource {
   void correlate_by_columns(const Vector& residual, Vector& out) const {
     constexpr Index kAtOnce = 4;
     const Index top = rows_.row(0), n = rows_.row(rows_.size() - 1) + 1 - top;
-    Vector spread;  // Sr, with zeros on the rows of weight 0
+    Vector scattered;  // Sr, with zeros on the rows of weight 0
     if (!rows_.is_plain()) {
-      spread.setZero(n);
+      scattered.setZero(n);
       for (Index i = 0; i < rows_.size(); ++i) {
-        spread[rows_.row(i) - top] = rows_.root(i) * residual[i];
+        scattered[rows_.row(i) - top] = rows_.root(i) * residual[i];
       }
     }
-    const double* const v = rows_.is_plain() ? residual.data() : spread.data();
+    const double* const v = rows_.is_plain() ? residual.data() : scattered.data();
     const Index p = features(), stride = x_.values.outerStride();
     const auto correlate_span = [&](Index task) {
       const Index end = std::min((task + 1) * kColumnsPerTask, p);
@@ -335,8 +337,8 @@ class DenseColumns final : public DenseSource {
   const WeightedRows& rows_;
   const bool centred_;
   const Interrupt interrupt_;
-  mutable std::mutex coarse_mutex_;  // targets share the copy
-  mutable std::optional<CoarseColumns> coarse_;
+  mutable std::mutex quantized_mutex_;  // targets share the copy
+  mutable std::optional<QuantizedColumns> quantized_;
 };
 
 }  // namespace

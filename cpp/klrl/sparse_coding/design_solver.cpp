@@ -15,33 +15,35 @@ namespace {
 // A working set holds the support and the columns whose correlation is near the penalty. It is at
 // most kWorkingSetGrowth times the support's size, or kMinWorkingSet.
 constexpr Index kMinWorkingSet = 100, kWorkingSetGrowth = 2;
-constexpr double kNearPenalty = 0.95,
-                 kNearPenaltyOnPath = 0.9;  // where the penalty has just fallen
+constexpr double kNearPenalty = 0.95;
+constexpr double kNearPenaltyOnPath = 0.9;  // lower, since the penalty has just fallen
 
-// Extrapolated sweeps gain more than their latest rate suggests, so a wide design leaves them
-// only if they look this many times dearer than its Gram matrix.
-constexpr double kGramMarkup = 1.5;
+// Extrapolated sweeps converge faster than their latest rate suggests, so a wide design switches
+// to the Gram matrix only if the sweeps are estimated to cost this many times as much.
+constexpr double kGramCostFactor = 1.5;
 
-// A working set's gap is cut to this share, or further as fewer columns want in.
+// A working set's gap is cut to this share, or further when there are few violators.
 constexpr double kInnerGapShare = 0.3;
 
-// Once so few want in, as a share of the support, the set's Gram matrix will serve to the end.
-constexpr double kSettledShare = 0.25;
+// With fewer violators than this share of the support, the working set is nearly the final one.
+constexpr double kFewViolatorsShare = 0.25;
 
 // Once sweeps have used half of the iterations, a working set up to this size goes to its Gram
 // matrix.
-constexpr Index kMaxRescue = 3000;
+constexpr Index kMaxGramFallback = 3000;
 
 // A design this narrow goes straight to its Gram matrix.
 constexpr Index kMaxNarrowDesign = 48;
 
-// Rounding X to 16 bits takes about as long as this many rounds' passes. It serves while its error
-// is within this share of the penalty.
-constexpr Index kRoundsForCoarse = 3;
-constexpr double kMaxCoarseError = 0.02;
+// Quantizing X takes about as long as this many rounds' passes over it. The quantized copy is used
+// while its error is within this share of the penalty.
+constexpr Index kRoundsToQuantize = 3;
+constexpr double kMaxQuantizationError = 0.02;
 
-// Violators are many if they would fill this many working sets. This many columns are a sample.
-constexpr Index kCrowd = 8, kProbes = 64;
+// Violators that would fill this many working sets mean that many rounds are to come.
+constexpr Index kManyWorkingSets = 8;
+// Before the first pass, the number of violators is estimated from this many columns.
+constexpr Index kProbes = 64;
 
 class DesignSolver final : public LassoSolver {
  public:
@@ -52,62 +54,62 @@ class DesignSolver final : public LassoSolver {
         y_(data.targets.row(target)),
         yty_(squared_norm(y_.data(), y_.size())),
         options_(options),
-        target_(lasso_target(yty_, options)),
-        set_(x_.working_set()) {
+        tolerance_(gap_tolerance(yty_, options)),
+        working_set_(x_.working_set()) {
     whole_.coef = feasible_start(start, x_.features(), options);
     whole_.correlations.resize(x_.features());
     Indices support;
     for (Index j = 0; j < x_.features(); ++j) {
       if (whole_.coef[j] != 0) support.push_back(j);
     }
-    set_->hold(support);
+    working_set_->assign(support);
     compute_residual();
   }
 
   LassoResult solve(double alpha) override {
     const LassoPenalty penalty(alpha, weight_, options_);
-    if (std::isnan(last_alpha_)) measure_start(penalty);
+    if (std::isnan(last_alpha_)) correlate_at_start(penalty);
     if (whole_.objective(penalty) > yty_ / 2) {  // a start worse than zeros
       whole_.coef.setZero();
       compute_residual();
-      measure();
+      correlate_all();
     }
-    plan_path_step(alpha);
-    spent_here_ = 0;
+    extrapolate_path(alpha);
+    cost_at_alpha_ = 0;
     LassoProgress progress;
     for (Index iterations = 0;;) {
       const double gap = whole_.gap(penalty), objective = whole_.objective(penalty);
-      const double goal = strict_target(target_, objective, options_);
+      const double goal = strict_gap_tolerance(tolerance_, objective, options_);
       if (!(gap > goal) || iterations >= options_.max_iterations ||
           progress.stalled(objective, gap)) {
-        return {whole_.coef, gap / weight_, iterations, gap <= target_};
+        return {whole_.coef, gap / weight_, iterations, gap <= tolerance_};
       }
-      iterations += improve(penalty, goal, options_.max_iterations - iterations);
-      if (!measure_coarsely(penalty)) measure();
+      iterations += solve_working_set(penalty, goal, options_.max_iterations - iterations);
+      if (!correlate_quantized(penalty)) correlate_all();
     }
   }
 
  private:
   // From zeros, a few columns show whether many rounds are to come. If so, even the first pass can
-  // be over the rounded X, and X itself is read only once.
-  void measure_start(const LassoPenalty& penalty) {
+  // be over the quantized X, and X itself is read only once.
+  void correlate_at_start(const LassoPenalty& penalty) {
     const Index p = x_.features();
-    if (set_->size() == 0 && p > kCrowd * kMinWorkingSet) {
+    if (working_set_->size() == 0 && p > kManyWorkingSets * kMinWorkingSet) {
       Indices probes(kProbes);
       std::iota(probes.begin(), probes.end(), 0);
-      set_->hold(probes);
+      working_set_->assign(probes);
       LassoIterate part{Vector::Zero(kProbes), Vector(kProbes), 0};
-      restrict(part);
-      set_->hold({});
-      if (part.count_pulled(penalty, penalty.l1) * p > kCrowd * kMinWorkingSet * kProbes) {
-        rounds_ = kRoundsForCoarse;
+      correlate_working_set(part);
+      working_set_->assign({});
+      if (part.count_violators(penalty) * p > kManyWorkingSets * kMinWorkingSet * kProbes) {
+        rounds_ = kRoundsToQuantize;
       }
     }
-    if (!measure_coarsely(penalty)) measure();
+    if (!correlate_quantized(penalty)) correlate_all();
   }
 
-  // The solution is piecewise linear in alpha, so the last two suggest the next.
-  void plan_path_step(double alpha) {
+  // The solution is piecewise linear in alpha, so the last two extrapolate to the next.
+  void extrapolate_path(double alpha) {
     const double ahead = (last_alpha_ - alpha) / (earlier_alpha_ - last_alpha_);
     guess_.resize(0);
     if (ahead > 0 && ahead < 2) guess_ = whole_.coef + ahead * (whole_.coef - earlier_coef_);
@@ -116,28 +118,30 @@ class DesignSolver final : public LassoSolver {
   }
 
   // Solves on a fresh working set, and returns the iterations taken.
-  Index improve(const LassoPenalty& penalty, double target, Index max_iterations) {
-    const Index used = whole_.support(), violators = whole_.count_pulled(penalty, penalty.l1);
-    const bool complete = choose_columns(penalty, used);
-    const Indices& members = set_->members();
+  Index solve_working_set(const LassoPenalty& penalty, double tolerance, Index max_iterations) {
+    const Index support_size = whole_.support(), violators = whole_.count_violators(penalty);
+    const bool complete = choose_columns(penalty, support_size);
+    const Indices& members = working_set_->members();
     LassoIterate part{whole_.coef(members), whole_.correlations(members), whole_.squared_residual};
     // A working set at most doubles in a round, so many violators mean many rounds.
-    rounds_ += violators > kCrowd * set_->size() ? kRoundsForCoarse : 1;
+    rounds_ += violators > kManyWorkingSets * working_set_->size() ? kRoundsToQuantize : 1;
     const bool on_path = guess_.size() > 0;
-    const double unsettled =
-        x_.features() <= kMinWorkingSet || (on_path && complete) ? 0 : violators / (used + 1.0);
+    const double violator_share = x_.features() <= kMinWorkingSet || (on_path && complete)
+                                      ? 0
+                                      : violators / (support_size + 1.0);
     const double goal =
-        std::max(target / 2, std::min(kInnerGapShare, unsettled * unsettled) * part.gap(penalty));
-    const bool last_round = goal == target / 2;
+        std::max(tolerance / 2,
+                 std::min(kInnerGapShare, violator_share * violator_share) * part.gap(penalty));
+    const bool last_round = goal == tolerance / 2;
     Index iterations = 0;
-    const double horizon = unsettled < kSettledShare ? target / 2 : goal;
+    const double final_gap = violator_share < kFewViolatorsShare ? tolerance / 2 : goal;
     const bool reached =
-        descend(part, penalty, goal, horizon, last_round, max_iterations, iterations);
+        descend(part, penalty, goal, final_gap, last_round, max_iterations, iterations);
     if (!reached) {
-      restrict(part);
+      correlate_working_set(part);
       iterations +=
-          solve_gram_lasso(set_->gram(), LassoIterate(part), penalty, horizon,
-                           max_iterations - iterations, options_.interrupt, active_, part);
+          solve_gram_lasso(working_set_->gram(), LassoIterate(part), penalty, final_gap,
+                           max_iterations - iterations, options_.interrupt, active_set_, part);
     }
     guess_.resize(0);
     whole_.coef(members) = part.coef;
@@ -146,60 +150,64 @@ class DesignSolver final : public LassoSolver {
   }
 
   // Coordinate descent on the columns themselves. False once their Gram matrix looks cheaper than
-  // going on to a gap of `horizon`.
-  bool descend(LassoIterate& part, const LassoPenalty& penalty, double goal, double horizon,
+  // going on to a gap of `final_gap`. With `verify`, a gap within `goal` is checked exactly.
+  bool descend(LassoIterate& part, const LassoPenalty& penalty, double goal, double final_gap,
                bool verify, Index max_sweeps, Index& sweeps) {
     AndersonExtrapolation anderson;
     double gap = part.gap(penalty);
     for (; gap > goal && sweeps < max_sweeps; ++sweeps) {
-      // A hopeful count of the sweeps left.
-      const double needed = std::fmax(std::log(gap / horizon) / rate_ / 2, sweeps < 4 ? 2 : 0);
-      const bool running_out = 2 * sweeps > max_sweeps && set_->size() <= kMaxRescue;
-      if (running_out || gram_pays(needed, part)) {
-        spent_ = 0;
+      // The sweeps left at the latest rate, halved for what extrapolation will gain.
+      const double needed = std::fmax(std::log(gap / final_gap) / rate_ / 2, sweeps < 4 ? 2 : 0);
+      const bool running_out = 2 * sweeps > max_sweeps && working_set_->size() <= kMaxGramFallback;
+      if (running_out || gram_is_cheaper(needed, part)) {
+        cost_of_sweeps_ = 0;
         return false;
       }
       if (options_.interrupt == Interrupt::kPoll) check_interrupt();
-      if (sweeps == 0 && guess_.size() > 0) try_point(part, penalty, guess_(set_->members()));
+      if (sweeps == 0 && guess_.size() > 0)
+        try_point(part, penalty, guess_(working_set_->members()));
       if (auto guess = anderson.add(part.coef)) {
         try_point(part, penalty, std::move(*guess));
         anderson.add(part.coef);
       }
-      set_->sweep(penalty, part, residual_);
-      // The gap as it looked on the way lags the true one, but costs no pass of its own.
+      working_set_->sweep(penalty, part, residual_);
+      // This gap uses the correlations from during the sweep: it lags, but needs no extra pass.
       const double before = std::exchange(gap, part.gap(penalty));
       if (sweeps >= 3 && gap < before) rate_ = std::log(before / gap);
-      if (verify && gap <= goal) restrict(part), gap = part.gap(penalty);
-      spent_ += set_->sweep_cost();
-      spent_here_ += set_->sweep_cost();
+      if (verify && gap <= goal) correlate_working_set(part), gap = part.gap(penalty);
+      cost_of_sweeps_ += working_set_->sweep_cost();
+      cost_at_alpha_ += working_set_->sweep_cost();
     }
     return true;
   }
 
-  // The sweeps of earlier rounds count towards the Gram matrix, so a long path does buy it. Where
-  // it is much larger than the columns, as for sparse ones, each solve must also have earned its
-  // use.
-  bool gram_pays(double sweeps_needed, const LassoIterate& part) const {
+  // Compares the cost of the sweeps left with that of the Gram matrix. Half of the cost of earlier
+  // sweeps counts too, so that a long path of short solves does switch. Where the Gram matrix is
+  // much larger than the columns, as for sparse ones, the sweeps at this alpha must also have cost
+  // half as much as solving from it would.
+  bool gram_is_cheaper(double sweeps_needed, const LassoIterate& part) const {
     if (x_.features() <= kMaxNarrowDesign) return true;
-    const double sweep = set_->sweep_cost(), size = set_->size(), used = part.support();
-    const double saved = spent_ / 2 + sweeps_needed * sweep;
-    const double forming = set_->gram_entry_cost() * set_->missing_gram_entries();
+    const double sweep = working_set_->sweep_cost(), size = working_set_->size(),
+                 support_size = part.support();
+    const double saved = cost_of_sweeps_ / 2 + sweeps_needed * sweep;
+    const double forming = working_set_->gram_entry_cost() * working_set_->missing_gram_entries();
     if (size <= kMinWorkingSet) return saved >= forming;
     // From nothing, a solve takes some sweeps over the Gram matrix and a factorisation.
     const double gram_sweep = simd::kLanes<double> * size * size;
-    const double solving = (10 + used / 16) * gram_sweep + used * used * used / 3;
+    const double solving =
+        (10 + support_size / 16) * gram_sweep + support_size * support_size * support_size / 3;
     if (gram_sweep > 2 * sweep) {
-      return saved >= forming && 2 * spent_here_ >= solving && fits_in_memory(32 * size * size);
+      return saved >= forming && 2 * cost_at_alpha_ >= solving && fits_in_memory(32 * size * size);
     }
-    const bool lasting = active_.size() > 0 || x_.features() <= y_.size();
-    return saved >= (lasting ? forming : kGramMarkup * (forming + solving));
+    const bool reusable = active_set_.size() > 0 || x_.features() <= y_.size();
+    return saved >= (reusable ? forming : kGramCostFactor * (forming + solving));
   }
 
   // Moves to `guess` if that lowers the objective. No coefficient leaves zero or crosses it.
   void try_point(LassoIterate& part, const LassoPenalty& penalty, Vector guess) {
     guess = (guess.array() * part.coef.array() > 0).select(guess, 0);
     Vector change = guess - part.coef, residual = residual_;
-    set_->subtract(as_one_row(change), as_one_row(residual));
+    working_set_->subtract(as_one_row(change), as_one_row(residual));
     if (residual.squaredNorm() / 2 + penalty.value(guess) <
         residual_.squaredNorm() / 2 + penalty.value(part.coef)) {
       part.coef = std::move(guess);
@@ -209,65 +217,66 @@ class DesignSolver final : public LassoSolver {
 
   // The support, and then the columns most correlated with the residual. False if some that are
   // near the penalty were left out.
-  bool choose_columns(const LassoPenalty& penalty, Index used) {
+  bool choose_columns(const LassoPenalty& penalty, Index support_size) {
     const double share = guess_.size() > 0 ? kNearPenaltyOnPath : kNearPenalty;
     const double least = x_.features() <= kMinWorkingSet ? -INFINITY : share * penalty.l1;
     const auto rank = [&](Index j) {
-      return whole_.coef[j] != 0 ? INFINITY : penalty.pull(whole_.correlations[j]);
+      return whole_.coef[j] != 0 ? INFINITY : penalty.kkt_score(whole_.correlations[j]);
     };
     Indices chosen(x_.features());
     Index near = 0;
     for (Index j = 0; j < x_.features(); ++j) chosen[near] = j, near += rank(j) > least;
     chosen.resize(near);
-    if (const Index most = std::max(kMinWorkingSet, kWorkingSetGrowth * used); near > most) {
+    if (const Index most = std::max(kMinWorkingSet, kWorkingSetGrowth * support_size);
+        near > most) {
       std::ranges::nth_element(chosen, chosen.begin() + most, [&](Index a, Index b) {
         return rank(a) > rank(b) || (rank(a) == rank(b) && a < b);
       });
       chosen.resize(most);
       std::ranges::sort(chosen);
     }
-    active_.renumber(set_->hold(chosen));
-    return set_->size() == near;
+    active_set_.renumber(working_set_->assign(chosen));
+    return working_set_->size() == near;
   }
 
   // Brings `part` up to date with the residual. The working set's own correlations round alike
   // whichever way X is laid out.
-  void restrict(LassoIterate& part) {
-    set_->correlate(as_one_row(residual_), as_one_row(part.correlations));
+  void correlate_working_set(LassoIterate& part) {
+    working_set_->correlate(as_one_row(residual_), as_one_row(part.correlations));
     part.squared_residual = residual_.squaredNorm();
   }
 
   void compute_residual() {
-    Vector coef = whole_.coef(set_->members());
+    Vector coef = whole_.coef(working_set_->members());
     residual_ = y_;
-    set_->subtract(as_one_row(coef), as_one_row(residual_));
+    working_set_->subtract(as_one_row(coef), as_one_row(residual_));
   }
 
   // The pass over X that brings whole_ up to date with the residual.
-  void measure() {
+  void correlate_all() {
     whole_.squared_residual = residual_.squaredNorm();
     x_.correlate(residual_, whole_.correlations);
   }
 
-  // The same from the rounded X, or false. Correlations outside the working set are overstated by
+  // The same from the quantized X, or false. Correlations outside the working set are overstated by
   // their error, so the gap is still a bound.
-  bool measure_coarsely(const LassoPenalty& penalty) {
-    if (rounds_ < kRoundsForCoarse || 4 * set_->size() > x_.features()) return false;
-    if (relative_error_ * residual_.norm() > kMaxCoarseError * penalty.l1) return false;
-    const CoarseColumns* const coarse = x_.coarse();
-    if (!coarse) return false;
+  bool correlate_quantized(const LassoPenalty& penalty) {
+    if (rounds_ < kRoundsToQuantize || 4 * working_set_->size() > x_.features()) return false;
+    if (relative_error_ * residual_.norm() > kMaxQuantizationError * penalty.l1) return false;
+    const QuantizedColumns* const quantized = x_.quantized();
+    if (!quantized) return false;
     Vector& g = whole_.correlations;
-    const double error = coarse->correlate(residual_, g);
+    const double error = quantized->correlate(residual_, g);
     relative_error_ = error / residual_.norm();
-    if (!all_finite(g.data(), g.size())) return false;  // the exact pass says why
-    g(set_->members()).setZero();
+    if (!all_finite(g.data(), g.size())) return false;  // the exact pass raises the error
+    g(working_set_->members()).setZero();
     const double excess = (penalty.positive ? g.maxCoeff() : g.cwiseAbs().maxCoeff()) - penalty.l1;
-    // It must settle whether any column wants in.
-    if (!(error <= kMaxCoarseError * penalty.l1 && std::abs(excess) > error)) return false;
+    // The error must be too small to leave in doubt whether there is a violator.
+    if (!(error <= kMaxQuantizationError * penalty.l1 && std::abs(excess) > error)) return false;
     for (double& value : g) value += penalty.positive ? error : std::copysign(error, value);
-    Vector exact(set_->size());
-    set_->correlate(as_one_row(residual_), as_one_row(exact));
-    g(set_->members()) = exact;
+    Vector exact(working_set_->size());
+    working_set_->correlate(as_one_row(residual_), as_one_row(exact));
+    g(working_set_->members()) = exact;
     whole_.squared_residual = residual_.squaredNorm();
     return true;
   }
@@ -277,22 +286,22 @@ class DesignSolver final : public LassoSolver {
   const Vector y_;
   const double yty_;
   const LassoOptions options_;
-  const double target_;
-  const std::unique_ptr<WorkingSet> set_;  // always holds the support
-  ActiveSet active_;                       // of the working set's slots
-  LassoIterate whole_;
-  Vector residual_;
+  const double tolerance_;                         // of the duality gap
+  const std::unique_ptr<WorkingSet> working_set_;  // always holds the support
+  ActiveSet active_set_;                           // of the working set's slots
+  LassoIterate whole_;  // over all p columns; a `part` is over the working set
+  Vector residual_;     // y − Xw (n)
 
-  double rate_ = INFINITY;  // how far a sweep last lowered the gap's logarithm
-  double spent_ = 0;        // on sweeps since the Gram matrix was last completed
-  double spent_here_ = 0;   // on sweeps at this alpha
+  double rate_ = INFINITY;     // how far a sweep last lowered the gap's logarithm
+  double cost_of_sweeps_ = 0;  // since the Gram matrix was last completed
+  double cost_at_alpha_ = 0;
 
   Index rounds_ = 0;           // so far, and more if many are to come
-  double relative_error_ = 0;  // of the last coarse pass, over |r|
+  double relative_error_ = 0;  // of the last quantized pass, over |r|
 
   double last_alpha_ = NAN, earlier_alpha_ = NAN;
   Vector earlier_coef_;  // the solution at earlier_alpha_
-  Vector guess_;         // at the solution, until it has been tried
+  Vector guess_;         // the extrapolated solution, until it has been tried
 };
 
 }  // namespace

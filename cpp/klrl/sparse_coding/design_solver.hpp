@@ -1,5 +1,12 @@
-// The LASSO on X itself. It solves on a working set, checks all columns against the true residual,
-// and repeats.
+// The LASSO on X itself, by working sets:
+//
+//   minimise  |y − Xw|²/2 + l1·|w|₁ + l2·|w|²/2
+//
+// A violator is a column with wⱼ = 0 and |xⱼ·r| > l1, for the residual r. Each round
+//   1. correlates r with every column, and stops if the duality gap is small enough;
+//   2. takes the support and the worst violators as the working set;
+//   3. solves on that set, by coordinate descent with Anderson extrapolation, or from the set's
+//      Gram matrix (gram_solver.hpp) once that is estimated to be cheaper.
 #pragma once
 
 #include "klrl/sparse_coding/columns.hpp"

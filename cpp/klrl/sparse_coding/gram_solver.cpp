@@ -17,10 +17,10 @@ constexpr Index kMinSweeps = 10;
 constexpr Index kSupportPerSweep = 16;
 
 // A support up to this size is found sooner by active-set rounds alone. A larger one needs descent
-// only if there is no factor to update, or if many columns want in.
+// only if there is no factor to update, or if there are many violators.
 constexpr Index kSmallSupport = 64;
 
-// Recomputes the rest of `iterate` from its coefficients, which sheds the rounding of updates.
+// Recomputes the rest of `iterate` from its coefficients, so that rounding does not build up.
 void refresh_iterate(ConstMatrixRef gram, const LassoIterate& origin, LassoIterate& iterate) {
   const auto change = iterate.coef - origin.coef;
   iterate.correlations = origin.correlations;
@@ -34,7 +34,7 @@ void refresh_iterate(ConstMatrixRef gram, const LassoIterate& origin, LassoItera
 void sweep_gram(ConstMatrixRef gram, const LassoPenalty penalty, LassoIterate& iterate) {
   Vector &w = iterate.coef, &g = iterate.correlations;
   for (Index j = 0; j < w.size(); ++j) {
-    if (w[j] == 0 && penalty.pull(g[j]) <= penalty.l1) continue;
+    if (w[j] == 0 && penalty.kkt_score(g[j]) <= penalty.l1) continue;
     const double curvature = gram(j, j), best = penalty.best_coordinate(w[j], g[j], curvature);
     const double change = best - w[j];
     if (change == 0) continue;
@@ -47,15 +47,15 @@ void sweep_gram(ConstMatrixRef gram, const LassoPenalty penalty, LassoIterate& i
 }  // namespace
 
 Index solve_gram_lasso(ConstMatrixRef gram, const LassoIterate& origin, const LassoPenalty& penalty,
-                       double target, Index max_iterations, Interrupt interrupt, ActiveSet& active,
-                       LassoIterate& iterate) {
+                       double tolerance, Index max_iterations, Interrupt interrupt,
+                       ActiveSet& active, LassoIterate& iterate) {
   for (Index j = 0; j < gram.rows(); ++j) {  // a zero column has no pivot
     if (iterate.coef[j] != 0 && !(gram(j, j) > 0)) iterate.coef[j] = 0;
   }
   Index iterations = 0;
   double gap = iterate.gap(penalty);
   bool descended = false;
-  const auto unfinished = [&] { return gap > target && iterations < max_iterations; };
+  const auto unfinished = [&] { return gap > tolerance && iterations < max_iterations; };
   const auto descend = [&] {
     for (Index sweeps = 0;
          unfinished() && sweeps < kMinSweeps + iterate.support() / kSupportPerSweep;
@@ -68,30 +68,30 @@ Index solve_gram_lasso(ConstMatrixRef gram, const LassoIterate& origin, const La
     gap = iterate.gap(penalty);
     descended = true;
   };
-  const auto adopt = [&] {
-    return unfinished() && active.adopt(gram, iterate, penalty, interrupt);
+  const auto match_support = [&] {
+    return unfinished() && active.match_support(gram, iterate, penalty, interrupt);
   };
 
-  const Index used = iterate.support();
-  if (unfinished() && used > kSmallSupport && !active.is_near(iterate, penalty)) descend();
-  if (!adopt()) return iterations;
-  if (used == 0) active.add_violators(gram, iterate, penalty);
+  const Index support_size = iterate.support();
+  if (unfinished() && support_size > kSmallSupport && !active.is_near(iterate, penalty)) descend();
+  if (!match_support()) return iterations;
+  if (support_size == 0) active.add_violators(gram, iterate, penalty);
   LassoProgress progress;
   Vector best = iterate.coef;
   for (double best_objective = iterate.objective(penalty), best_gap = gap;;) {
     active.minimize(iterate, penalty, interrupt);
     ++iterations;
     refresh_iterate(gram, origin, iterate);
-    if ((gap = iterate.gap(penalty)) <= target) return iterations;
+    if ((gap = iterate.gap(penalty)) <= tolerance) return iterations;
     const double objective = iterate.objective(penalty);
     if (objective <= best_objective || gap < best_gap) {
       best = iterate.coef, best_objective = objective, best_gap = gap;
     }
     if (iterations == max_iterations || progress.stalled(objective, gap)) break;
     if (!descended && active.size() > kSmallSupport &&
-        2 * iterate.count_pulled(penalty, penalty.l1) > active.size()) {
+        2 * iterate.count_violators(penalty) > active.size()) {
       descend();
-      if (!adopt()) return iterations;
+      if (!match_support()) return iterations;
     } else {
       active.add_violators(gram, iterate, penalty);
     }
@@ -112,17 +112,17 @@ GramSolver::GramSolver(ConstMatrixRef gram, ConstVectorRef xty, double yty, doub
 
 LassoResult GramSolver::solve(double alpha) {
   const LassoPenalty penalty(alpha, weight_, options_);
-  const double target = lasso_target(zeros_.squared_residual, options_);
+  const double tolerance = gap_tolerance(zeros_.squared_residual, options_);
   if (!(iterate_.objective(penalty) < zeros_.squared_residual / 2)) iterate_ = zeros_;
   Index iterations = 0;
-  for (double goal = target;;) {
+  for (double goal = tolerance;;) {
     iterations +=
         solve_gram_lasso(gram_, zeros_, penalty, goal / 2, options_.max_iterations - iterations,
                          options_.interrupt, active_, iterate_);
     const double gap = iterate_.gap(penalty);
-    const double stricter = strict_target(target, iterate_.objective(penalty), options_);
+    const double stricter = strict_gap_tolerance(tolerance, iterate_.objective(penalty), options_);
     if (!(gap <= goal && gap > stricter)) {
-      return {iterate_.coef, gap / weight_, iterations, gap <= target};
+      return {iterate_.coef, gap / weight_, iterations, gap <= tolerance};
     }
     goal = stricter;
   }
@@ -143,10 +143,10 @@ double spanned_squared_norm(ConstMatrixRef gram, ConstVectorRef xty, Interrupt i
   }
   CholeskyFactor factor;
   factor.extend(upper);
-  // c ← G(G + ridge)⁻¹c sheds what lies outside G's range, which the ridge would magnify.
-  constexpr int kFilterings = 4;
+  // c ← G(G + ridge)⁻¹c removes what lies outside G's range, which the ridge would magnify.
+  constexpr int kFilterRounds = 4;
   Vector spanned = padded_copy(xty);
-  for (int round = 0; round < kFilterings; ++round) {
+  for (int round = 0; round < kFilterRounds; ++round) {
     Vector solved = spanned;
     factor.solve_lower(solved.data());
     factor.solve_lower_transposed(solved.data());

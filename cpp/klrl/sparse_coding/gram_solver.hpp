@@ -1,17 +1,21 @@
-// The LASSO given G = XᵀX. Coordinate descent finds a large support, and active-set rounds finish,
-// since descent alone crawls when columns are nearly collinear.
+// The LASSO given G = XᵀX:
+//
+//   minimise  wᵀGw/2 − wᵀXᵀy + l1·|w|₁ + l2·|w|²/2
+//
+// Coordinate descent finds a large support. Active-set rounds finish, since descent alone converges
+// slowly when columns are nearly collinear.
 #pragma once
 
 #include "klrl/sparse_coding/active_set.hpp"
 
 namespace klrl {
 
-// Improves `iterate` until its gap is at most `target`, progress ends or the iterations run out,
+// Improves `iterate` until its gap is at most `tolerance`, progress ends or the iterations run out,
 // and returns how many it took. Correlations are recomputed from `origin`, another iterate of the
 // same problem. `active` carries a factor from one call to the next.
 Index solve_gram_lasso(ConstMatrixRef gram, const LassoIterate& origin, const LassoPenalty& penalty,
-                       double target, Index max_iterations, Interrupt interrupt, ActiveSet& active,
-                       LassoIterate& iterate);
+                       double tolerance, Index max_iterations, Interrupt interrupt,
+                       ActiveSet& active, LassoIterate& iterate);
 
 // A whole problem from G (p × p, both triangles), Xᵀy, |y|² and the rows' total weight.
 class GramSolver final : public LassoSolver {

@@ -40,7 +40,7 @@ LassoPaths lasso_paths(const AnyDesign& x, ConstMatrixRef y, ConstVectorRef weig
 
   const CentredData data(x, y, weights, options);
   std::optional<LassoMoments> moments;
-  if (moments_pay(x, targets, std::ssize(alphas))) moments.emplace(data);
+  if (moments_are_cheaper(x, targets, std::ssize(alphas))) moments.emplace(data);
   LassoPaths paths{Matrix(count, p), std::vector<double>(count), std::vector<double>(count),
                    Indices(count), std::vector<int>(count)};
   const auto solve_target = [&](Index t) {

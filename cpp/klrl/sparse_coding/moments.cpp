@@ -16,7 +16,7 @@ LassoMoments::LassoMoments(const CentredData& data)
   Indices all(p);
   std::iota(all.begin(), all.end(), 0);
   const auto set = data.columns->working_set();
-  set->hold(all);
+  set->assign(all);
   gram.setZero(p, gram_stride(p));
   gram.leftCols(p) = set->gram();
   xty.resize(targets, p);
@@ -29,17 +29,17 @@ LassoMoments::LassoMoments(const CentredData& data)
 
 void LassoMoments::merge(const LassoMoments& other) {
   const double share = other.weight / (weight + other.weight), cross = weight * share;
-  const Vector step = other.means - means, target_step = other.target_means - target_means;
-  const Index p = step.size();
+  const Vector shift = other.means - means, target_shift = other.target_means - target_means;
+  const Index p = shift.size();
   for (Index j = 0; j < p; ++j) {
-    gram.row(j).head(p) += other.gram.row(j).head(p) + cross * (step[j] * step.transpose());
+    gram.row(j).head(p) += other.gram.row(j).head(p) + cross * (shift[j] * shift.transpose());
   }
   for (Index t = 0; t < xty.rows(); ++t) {
-    xty.row(t) += other.xty.row(t) + cross * target_step[t] * step.transpose();
+    xty.row(t) += other.xty.row(t) + cross * target_shift[t] * shift.transpose();
   }
-  yty += other.yty + cross * target_step.cwiseAbs2();
-  means += share * step;
-  target_means += share * target_step;
+  yty += other.yty + cross * target_shift.cwiseAbs2();
+  means += share * shift;
+  target_means += share * target_shift;
   weight += other.weight;
 }
 
@@ -49,10 +49,10 @@ std::unique_ptr<LassoSolver> LassoMoments::solver(Index target, ConstVectorRef s
                                       yty[target], weight, start, options);
 }
 
-bool moments_pay(const AnyDesign& x, Index targets, Index alphas) {
-  // A solve on X takes a few passes over it. A dense product does the work of a pass for each of
-  // many columns in the time of one. The Gram matrix may be small, or no larger than X or the
-  // result.
+bool moments_are_cheaper(const AnyDesign& x, Index targets, Index alphas) {
+  // A solve on X takes a few passes over it. XᵀX takes a pass for each column, but as a dense
+  // product many of those run in the time of one. To bound the memory, XᵀX must also be small, or
+  // no larger than X or the result.
   constexpr Index kMinSolves = 8, kDenseColumnsPerSolve = 40, kSparseColumnsPerSolve = 8;
   constexpr Index kSmallDense = 1024, kSmallSparse = 128;
   const Index solves = targets * alphas, p = count_features(x);

@@ -24,6 +24,6 @@ struct LassoMoments {
 };
 
 // Whether solving for so many targets and alphas repays forming the moments of X.
-bool moments_pay(const AnyDesign& x, Index targets, Index alphas);
+bool moments_are_cheaper(const AnyDesign& x, Index targets, Index alphas);
 
 }  // namespace klrl

@@ -45,22 +45,22 @@ Index LassoIterate::support() const {
   return std::count_if(coef.data(), coef.data() + coef.size(), [](double w) { return w != 0; });
 }
 
-Index LassoIterate::count_pulled(const LassoPenalty& penalty, double least) const {
+Index LassoIterate::count_violators(const LassoPenalty& penalty) const {
   Index count = 0;
   for (Index j = 0; j < coef.size(); ++j) {
-    count += (coef[j] == 0) & (penalty.pull(correlations[j]) > least);
+    count += (coef[j] == 0) & (penalty.kkt_score(correlations[j]) > penalty.l1);
   }
   return count;
 }
 
-double lasso_target(double yty, const LassoOptions& options) {
+double gap_tolerance(double yty, const LassoOptions& options) {
   require(std::isfinite(yty), "|y|² overflows; rescale y");
   return options.tol * yty / 2;
 }
 
-double strict_target(double target, double objective, const LassoOptions& options) {
+double strict_gap_tolerance(double tolerance, double objective, const LassoOptions& options) {
   constexpr double kLeastShare = 1e-20;
-  return std::clamp(std::sqrt(options.tol) * objective, kLeastShare * target, target);
+  return std::clamp(std::sqrt(options.tol) * objective, kLeastShare * tolerance, tolerance);
 }
 
 Vector feasible_start(ConstVectorRef start, Index features, const LassoOptions& options) {
@@ -75,8 +75,8 @@ bool LassoProgress::stalled(double objective, double gap) {
   const bool fell = objective < objective_ - 1e-14 * std::abs(objective) || gap < 0.9 * gap_;
   objective_ = std::min(objective_, objective);
   gap_ = std::min(gap_, gap);
-  idle_ = fell ? 0 : idle_ + 1;
-  return idle_ >= kPatience;
+  stalled_rounds_ = fell ? 0 : stalled_rounds_ + 1;
+  return stalled_rounds_ >= kPatience;
 }
 
 }  // namespace klrl

@@ -33,34 +33,37 @@ struct LassoPenalty {
 
   double value(const Vector& coef) const;
 
-  // A coefficient at zero would move if this exceeded l1.
-  double pull(double correlation) const { return positive ? correlation : std::abs(correlation); }
+  // A coefficient at zero is optimal if this is at most l1 (the KKT condition).
+  double kkt_score(double correlation) const {
+    return positive ? correlation : std::abs(correlation);
+  }
 
-  // The coefficient that minimises the objective with the others held.
+  // Soft thresholding: the coefficient that minimises the objective with the others held.
   double best_coordinate(double coef, double correlation, double squared_norm) const {
-    const double alone = correlation + squared_norm * coef, excess = pull(alone) - l1;
-    return excess > 0 && squared_norm > 0 ? std::copysign(excess, alone) / (squared_norm + l2) : 0;
+    const double partial = correlation + squared_norm * coef, excess = kkt_score(partial) - l1;
+    return excess > 0 && squared_norm > 0 ? std::copysign(excess, partial) / (squared_norm + l2)
+                                          : 0;
   }
 };
 
 // A point w, with what the solver needs to know of its residual r = y − Xw.
 struct LassoIterate {
-  Vector coef;              // w
-  Vector correlations;      // Xᵀr
+  Vector coef;              // w (p)
+  Vector correlations;      // Xᵀr (p)
   double squared_residual;  // |r|²
 
   double objective(const LassoPenalty& penalty) const;
   double gap(const LassoPenalty& penalty) const;
-  Index support() const;  // how many coefficients are not zero
-  Index count_pulled(const LassoPenalty& penalty, double least) const;  // outside the support
+  Index support() const;                                     // how many coefficients are not zero
+  Index count_violators(const LassoPenalty& penalty) const;  // zeros that break the KKT condition
 };
 
 // The gap that `tol` allows: tol·|y|²/2.
-double lasso_target(double yty, const LassoOptions& options);
+double gap_tolerance(double yty, const LassoOptions& options);
 
 // One large column can make |y|² dwarf the objective, and a gap of tol·|y|²/2 then hides all the
 // others. So the gap must also be within √tol of the objective, as far as rounding lets it.
-double strict_target(double target, double objective, const LassoOptions& options);
+double strict_gap_tolerance(double tolerance, double objective, const LassoOptions& options);
 
 // `start` (p), or zeros if it is empty, moved to where the options allow.
 Vector feasible_start(ConstVectorRef start, Index features, const LassoOptions& options);
@@ -72,7 +75,7 @@ class LassoProgress {
 
  private:
   double objective_ = INFINITY, gap_ = INFINITY;
-  int idle_ = 0;
+  int stalled_rounds_ = 0;
 };
 
 // One target's problem. Each call starts from the last solution, so go from large alphas to small.

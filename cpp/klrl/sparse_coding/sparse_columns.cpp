@@ -202,17 +202,17 @@ class SparseWorkingSet final : public WorkingSet {
   void move_column(Index from, Index to) override { columns_[to] = columns_[from]; }
 
   void add_gram_rows() override {
-    Vector spread = Vector::Zero(x_.roots_.size());
-    for (Index i = known_; i < size(); ++i) {
+    Vector scattered = Vector::Zero(x_.roots_.size());
+    for (Index i = gram_size_; i < size(); ++i) {
       poll();
       const SparseColumn& column = columns_[i];
-      column.add_to(1, spread.data());
+      column.add_to(1, scattered.data());
       for (Index j = 0; j < i; ++j) {
         gram_(i, j) = gram_(j, i) =
-            columns_[j].dot(spread.data()) - column.shift * columns_[j].shift * x_.weight_;
+            columns_[j].dot(scattered.data()) - column.shift * columns_[j].shift * x_.weight_;
       }
       gram_(i, i) = column.squared_norm;
-      column.add_to(-1, spread.data());
+      column.add_to(-1, scattered.data());
     }
   }
 

@@ -8,7 +8,7 @@
 
 namespace klrl {
 
-Indices WorkingSet::hold(const Indices& wanted) {
+Indices WorkingSet::assign(const Indices& wanted) {
   std::vector<bool> missing(features_);
   for (const Index j : wanted) missing[j] = true;
   Indices old_slots(size()), moved(size(), -1);
@@ -24,9 +24,10 @@ Indices WorkingSet::hold(const Indices& wanted) {
       missing[members_[slot]] = false;
       continue;
     }
+    // The last slot that gram_ covers fills a hole among those, and the last of all fills the rest.
     Index hole = slot;
-    if (hole < known_) {
-      const Index last = --known_;
+    if (hole < gram_size_) {
+      const Index last = --gram_size_;
       gram_.row(hole).head(last + 1) = gram_.row(last).head(last + 1);
       gram_.col(hole).head(last) = gram_.col(last).head(last);
       move(last, hole);
@@ -48,10 +49,10 @@ ConstMatrixRef WorkingSet::gram() {
   if (size() > gram_.rows()) {
     const Index capacity = std::min(size() * 5 / 4, features_);
     require_memory(8.0 * capacity * capacity, "the LASSO's Gram matrix");
-    gram_.reshape(capacity, gram_stride(capacity), known_, known_);
+    gram_.reshape(capacity, gram_stride(capacity), gram_size_, gram_size_);
   }
-  if (known_ < size()) add_gram_rows();
-  known_ = size();
+  if (gram_size_ < size()) add_gram_rows();
+  gram_size_ = size();
   return gram_.topLeftCorner(size(), size());
 }
 

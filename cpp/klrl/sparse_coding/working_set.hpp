@@ -17,15 +17,15 @@ class WorkingSet {
   Index size() const { return std::ssize(members_); }
   const Indices& members() const { return members_; }
 
-  // Holds the `wanted` columns from now on, in an order of its own. Only new ones cost anything,
+  // Becomes the `wanted` columns, in an order of its own. Only new ones cost anything,
   // and they come last, as they were given. Returns the new slot of each old one, or −1.
-  Indices hold(const Indices& wanted);
+  Indices assign(const Indices& wanted);
 
   // The Gram matrix is computed when it is asked for, and kept for the columns that stay.
   ConstMatrixRef gram();
-  Index missing_gram_entries() const { return (size() * size() - known_ * known_) / 2; }
+  Index missing_gram_entries() const { return (size() * size() - gram_size_ * gram_size_) / 2; }
 
-  // Coordinate descent, once over the columns. Each correlation is left as it was met on the way.
+  // Coordinate descent, once over the columns. Each correlation is left from before its update.
   virtual void sweep(LassoPenalty penalty, LassoIterate& part, Vector& residual) const = 0;
 
   // For residuals (k × n): out (k × size) = residuals·X, and residuals −= coefs (k × size)·Xᵀ.
@@ -39,12 +39,12 @@ class WorkingSet {
  protected:
   virtual void load(Index first_slot) = 0;  // the members from this slot on are new
   virtual void move_column(Index from, Index to) = 0;
-  virtual void add_gram_rows() = 0;  // and columns, from known_ on
+  virtual void add_gram_rows() = 0;  // and columns, from gram_size_ on
 
   const Index features_;
   Indices members_;
-  ScratchMatrix gram_;  // with spare capacity
-  Index known_ = 0;     // the first slots, which gram_ covers
+  ScratchMatrix gram_;   // with spare capacity
+  Index gram_size_ = 0;  // the first slots, which gram_ covers
 };
 
 // A vector seen as a matrix of one row.

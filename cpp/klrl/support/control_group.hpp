@@ -12,7 +12,7 @@ struct GroupLimits {
 };
 
 // The tightest limits of the process's groups and their ancestors, in versions 1 and 2.
-// /proc and /sys are looked for under `root`.
+// /proc and /sys are looked for under `root`. Other systems lack the files, and so have no limits.
 GroupLimits control_group_limits(const std::string& root = "");
 
 }  // namespace klrl

@@ -30,7 +30,8 @@ using Packet = typename PacketOf<T>::Type;
 template <class T>
 constexpr Index kLanes = KLRL_VECTOR_BYTES / sizeof(T);
 
-// AVX-512 has 32 registers where the other sets have 16, and each is a cache line.
+// AVX-512 has 32 registers where the older x86 sets have 16, and each is a cache line.
+// NEON takes the narrow choices.
 constexpr bool kWide = KLRL_VECTOR_BYTES == 64;
 
 constexpr Index kLineValues = 64 / sizeof(double);  // in a cache line
