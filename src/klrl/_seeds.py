@@ -21,6 +21,7 @@ class Stream(IntEnum):
     PLANNING = 2**62 + 3
     EXPLORATION = 2**62 + 4
     DREAMS = 2**62 + 5
+    REDRAWS = 2**62 + 6
     EVALUATION = 2**63
 
 

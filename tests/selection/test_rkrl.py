@@ -87,6 +87,25 @@ def test_any_kernel_has_both_families(expanded, factors):
     assert agent.champion.gamma == 1
 
 
+def test_a_few_children_redraw_parameters_from_the_prior():
+    def changed(perturbation):
+        agent = small(n_particles=100, perturbation=perturbation, episodes=1)
+        first, second = (np.log(each.parameters) for each in agent.learn(22_000).generations[:2])
+        return np.abs(second[:, None] - first).max(axis=2).min(axis=1) > 0.15
+
+    assert 1 <= changed(0.03).sum() <= 3
+    assert not changed(0).any()
+
+
+def test_only_the_default_action_kernel_is_stretched():
+    fixed = {"factors": (1, 1), "perturbation": 0}
+    default = klrl.GPSARSA(CAR).action_kernel
+    stretched = small(**fixed).learn(2000).champion.action_kernel
+    given = small(action_kernel=default, **fixed).learn(2000).champion.action_kernel
+    assert stretched.length_scale == pytest.approx(np.multiply(3, default.length_scale))
+    assert given.length_scale == pytest.approx(default.length_scale)
+
+
 def test_the_slides_settings():
     env = gymnasium.make(CAR, max_episode_steps=2)
     agent = klrl.RKRL.from_slides(env, max_size=20, rng=0).learn(5400)

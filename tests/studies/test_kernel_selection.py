@@ -23,7 +23,7 @@ def test_every_method_gets_the_same_steps_and_the_report_is_written(monkeypatch,
 
     data = json.loads((tmp_path / "results.json").read_text())
     methods = data.get("tactical", data)["methods"]
-    assert [row[0] for row in report.tables[-1].rows] == list(methods) and len(methods) == 7
+    assert [row[0] for row in report.tables[0].rows] == list(methods) and len(methods) == 7
     assert all(6000 <= method["steps"][0] < 7000 for method in methods.values())
     assert methods[CONTROL]["kernels"][0] in [methods[grid]["kernels"][0] for grid in GRIDS]
     assert len(list(tmp_path.glob("*.png"))) == 3

@@ -11,6 +11,7 @@ from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.envs.adapter import Env
+from klrl.kernels import RBF
 from klrl.selection.population import Context, Population
 from klrl.selection.priors import KernelFamily, sample_log_uniform
 from klrl.selection.settings import RKRLSettings
@@ -19,29 +20,34 @@ from klrl.selection.validation import Validation
 
 DEFAULT_FACTORS = (0.25, 2.5)
 # The priors of the agent's options that are selected too, unless given. γ's is on 1/(1 − γ).
-OPTION_RANGES = {"noise": (0.5, 50.0), "gamma": (10.0, 200.0)}
+OPTION_RANGES = {"noise": (0.3, 3.0), "gamma": (10.0, 200.0)}
+# Of the default kernel on ordered actions. A child seldom tries an action that its parent avoided,
+# so it must learn that action's value from the neighbouring ones.
+_ACTION_STRETCH = 3.0
+_REDRAWN_SHARE = 0.35  # of a child's parameters, if it redraws any
 
 
 class SarsaPrior(Stateful, saved_as="SarsaPrior"):
-    """Factors of the state kernel, then of the action kernel, then the selected `options`."""
+    """Factors of the state kernel, then of the action kernel, then the options not `given`."""
 
     _saved = entries(
-        "template", states="_states", actions="_actions", options="_options", bounds="_bounds"
+        "template", states="_states", actions="_actions", options="options", bounds="_bounds"
     )
 
     def __init__(
-        self, template: GPSARSA, expanded: bool, factors: tuple[float, float], options: list[str]
+        self, template: GPSARSA, expanded: bool, factors: tuple[float, float], given: dict[str, Any]
     ) -> None:
         self.template = template
         widths = template.interface.observations.size, template.action_features.shape[1]
         state_width, action_width = widths if expanded else (None, None)
         self._states = KernelFamily(template.kernel, expanded=state_width, factors=factors)
         self._actions: KernelFamily | None = None
-        if template.action_kernel:
-            self._actions = KernelFamily(
-                template.action_kernel, expanded=action_width, factors=factors
-            )
-        self._options = options
+        if kernel := template.action_kernel:
+            if isinstance(kernel, RBF) and given.get("action_kernel") is None:
+                lengths = np.multiply(_ACTION_STRETCH, kernel.length_scale)
+                kernel = kernel.with_params(length_scale=lengths)
+            self._actions = KernelFamily(kernel, expanded=action_width, factors=factors)
+        self.options = [name for name in OPTION_RANGES if name not in given]
         self._bounds: Array = template.learner.bounds
 
     def follow_ranges(self, agents: list[GPSARSA]) -> None:
@@ -53,13 +59,13 @@ class SarsaPrior(Stateful, saved_as="SarsaPrior"):
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         columns = [family.sample(count, rng) for family in (self._states, self._actions) if family]
-        low, high = np.reshape([OPTION_RANGES[name] for name in self._options], (-1, 2)).T
+        low, high = np.reshape([OPTION_RANGES[name] for name in self.options], (-1, 2)).T
         return np.hstack([*columns, sample_log_uniform(low, high, count, rng)])
 
     def build(self, parameters: Array, parent: GPSARSA | None = None) -> GPSARSA:
-        first_option = len(parameters) - len(self._options)
+        first_option = len(parameters) - len(self.options)
         of_states, of_actions, rest = np.split(parameters, [self._states.size, first_option])
-        options = dict(zip(self._options, rest.tolist(), strict=True))
+        options = dict(zip(self.options, rest.tolist(), strict=True))
         if "gamma" in options:
             # An inherited policy scores well even with no horizon, but can then never improve.
             options["gamma"] = 1 - 1 / max(options["gamma"], OPTION_RANGES["gamma"][0])
@@ -91,8 +97,7 @@ class SarsaPopulation(Population, saved_as="SarsaPopulation"):
     ) -> None:
         super().__init__(env, seed, settings, agent_options)
         template = GPSARSA(env, rng=seed, **agent_options)
-        selected = [name for name in OPTION_RANGES if name not in agent_options]
-        self._prior = SarsaPrior(template, settings.expanded, self.settings.factors, selected)
+        self._prior = SarsaPrior(template, settings.expanded, self.settings.factors, agent_options)
         self._start_sampling(self._prior, seed)
         self._seed = seed
         self._validation = Validation(derive_seed(seed, Stream.VALIDATION))
@@ -142,6 +147,7 @@ class SarsaPopulation(Population, saved_as="SarsaPopulation"):
             parents = self.sampler.advance(
                 rewards if self.settings.score == "reward" else likelihoods
             )
+            self._redraw_some()
             self._parents = [agents[i] for i in parents] if self.settings.inherit else []
             self._validation.enter_leaders(agents, rewards, context.spent, self.settings)
             context.report(
@@ -154,3 +160,16 @@ class SarsaPopulation(Population, saved_as="SarsaPopulation"):
                 }
             )
         self._trials, self._scouting = [], False
+
+    def _redraw_some(self) -> None:
+        """A few children take part of their parameters from the prior again.
+
+        Resampling soon leaves one lineage, and small steps would not lead it out of a poor region.
+        """
+        particles, generation = self.sampler.parameters, len(self.sampler.generations)
+        rng = np.random.default_rng(derive_seed(self._seed, Stream.REDRAWS, generation))
+        rows = rng.permutation(len(particles))[: round(self.sampler.perturbation * len(particles))]
+        if len(rows):
+            fresh = self._prior.sample(len(rows), rng)
+            is_redrawn = rng.random(fresh.shape) < _REDRAWN_SHARE
+            particles[rows] = np.where(is_redrawn, fresh, particles[rows])

@@ -88,14 +88,11 @@ class SharedModelPopulation(Population, saved_as="SharedModelPopulation"):
 
         world, plans = learner.world(knowledge, experience), []
         for particle in self.sampler.parameters:
-            # All meet the same luck.
+            # Common random numbers, so that luck does not decide the ranks.
             rng = np.random.default_rng(derive_seed(learner.seed, Stream.TRIAL, experience.steps))
             own = self._with_kernel(world, particle)
-            plans.append(
-                refine(
-                    improve(knowledge.refined, own, self.settings.particle_sweeps, rng), own, rng
-                )
-            )
+            plan = improve(knowledge.refined, own, self.settings.particle_sweeps, rng)
+            plans.append(refine(plan, own, rng))
         scores = [imagined_score(plan.mean_policy, world.replay, world.simulator) for plan in plans]
         best = plans[int(np.argmax(scores))]
         guard = knowledge.guard.challenged(

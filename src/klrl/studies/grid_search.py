@@ -39,11 +39,10 @@ class GridSearch(Agent):
         assert isinstance(space, Box)
         kernel = default_state_kernel((space.high - space.low).astype(float), space)
         template = GPSARSA(env, kernel=kernel, rng=rng, **options)
-        free = [name for name in OPTION_RANGES if name not in options]
-        prior = SarsaPrior(template, expanded, DEFAULT_FACTORS, free)
+        prior = SarsaPrior(template, expanded, DEFAULT_FACTORS, options)
         generator = np.random.default_rng(rng)
-        factor_count = prior.sample(1, generator).size - len(free)
-        ranges = [DEFAULT_FACTORS] * factor_count + [OPTION_RANGES[name] for name in free]
+        factor_count = prior.sample(1, generator).size - len(prior.options)
+        ranges = [DEFAULT_FACTORS] * factor_count + [OPTION_RANGES[name] for name in prior.options]
         self._agents = [prior.build(point) for point in grid_points(ranges, generator)]
         self._trials: list[Trial] = []
         self._validation = Validation(derive_seed(rng, Stream.VALIDATION))

@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 
 from klrl.agents.evaluation import evaluate
 from klrl.agents.gp_sarsa import GPSARSA
+from klrl.selection.rkrl import RKRL
 from klrl.studies.kernel_selection import Experiment, compare
-from klrl.studies.report import Report, new_figure
+from klrl.studies.report import Report, Table, new_figure
 from klrl.studies.runs import Run
 from klrl.studies.selection_figures import learning_curves, parameter_paths
-from klrl.studies.statistics import mean_estimate
+from klrl.studies.statistics import mean_estimate, median_estimate
 
 FULL = Experiment(
     name="mountain-car",
@@ -39,15 +40,38 @@ def reproduce(run: Run) -> Report:
     comparison = compare(experiment, run)
     pushed = evaluate(PushAlong(), experiment.make_env(), experiment.episodes, rng=run.seed)
     rule = mean_estimate(pushed.returns)
+    jobs = [(experiment, run.seed + number) for number in range(experiment.seeds)]
+    returns, gains = np.transpose(run.map("defaults", _with_defaults, jobs))
+    defaults = Table(
+        "RKRL with all its defaults",
+        ["Return", "Gain on that rule", "The least gain of any seed"],
+        [
+            [
+                f"{median_estimate(returns):.1f}",
+                f"{median_estimate(gains):+.1f}",
+                f"{min(gains):+.1f}",
+            ]
+        ],
+    )
     return Report(
-        [comparison.table(f"Always pushing the way the car moves returns {rule:.1f}.")],
-        comparison.data() | {"push_along": rule},
+        [comparison.table(f"Always pushing the way the car moves returns {rule:.1f}."), defaults],
+        comparison.data() | {"push_along": rule, "defaults": {"scores": returns, "gains": gains}},
         {
             "learning_curves": learning_curves(comparison),
             "kernel_parameters": parameter_paths(comparison, ["position", "velocity", "push"]),
             "value_surface": _value_surface(comparison.typical.champion),
         },
     )
+
+
+def _with_defaults(experiment: Experiment, seed: int) -> list[float]:
+    """RKRL's return, and its gain over `PushAlong` on the same episodes."""
+    env = experiment.make_env()
+    agent = RKRL(env, rng=seed).learn(experiment.steps)
+    own, rule = (
+        evaluate(each, env, experiment.episodes, rng=seed).mean for each in (agent, PushAlong())
+    )
+    return [own, own - rule]
 
 
 def _value_surface(champion: GPSARSA) -> Figure:

@@ -14,23 +14,23 @@ def learning_curves(*comparisons: Comparison) -> Figure:
     """Each champion on fresh episodes: the median seed, with the quartiles shaded."""
     figure, axes = new_figure(1, len(comparisons), squeeze=False)
     for panel, comparison in zip(axes.flat, comparisons, strict=True):
-        experiment, finals, halfway = comparison.experiment, [], []
+        experiment, highest, lowest = comparison.experiment, [], []
         for method, outcomes in comparison.outcomes.items():
             low, median, high = np.quantile([o.curve for o in outcomes], [0.25, 0.5, 0.75], axis=0)
             colour = _COLOURS[method.split(",")[0]]
             style = ":" if method == CONTROL else "--" if "basic" in method else "-"
             panel.plot(experiment.checkpoints, median, style, color=colour, label=method)
             panel.fill_between(experiment.checkpoints, low, high, color=colour, alpha=0.1, lw=0)
-            finals.append(high.max())
-            halfway.append(median[len(median) // 3 :].min())
+            highest.append(high.max())
+            lowest.append(median[len(median) // 3 :].min())
         # The first, failing policies would squash the differences that matter.
-        margin = 0.08 * (max(finals) - min(halfway)) + 1e-9
+        margin = 0.08 * (max(highest) - min(lowest)) + 1e-9
         panel.set(
             title=experiment.title,
             xlabel="Environment steps, validation included",
             ylabel=experiment.measure_name,
             xscale="log",
-            ylim=(min(halfway) - margin, max(finals) + margin),
+            ylim=(min(lowest) - margin, max(highest) + margin),
         )
         panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
