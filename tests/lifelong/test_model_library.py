@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 import klrl
 from helpers import assert_same_state, copies_of
 from klrl.agents.dyna.surrogate import KERNEL
-from klrl.lifelong.models.regression import _RIDGES, Features, JointRegression, Rows
+from klrl.lifelong.models.features import Rows
+from klrl.lifelong.models.regression import _RIDGES, JointRegression
 
 pytestmark = pytest.mark.portable
 
@@ -76,14 +77,12 @@ def test_old_tasks_are_kept_in_few_points_and_rehearsal_does_no_harm():
     assert skills.nbytes < learner.nbytes / 5
 
 
-def test_rehearsal_mends_a_task_that_was_cut_short():
+def test_rehearsal_mends_a_policy_that_its_agent_overrated():
     env = pendulum(mass=0.9)
     learner = copy.deepcopy(library()[0]).learn(env, 200, "cut")
     learner._commit(learner._library())
     idle = klrl.GPDyna(env).policy.function
-    learner._earlier = learner._earlier.with_changed(
-        "cut", policy=idle, score=np.nan, rehearsed_at=-1
-    )
+    learner._earlier = learner._earlier.with_changed("cut", policy=idle, rehearsed_at=-1)
     assert score(learner.policy("cut"), env) < -800
     assert score(learner.learn(pendulum(), 1, "next").policy("cut"), env) > -200
 
@@ -98,10 +97,9 @@ def test_a_task_unlike_the_library_is_learned_alone():
 def test_the_joint_fit_solves_its_ridge_regression():
     rng = np.random.default_rng(0)
     tasks = [Rows(x := rng.normal(size=(40, 2)), np.sin(x) * gain) for gain in (1, 2, 4)]
-    features = Features.spanning(tasks[0].inputs, np.eye(2), 8, rng)
     codes = np.array([[-1.0], [0.0], [2.0]])
-    regression = JointRegression(features, tasks, np.ones(2), codes)
-    weights = regression.fit(codes).weights
+    regression = JointRegression(tasks, codes, np.eye(2), np.ones(2), 8, rng)
+    features, weights = regression.features, regression.fit(codes).weights
 
     rows = np.vstack(
         [np.kron([1, *code], features(x)) for code, (x, _) in zip(codes, tasks, strict=True)]

@@ -81,13 +81,13 @@ def test_summaries_cap_tasks_that_never_arrive_and_pair_with_scratch():
 
 
 def test_the_transfer_study_compares_a_library_with_its_controls(monkeypatch, tmp_path):
-    small = replace(transfer.QUICK, earlier=2, first_steps=400, new_steps=200, episodes=2)
+    small = replace(transfer.QUICK, earlier=2, first_steps=400, new_steps=200, scratch_steps=400)
     monkeypatch.setattr(transfer, "QUICK", small)
     report = transfer.reproduce(Run(quick=True, checkpoints=tmp_path))
     methods = report.data["tasks"]["any goal"]
     assert [len(each["traces"]) for each in methods.values()] == [1, 1, 1]
     assert methods["scratch"]["traces"][0]["steps_to_good"] <= 400
-    assert report.tables[0].columns == ["Family", "Scratch", "Library", "Nearest"]
+    assert report.tables[0].columns[:4] == ["Family", "Scratch", "Library", "Nearest"]
     assert transfer.reproduce(Run(quick=True, checkpoints=tmp_path)).tables == report.tables
     report.write(tmp_path)
     assert {path.stem for path in tmp_path.glob("*.png")} == {"curves", "codes", "policies"}

@@ -21,7 +21,7 @@ class Neighbour:
 
     task: TaskName
     sign: int
-    share: float
+    share: float  # of its policy in the mixture
     reward_shift: float  # how much more the new task pays for a step
 
 
@@ -56,18 +56,21 @@ def identify(
     inputs, outcomes = _examples([probe], bounds)
     mirrored = inputs.copy()
     mirrored[:, -len(bounds.centre) :] = 2 * bounds.centre - inputs[:, -len(bounds.centre) :]
-    views = [inputs, mirrored] if settings.mirrors else [inputs]
-    misses, shifts = np.empty((len(models), len(views), outcomes.shape[1])), []
+    variants = [inputs, mirrored] if settings.mirrors else [inputs]
+    squared_errors = np.empty((len(models), len(variants), outcomes.shape[1]))
+    shifts = []  # of the reward, which is the last outcome: (variants,) for each model
     for i, model in enumerate(models.values()):
-        errors = np.array([outcomes - model(view) for view in views])
+        errors = np.array([outcomes - model(variant) for variant in variants])
         shifts.append(errors[:, :, -1].mean(axis=1))
         errors[:, :, -1] -= shifts[-1][:, None]
-        misses[i] = np.square(errors).mean(axis=1)
-        # It is a shift only if the model follows the rewards otherwise. If not, it is a miss.
-        shifts[-1] *= misses[i, :, -1] <= outcomes[:, -1].var() / 4
-    # An outcome that was constant in the probe is measured against the best model's miss.
-    unit = outcomes.var(axis=0) + misses.min(axis=(0, 1)) + 1e-12 * (outcomes**2).mean(axis=0)
-    losses = np.divide(misses, unit, np.zeros_like(misses), where=unit > 0).mean(axis=2) + 1e-12
+        squared_errors[i] = np.square(errors).mean(axis=1)
+        # A shift counts only if the model then explains 3/4 of the rewards' variance.
+        shifts[-1] *= squared_errors[i, :, -1] <= outcomes[:, -1].var() / 4
+    # An outcome that was constant in the probe is measured against the best model's error.
+    least = squared_errors.min(axis=(0, 1))
+    scale = outcomes.var(axis=0) + least + 1e-12 * (outcomes**2).mean(axis=0)
+    relative = np.divide(squared_errors, scale, np.zeros_like(squared_errors), where=scale > 0)
+    losses = relative.mean(axis=2) + 1e-12  # (models, variants)
     is_mirrored = (2 * losses[:, -1] < losses[:, 0]).astype(int)
     losses = losses[np.arange(len(losses)), is_mirrored]
     nearest = np.argsort(losses, kind="stable")[: settings.neighbours]
@@ -81,7 +84,10 @@ def identify(
 def require_known_scale(
     models: list[_core.KernelFunction], probe: _core.Buffer, limit: float
 ) -> None:
-    """A short probe may hardly move some values, so it is too small only if all of them are."""
+    """Refuses a probe whose spread is over `limit` times, or under 1/`limit` of, every task's.
+
+    A short probe may hardly move some values, so it is too small only if all of them are.
+    """
     spread = spreads(_core.ColumnScales(probe.observations))
     ratios = spread * np.array([model.scaler.metric[0, : len(spread)] for model in models])
     ratios = np.ma.masked_equal(ratios, 0)  # a value that was constant has no scale
@@ -101,7 +107,7 @@ def require_known_scale(
 
 
 def _examples(buffers: list[_core.Buffer], bounds: ActionBounds) -> tuple[Array, Array]:
-    """Inputs and outcomes, without the rows that hold an outlier."""
+    """Inputs (x, a) and outcomes (x′ − x, r), without the rows that hold an outlier."""
     parts = []
     for buffer in buffers:
         observations = buffer.observations

@@ -37,7 +37,7 @@ def score_kernel(
 
 
 def _late_return(agent: KernelPG) -> float:
-    """Or the latest reward for each step, if no episode has ended."""
+    """The mean of the later half of the returns, or of the rewards if no episode has ended."""
     returns = agent.history.returns if len(agent.history) else agent.learner.buffer.rewards
     return float(returns[len(returns) // 2 :].mean())
 
@@ -60,14 +60,16 @@ def choose_kernel(
     settings: KernelPGSettings,
 ) -> tuple[Kernel, int]:
     """SMC over a length scale for each observed value. Returns the kernel and the steps taken."""
-    scout = KernelPG(envs[0], kernel=around, settings=settings, rng=seed).learn(
+    first_run = KernelPG(envs[0], kernel=around, settings=settings, rng=seed).learn(
         steps if around is None else 0
     )
-    family = KernelFamily(scout.kernel, expanded=scout.policy.points.shape[1], factors=FACTORS)
+    family = KernelFamily(
+        first_run.kernel, expanded=first_run.policy.points.shape[1], factors=FACTORS
+    )
     sampler = Sampler(
         family, n_particles=n_particles, temperature=None, perturbation=_PERTURBATION, seed=seed
     )
-    taken = scout.num_timesteps
+    taken = first_run.num_timesteps
     # Candidates must not share a running normaliser, which would make their order matter.
     copies = worker_count(n_jobs) > 1 or any(map(is_adapting, envs))
     score: Any = _score_on_copies if copies else score_kernel

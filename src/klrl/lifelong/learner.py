@@ -82,6 +82,7 @@ class LifelongPG(Model, ABC, saved_as="LifelongPG"):
         # further then gives the same result as never having stopped.
         self._earlier: Memory | None = None
         self._latest: tuple[TaskName, TaskAgent] | None = None
+        # A turn is an unbroken run of `learn` calls on one task.
         self._turn_began = 0  # in the latest agent's steps
         # A short turn is mostly lost without its critic and its batch, so those agents are kept.
         self._open: dict[TaskName, TaskAgent] = {}
@@ -277,6 +278,7 @@ class LifelongPG(Model, ABC, saved_as="LifelongPG"):
             )
 
     def _agent_for(self, name: TaskName, env: Env) -> TaskAgent:
+        """The latest agent if it is this task's. Otherwise its turn ends, and a new one begins."""
         if self._latest is not None and name == self._latest[0]:
             self._latest[1].set_env(env)
             return self._latest[1]

@@ -6,7 +6,7 @@ from klrl import _core
 from klrl.lifelong.settings import LifelongPGSettings
 from klrl.lifelong.task import Task
 
-_NOVELTY = 1e-4
+_NOVELTY = 1e-4  # the unexplained share of k(x, x) that admits a point to the pool
 _HEADROOM = 64  # points the pool may gain beyond its budget before it is pruned
 _REFIT_ROUNDS, _REFIT_ITERATIONS = 2, 15  # of coding, and of conjugate gradients after each
 

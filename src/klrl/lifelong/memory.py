@@ -22,6 +22,8 @@ from klrl.parts.functions import function_of
 
 @dataclass(frozen=True, eq=False)
 class Memory(Stateful, saved_as="Memory"):
+    """The library, and what is kept of each task so that it can be presented again."""
+
     _saved = entries("settings", "library", "tasks", "seed")
 
     settings: LifelongPGSettings
@@ -41,9 +43,10 @@ class Memory(Stateful, saved_as="Memory"):
         return None
 
     def presented(self, name: TaskName, task: Task) -> Self:
+        """After the library has been updated with `task`, which replaces any of that name."""
         library, tasks = self.library, self.tasks | {name: task}
         new = name not in self.tasks or not self.tasks[name].is_trained
-        if self.kernel(apart_from=name) is None:  # nothing yet stands on the library
+        if self.kernel(apart_from=name) is None:  # no policy uses the library yet: start it again
             library, new = empty_library(task, self.settings), True
             kernel = task.summary.dictionary.kernel
             tasks = {
@@ -72,7 +75,7 @@ class Memory(Stateful, saved_as="Memory"):
 
     @property
     def models(self) -> dict[TaskName, _core.KernelFunction]:
-        """Of the tasks that have something to offer a new one."""
+        """The dynamics models of the trained tasks, whose policies can start a new one."""
         return {n: task.model for n, task in self.tasks.items() if task.model and task.is_trained}
 
     def suggest_starts(self, probe: _core.Buffer) -> tuple[list[_core.KernelFunction], float]:
@@ -82,7 +85,7 @@ class Memory(Stateful, saved_as="Memory"):
         skills = self.skills(each.task for each in neighbours)
 
         def mixture(shares: dict[int, float]) -> _core.KernelFunction:
-            """On the first one's points, which are fewer than the pool's."""
+            """Σ share·sign·policy, on the first neighbour's points: fewer than the pool's."""
             onto = self.tasks[neighbours[next(iter(shares))].task].summary.dictionary
             weights = [
                 share

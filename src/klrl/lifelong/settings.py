@@ -33,21 +33,18 @@ class LifelongPGSettings(Settings, saved_as="LifelongPGSettings"):
     residual_ridge: float = setting(4e-4, above=True)  # the weight of errors away from its states
 
     # Recognising a new task.
-    probe_steps: int = setting(50, least=1)
+    probe_steps: int = setting(50, least=1)  # of random actions
     model_size: int = setting(96, least=1)  # points in a task's model of its dynamics and rewards
     neighbours: int = setting(4, least=1)  # whose policies are mixed
     mirrors: bool = True  # whether a task also competes with its actions negated
-    scale_limit: float = setting(
-        30.0, least=1
-    )  # on its observations' spread, over the known tasks'
+    # A task is refused if its observations spread this many times more, or less, than any other's.
+    scale_limit: float = setting(30.0, least=1)
 
     # Training it. A start's shortfall is 0 at the expected return and 1 at a random policy's.
-    trial_episodes: int = setting(3, least=1)
-    close_shortfall: float = setting(0.2)
-    failing_shortfall: float = setting(0.9)
-    stage_steps: int = setting(
-        6000
-    )  # that the start trains for, and then its rival; 0 for no rival
+    trial_episodes: int = setting(3, least=1)  # on which a start is scored
+    close_shortfall: float = setting(0.2)  # below it, the start is only refined
+    failing_shortfall: float = setting(0.9)  # above it, the task is learned from zero
+    stage_steps: int = setting(6000)  # of training for the start, and then its rival; 0 for none
     boldness: float = setting(1.7, above=True)  # times the usual first noise and step size
     open_tasks: int = setting(32)  # whose training is kept whole, after a turn under `stage_steps`
 

@@ -57,8 +57,8 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
         self.rival: Entrant[ActorCritic] | None = None
         self.reserve: Entrant[ActorCritic] | None = None  # the next rival
         self.starts: list[_core.KernelFunction] = []  # that have not been tried
-        self.expected = 0.0
-        self.first_steps = learner.buffer.latest(0)  # the most like a later task's probe
+        self.expected = 0.0  # the return that the task's neighbours suggest
+        self.first_steps = learner.buffer.latest(0)  # for its model: like a later task's probe
         self.episode = 0  # the number of the one that is being played
 
     def fix_kernel(self, kernel: Kernel) -> None:
@@ -87,7 +87,14 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
                 player.record(self.episode, score, keep=learner.settings.race_batches)
                 self.episode += 1
         if returns and not is_last_stage:
-            getattr(self, f"_after_{self.stage}")()
+            after_episode = {
+                "probe": self._after_probe,
+                "trial": self._after_trial,
+                "refine": self._after_refine,
+                "recover": self._after_recover,
+                "challenge": self._after_challenge,
+            }
+            after_episode[self.stage]()
 
     def act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
@@ -185,6 +192,7 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
 
 
 def _shortfall(achieved: float, expected: float, random: float) -> float:
+    """0 at the expected return, and 1 at a random policy's."""
     if expected > random:
         return (expected - achieved) / (expected - random)
     return float(achieved <= random)  # the task pays more than its neighbours, even at random

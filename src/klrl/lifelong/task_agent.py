@@ -69,7 +69,9 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
             model = fit_model([staged.first_steps, own.buffer], own.bounds, staged.settings)
         buffer = own.buffer if own.buffer.size else staged.first_steps
         states = buffer.observations[buffer.states]
-        scores = [own.guard.race.champion.score] * own.guard.trails + [staged.own.score]
+        scores = [staged.own.score]
+        if own.guard.trails:  # the policy is then the guard's champion, not the one in training
+            scores.insert(0, own.guard.race.champion.score)
         return Task(
             summarise(own.policy, states, earlier, staged.settings.task_states),
             self.interface,

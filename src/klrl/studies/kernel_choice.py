@@ -49,6 +49,7 @@ def compare_kernel_choices(run: Run) -> tuple[Table, dict[str, Any]]:
 def _choose_and_try(
     method: str, seed: int, first: int, fresh: int, particles: int, generations: int
 ) -> list[float]:
+    """The steps spent choosing on the `first` tasks, and the mean return on `fresh` others."""
     tasks = [derive_seed(seed, number) for number in range(first + fresh)]
     kernel, steps = _choose(method, tasks[:first], particles, generations, seed)
     returns = [
@@ -68,10 +69,10 @@ def _choose(
         learner = LifelongPG(rng=seed)
         learner.select_kernel(envs, steps, n_particles=particles, generations=generations)
         return learner.kernel, learner.num_timesteps
-    scout = KernelPG(envs[0], rng=seed).learn(steps)
+    first_run = KernelPG(envs[0], rng=seed).learn(steps)
     if method == "default":
-        return scout.kernel, 0  # the first task finds it while it learns
-    around = scout.kernel
+        return first_run.kernel, 0  # the first task finds it while it learns
+    around = first_run.kernel
     if method == "grid: one bandwidth":  # as in the paper: the same for every observed value
         lengths = kernel_parts(around)[0].params["length_scale"]
         around = Matern(np.exp(np.log(lengths).mean()))
@@ -79,4 +80,4 @@ def _choose(
     factors = np.geomspace(*FACTORS, particles * generations)
     kernels = [family.build([factor] * family.size) for factor in factors]
     scores, costs = zip(*(score_kernel(each, envs, steps, seed) for each in kernels), strict=True)
-    return kernels[int(np.argmax(scores))], scout.num_timesteps + sum(costs)
+    return kernels[int(np.argmax(scores))], first_run.num_timesteps + sum(costs)

@@ -46,6 +46,7 @@ Penalties = dict[str, dict[str, float]]  # by update
 
 def reproduce(run: Run, *, tune: bool = False) -> Report:
     tuning = _tune(run) if tune else None
+    # The paper's prefixes: k for the kernel policy, and p for the affine one.
     kernels = {"k": RBF(tuning["bandwidth"] if tuning else BANDWIDTH), "p": LINEAR}
     runs = 1 if run.quick else RUNS
     jobs = [

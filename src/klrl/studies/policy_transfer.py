@@ -90,11 +90,11 @@ def _one_learner(
         learner.learn(protocol.env(task), size.steps, number)
         on_arrival.append(protocol.judge(task)(learner.policy(number)))
         if number + 1 == size.earlier:
-            learner._commit(learner._memory())  # spares each twin the same work
+            learner._commit(learner._memory())  # spares each clone the same work
             for fresh in _tasks(seed, size.stream, new):
-                twin = copy.deepcopy(learner)
-                twin.seed = fresh  # or every twin would probe with the same episode
-                traces.append(protocol.learn(twin, fresh, "new", references[fresh]))
+                clone = copy.deepcopy(learner)
+                clone.seed = fresh  # or every clone would probe with the same episode
+                traces.append(protocol.learn(clone, fresh, "new", references[fresh]))
     outcome = retention(protocol, learner, stream, on_arrival)
     return outcome | {"traces": traces, "sizes": [sizes(learner)]}, learner.export()
 

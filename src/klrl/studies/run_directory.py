@@ -19,9 +19,8 @@ from klrl.studies.report import to_json, write_json
 
 RECORD_FILE, CHECKPOINT_FOLDER = "run.json", "klrl-checkpoints"
 _REPLACEMENTS, _FINISHED = "klrl-replacements", "finished"
-_OBSOLETE_FILE = (
-    ".obsolete.json"  # in a finished replacement: the old files that it has no match for
-)
+# In a finished replacement, it lists the old files that the new run did not write.
+_OBSOLETE_FILE = ".obsolete.json"
 
 
 @dataclass(frozen=True)
@@ -99,6 +98,7 @@ def _removed_if_unused(path: Path) -> Iterator[None]:
 
 
 def _directory_for(home: RunDirectory, identity: dict[str, Any], overwrite: bool) -> RunDirectory:
+    """`home` itself, a new replacement inside it, or a stopped replacement of the same run."""
     replacements = home.path / _REPLACEMENTS
     numbers = sorted(int(each.name) for each in replacements.glob("*") if each.name.isdecimal())
     taken = home.saved_files()
@@ -122,7 +122,7 @@ def _directory_for(home: RunDirectory, identity: dict[str, Any], overwrite: bool
 
 
 def _difference(record: Path, identity: dict[str, Any]) -> str | None:
-    """A later release may go on with a run, since it opens the files."""
+    """The first setting that differs. A later release may go on, since it opens the files."""
     try:
         earlier = dict(json.loads(record.read_bytes()))
     except (ValueError, TypeError):
@@ -134,6 +134,7 @@ def _difference(record: Path, identity: dict[str, Any]) -> str | None:
 
 
 def _release(run: RunDirectory, home: RunDirectory) -> None:
+    """Removes the traces of a run that saved nothing."""
     if run == home:
         run.record.unlink(missing_ok=True)
         return
@@ -166,7 +167,7 @@ def _install_finished(path: Path) -> None:
 
 
 def _remove_file(home: Path, name: Path) -> None:
-    """And the folders inside `home` that this leaves empty."""
+    """Removes the file, and the folders inside `home` that this leaves empty."""
     if name.is_absolute() or ".." in name.parts:
         raise ValueError(f"{home / _REPLACEMENTS} is damaged: it names the file {name}")
     (home / name).unlink(missing_ok=True)

@@ -16,40 +16,32 @@ from klrl.studies.streams import Protocol, stored_size
 from klrl.studies.transfer_plots import plot_curves
 from klrl.studies.transfer_tables import Results
 
-_PICTURED_FAMILY = "any goal"
+_FAMILIES = "any goal", "swing-up", "wide swing-up", "hovercraft", "tanks"
 
 
 @dataclass(frozen=True)
 class Size:
-    families: tuple[str, ...]
-    libraries: int  # independent ones for each family
-    earlier: int  # tasks that a library has learned before it meets new ones
-    new: int  # tasks for each library, each met by a copy of it
-    first_steps: int  # for its first two tasks, and for a new task from scratch
-    steps: int  # for each of its other tasks
-    new_steps: int
-    episodes: int
+    libraries: int = 2  # independent ones for each family
+    earlier: int = 16  # tasks that a library has learned before it meets new ones
+    first_steps: int = 3000  # for the first two of those
+    steps: int = 1000  # for the others
+    new: int = 5  # tasks for each library, each met by a copy of it
+    new_steps: int = 400
+    scratch_steps: int = 3000
+    episodes: int = 20
 
 
-FULL = Size(
-    ("sign", "any goal", "swing-up", "wide swing-up", "hovercraft", "tanks"),
-    libraries=2,
-    earlier=16,
-    new=5,
-    first_steps=3000,
-    steps=1000,
-    new_steps=800,
-    episodes=20,
-)
-QUICK = Size((_PICTURED_FAMILY,), 1, 4, 1, 1000, 400, 400, 5)
+FULL = Size()
+QUICK = Size(1, earlier=4, first_steps=1000, steps=400, new=1, scratch_steps=1000, episodes=5)
 
 
 def reproduce(run: Run) -> Report:
-    size = QUICK if run.quick else FULL
-    return study(run, {name: FAMILIES[name] for name in size.families}, size)
+    names, size = (_FAMILIES[:1], QUICK) if run.quick else (_FAMILIES, FULL)
+    return study(run, {name: FAMILIES[name] for name in names}, size)
 
 
 def study(run: Run, families: dict[str, TaskFamily], size: Size) -> Report:
+    """Each family's libraries, beside learning from scratch and from the nearest stored task."""
     jobs = [
         (name, family, derive_seed(run.seed, *name.encode(), library))
         for name, family in families.items()
@@ -62,12 +54,11 @@ def study(run: Run, families: dict[str, TaskFamily], size: Size) -> Report:
             for field, values in fields.items():
                 results[name].setdefault(method, {}).setdefault(field, []).extend(values)
 
-    pictured = next((i for i, job in enumerate(jobs) if job[0] == _PICTURED_FAMILY), 0)
-    (_, family, seed), learner = jobs[pictured], outcomes[pictured][1]
-    protocol = Protocol(family, size.first_steps, size.episodes, GPDyna)
+    (_, family, seed), (_, learner) = jobs[0], outcomes[0]  # the library that is pictured
+    protocol = Protocol(family, size.scratch_steps, size.episodes, GPDyna)
     params = {number: protocol.params(derive_seed(seed, number)) for number in range(size.earlier)}
     return Report(
-        model_tables(results, size.libraries, size.first_steps),
+        model_tables(results, size.libraries, size.scratch_steps),
         {"settings": asdict(size), "tasks": results},
         {
             "curves": plot_curves(results, protocol.curve_steps, size.new_steps),
@@ -78,7 +69,7 @@ def study(run: Run, families: dict[str, TaskFamily], size: Size) -> Report:
 
 
 def _one_library(family: TaskFamily, seed: int, size: Size) -> tuple[dict[str, Any], LifelongDyna]:
-    protocol = Protocol(family, size.first_steps, size.episodes, GPDyna)
+    protocol = Protocol(family, size.scratch_steps, size.episodes, GPDyna)
     learner, on_arrival, stored = LifelongDyna(rng=seed), [], 0
     stream = [derive_seed(seed, number) for number in range(size.earlier)]
     for number, task in enumerate(stream):

@@ -9,23 +9,19 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.lifelong.models.regression import (
-    LEAST_ERROR,
-    Features,
-    JointRegression,
-    SharedFunction,
-    combined,
-)
+from klrl.lifelong.models.regression import LEAST_ERROR, JointRegression, SharedFunction, combined
 from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import Steps
+from klrl.sparse_coding import lasso_gram
 
 _OWN_DEVIATION = 0.3  # of what is first taken to be a new task's own
+_SPARSITY = 1.0  # the LASSO's penalty on each entry of a code, in that entry's deviations
 _REWEIGHTINGS, _OUTLIER = 4, 4.0  # the latter in median errors
 
 
 class Coded(NamedTuple):
     code: Array
-    error: float  # the median over the outputs that vary, in spreads
+    errors: Array  # of the outputs that vary, in spreads
     explained: Array  # as `SharedFunction.explained`, for all the outputs
     precisions: Array  # of each output of each step, under that code
 
@@ -42,7 +38,10 @@ class Atoms(Stateful, saved_as="ModelAtoms"):
     deviations: Array  # of each entry of the known tasks' codes
 
     def coded(self, steps: Steps) -> Coded:
-        """The most likely code. Each output counts by its precision, and outliers hardly at all."""
+        """The code s that minimises ½Σ w·miss² + Σₖ|sₖ|/deviationₖ.
+
+        A weight w is its output's precision, and is near 0 for an outlier.
+        """
         parts = zip(self.functions, steps.rows, strict=True)
         explained = np.dstack([function.explained(rows) for function, rows in parts])
         targets = explained[0].reshape(-1, 1)
@@ -54,13 +53,18 @@ class Atoms(Stateful, saved_as="ModelAtoms"):
             if len(code):
                 # Neighbouring steps err alike, so they count as far fewer.
                 weights = precisions.ravel() / math.sqrt(len(misses))
-                (regression := _core.Regression()).add(design, weights)
-                regression.factorize(1.0)
-                code = regression.fit(design, targets, weights)[:, 0] * self.deviations
+                code = _sparse_fit(design, targets, weights) * self.deviations
                 misses = combined(explained, -code)
         varies = np.ptp(steps.outputs, axis=0) > 0
         errors = np.abs(misses).mean(axis=0)[varies] if varies.any() else np.zeros(1)
-        return Coded(code, float(np.median(errors)), explained, precisions)
+        return Coded(code, errors, explained, precisions)
+
+
+def _sparse_fit(design: Array, targets: Array, weights: Array) -> Array:
+    rows = np.hstack([design, targets]) * np.sqrt(weights)[:, None]
+    moments = _core.matmul(rows, rows, transpose_a=True)
+    gram, products, total = moments[:-1, :-1], moments[:-1, -1], moments[-1, -1]
+    return lasso_gram(gram, products, _SPARSITY, yty=total, max_iter=100_000).coef
 
 
 def fit_atoms(
@@ -77,9 +81,7 @@ def fit_atoms(
     regressions = []
     for part, (metric, spreads) in enumerate(zip(metrics, np.split(units, [-2]), strict=True)):
         rows = [steps.rows[part] for steps in tasks]
-        inputs = np.vstack([each.inputs for each in rows])
-        features = Features.spanning(inputs, metric, settings.max_size, rng)
-        regressions.append(JointRegression(features, rows, spreads, codes))
+        regressions.append(JointRegression(rows, codes, metric, spreads, settings.max_size, rng))
 
     # The principal directions of the tasks' models become the codes. Each is as large as its
     # direction is, so weak atoms are held nearer 0.

@@ -26,6 +26,11 @@ class Dreams(NamedTuple):
     ended: Mask
     states: Array  # of all the steps, in one list
 
+    def cut(self, limits: NDArray[np.intp]) -> "Dreams":
+        """Each episode to at most its limit of steps."""
+        is_whole = self.lengths <= limits
+        return self._replace(lengths=np.minimum(self.lengths, limits), ended=self.ended & is_whole)
+
     def add_to(self, buffer: _core.Buffer, action_count: int) -> None:
         legal = np.ones(action_count, bool)
         for episode, (length, ended) in enumerate(zip(self.lengths, self.ended, strict=True)):

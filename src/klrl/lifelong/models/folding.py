@@ -21,6 +21,7 @@ from klrl.lifelong.task import TaskName
 from klrl.parts.functions import even_sample
 
 _KEPT_STARTS, _METRIC_POINTS = 8, 100
+_UNTHINNED_TASKS, _LEAST_SHARE = 32, 1 / 3  # the latter of `task_states`
 _JUMP_WEIGHT = 0.2  # below which a step is a jump that no model explains
 _CROWD_SAMPLE, _CROWD_RADIUS = 500, 0.2  # the latter in spreads
 
@@ -65,7 +66,16 @@ def with_task(
         library = replace(library, tasks=library.tasks | {name: task}, metrics=metrics, units=units)
     else:
         library = ModelLibrary(settings, {name: task}, agent.memory, metrics, units)
-    return pruned(library.refitted(name, rng), name, rng)
+    return pruned(_thinned(library, rng).refitted(name, rng), name, rng)
+
+
+def _thinned(library: ModelLibrary, rng: np.random.Generator) -> ModelLibrary:
+    """The more tasks share the atoms, the fewer steps of each one those need."""
+    if (share := max(_UNTHINNED_TASKS / len(library.tasks), _LEAST_SHARE)) >= 1:
+        return library
+    count = math.ceil(share * library.settings.task_states)
+    tasks = {name: each.thinned(count, rng) for name, each in library.tasks.items()}
+    return replace(library, tasks=tasks)
 
 
 def _surveyed(

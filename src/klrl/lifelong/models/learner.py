@@ -30,8 +30,10 @@ _LEAST_STEPS = 20  # for a task to join the library
 class LifelongDyna(Model, saved_as="LifelongDyna"):
     """Learns tasks one after another with `GPDyna`. `LifelongPG(agent=GPDyna)` makes one.
 
-    A new task's first steps give its code, and so a model of it. Its policy starts from the known
-    one that does best in that model, and improves there.
+    It is Mowakeaa, Kim and Emge's library of coded kernel functions, applied to the tasks' models.
+
+    A new task's first steps give its code, and so a model of it. Its policy starts from its
+    code's or a neighbour's, whichever does best in that model, and improves there.
 
     - `n_atoms`: K, the number of ways in which the library's models can differ from their mean.
     - `kernel`: of the policies, as for `GPDyna`.

@@ -7,23 +7,33 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
+from klrl.kernels import kernel_from_state
 from klrl.lifelong.models.atoms import Atoms, Coded, fit_atoms
 from klrl.lifelong.models.dreams import Dreamer
 from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import ModelledTask, Steps
 from klrl.lifelong.task import TaskName
+from klrl.parts.functions import even_sample, fit_function
 
+_ANCHORS, _POLICY_STATES = 400, 2000
+_POLICY_RIDGE = 0.1  # in the codes' mean squared distance from their centre
 _MARGIN = 0.1  # of each range, by which dreams may pass what has been seen
 
 
 class Recognition(NamedTuple):
     dreamer: Dreamer
+    code: Array
     resemblance: dict[TaskName, float]  # shares that sum to 1, the greatest first
-    error: float  # of the coded model, in spreads
+    errors: Array  # of the coded model's outputs, in spreads
+
+    @property
+    def error(self) -> float:
+        return float(np.median(self.errors))
 
 
 @dataclass(frozen=True)
@@ -84,8 +94,10 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
         nearest = self.codes[list(self.tasks).index(next(iter(resemblance)))]
         code = coded.code if self.settings.start == "code" else nearest
         change, payoffs = (
-            function.of_task(code, rows)
-            for function, rows in zip(self.atoms.functions, steps.rows, strict=True)
+            function.of_task(code, rows, anchors.inputs)
+            for function, rows, anchors in zip(
+                self.atoms.functions, steps.rows, self._sample(_ANCHORS).rows, strict=True
+            )
         )
         seen = np.vstack([self._ranges, self._observed_and_paid(steps)])
         low, high = seen.min(axis=0), seen.max(axis=0)
@@ -95,16 +107,44 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
         horizon = max(task.horizon for task in self.tasks.values())
         actions = self.interface.actions
         dreamer = Dreamer(change, payoffs, residuals, self.memory, actions, ranges, horizon)
-        return Recognition(dreamer, resemblance, coded.error)
+        return Recognition(dreamer, code, resemblance, coded.errors)
+
+    def coded_policy(self, code: Array, like: _core.KernelFunction) -> _core.KernelFunction:
+        """The policy that a ridge regression of the tasks' actions on their codes gives for `code`.
+
+        That is a weighted sum of their policies. It is fitted with the kernel and metric of `like`.
+        """
+        centre = self.codes.mean(axis=0)
+        codes, regression = self.codes - centre, _core.Regression()
+        regression.add(codes)
+        regression.factorize(_POLICY_RIDGE * regression.trace / len(codes) + 1e-12)
+        slopes = regression.solve((code - centre)[:, None])
+        weights = 1 / len(codes) + _core.matmul(codes, slopes)[:, 0]
+
+        states, space = self._sample(_POLICY_STATES).states, self.interface.actions
+        actions = np.zeros((len(states), len(like.offset)))
+        for weight, task in zip(weights, self.tasks.values(), strict=True):
+            outputs = task.policy(states)
+            actions += weight * space.applied(outputs.argmax(axis=1) if space.count else outputs)
+        kernel = kernel_from_state(like.kernel.state())
+        return fit_function(kernel, like.scaler, states, actions, self.settings.max_size)
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
         """First observations of the tasks' episodes."""
         starts = np.vstack([task.starts for task in self.tasks.values()])
         return starts[np.resize(rng.permutation(len(starts)), count)]
 
+    def _sample(self, count: int) -> Steps:
+        steps = self._steps()
+        return steps.at(even_sample(len(steps.states), count))
+
+    def _steps(self) -> Steps:
+        """Of all the tasks. They are not cached, as they take twice the packed steps' memory."""
+        return Steps(*map(np.vstack, zip(*(t.steps for t in self.tasks.values()), strict=True)))
+
     @cached_property
     def _ranges(self) -> Array:
-        rows = np.vstack([self._observed_and_paid(task.steps) for task in self.tasks.values()])
+        rows = self._observed_and_paid(self._steps())
         return np.stack([rows.min(axis=0), rows.max(axis=0)])
 
     def _observed_and_paid(self, steps: Steps) -> Array:

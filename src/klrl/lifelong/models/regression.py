@@ -5,11 +5,8 @@ codes s, all the atoms A are one ridge regression on all the tasks' steps, so ea
 gains from where the others have been.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,62 +14,15 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.acting import Mask
-from klrl.agents.dyna.surrogate import KERNEL, ridge_fit
-from klrl.parts.scaling import inverse_spreads
+from klrl.agents.dyna.surrogate import ridge_fit
+from klrl.lifelong.models.features import Features, Rows, pruned_features
 
 LEAST_ERROR = 0.01  # in spreads; the library is never believed to be more exact than this
 
-_LINEAR_DEVIATION = 20.0  # of the linear term's prior, so that a great ridge leaves only that
 # Of the mean and of the atoms, for outputs of unit size. A smoother fit may err 2% more.
 _RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 1.02
 _RESIDUAL_TOLERANCE, _OUTLIER = 0.05, 10.0  # the latter in upper quartiles
-
-
-class Rows(NamedTuple):
-    inputs: Array
-    outputs: Array
-
-
-@dataclass(frozen=True)
-class Features(Stateful, saved_as="LibraryFeatures"):
-    """ψ = [the pool's whitened kernel values, a linear term, 1]."""
-
-    _saved = entries("scaler", "pool", "factors")
-
-    scaler: _core.Scaler
-    pool: Array
-    factors: Array  # of the linear term
-
-    @classmethod
-    def spanning(cls, x: Array, metric: Array, size: int, rng: np.random.Generator) -> "Features":
-        """Squared distances are differences·metric·differencesᵀ."""
-        scales = np.sqrt(metric.diagonal())
-        safe = np.where(scales > 0, scales, 1)
-        root = _core.lower_factor(metric / np.outer(safe, safe) + 1e-9 * np.eye(len(metric)))
-        scaler = _core.Scaler(x.mean(axis=0), scales[:, None] * root)
-        dictionary = _core.Dictionary(KERNEL._native, x.shape[1])
-        dictionary.admit_pivots(scaler(x[rng.permutation(len(x))[: 3 * size]]), 1e-9, size)
-        factors = inverse_spreads(_core.ColumnScales(x)) * _LINEAR_DEVIATION / math.sqrt(len(root))
-        return cls(scaler, dictionary.points, factors)
-
-    @cached_property
-    def _dictionary(self) -> _core.Dictionary:
-        dictionary = _core.Dictionary(KERNEL._native, self.pool.shape[1])
-        dictionary.admit_in_order(self.pool, 0.0, len(self.pool))
-        return dictionary
-
-    def __call__(self, x: Array) -> Array:
-        linear = (x - self.scaler.centre) * self.factors
-        return np.hstack([self._dictionary.features(self.scaler(x)), linear, np.ones((len(x), 1))])
-
-    def function(self, weights: Array) -> _core.KernelFunction:
-        """ψ·weights."""
-        points, m = self._dictionary.points, self._dictionary.size
-        coefficients = self._dictionary.coefficients(weights[:m])
-        slopes = self.factors[:, None] * weights[m:-1]
-        return _core.KernelFunction(
-            KERNEL._native, self.scaler, points, coefficients, weights[-1], slopes
-        )
+_ANCHOR_WEIGHT = 5.0  # of all the anchors together, in steps
 
 
 @dataclass(frozen=True)
@@ -95,15 +45,26 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
         values[0] = _scaled(rows.outputs, self.centre, self.units) - values[0]
         return values
 
-    def of_task(self, code: Array, rows: Rows) -> _core.KernelFunction:
-        """The coded function, plus as much of a residual as held-out runs of the steps support."""
+    def of_task(self, code: Array, rows: Rows, anchors: Array) -> _core.KernelFunction:
+        """The coded function, plus as much of a residual as held-out runs of the steps support.
+
+        The residual is held towards 0 at `anchors`, which are other tasks' inputs. It would
+        otherwise carry a slope that it has seen over a narrow range across the whole range.
+        """
         weights, features = combined(self.weights, code), self.features(rows.inputs)
         misses = _scaled(rows.outputs, self.centre, self.units) - _core.matmul(features, weights)
         sizes = misses / (np.quantile(np.abs(misses), 0.75, axis=0) + LEAST_ERROR) / _OUTLIER
         row_weights = 1 / (1 + np.square(sizes).mean(axis=1))
         held_out = np.arange(len(misses)) // max(len(misses) // 12, 1) % 4 == 1
         if held_out.any():
-            weights += ridge_fit(features, misses, row_weights, held_out, _RESIDUAL_TOLERANCE)[0]
+            count = len(anchors)
+            weights += ridge_fit(
+                np.vstack([features, self.features(anchors)]),
+                np.pad(misses, [(0, count), (0, 0)]),
+                np.r_[row_weights, np.full(count, _ANCHOR_WEIGHT / count)],
+                np.pad(held_out, (0, count)),
+                _RESIDUAL_TOLERANCE,
+            )[0]
         weights *= self.units
         weights[-1] += self.centre
         return self.features.function(weights)
@@ -114,10 +75,19 @@ class JointRegression:
     share, such as a reward, is not split among them.
     """
 
-    def __init__(self, features: Features, tasks: list[Rows], units: Array, codes: Array) -> None:
-        self.features, self.units = features, units
-        self.centre = np.vstack([each.outputs for each in tasks]).mean(axis=0)
-        tasks = [Rows(features(x), _scaled(y, self.centre, units)) for x, y in tasks]
+    def __init__(
+        self,
+        tasks: list[Rows],
+        codes: Array,
+        metric: Array,
+        units: Array,
+        size: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.centre, self.units = np.vstack([y for _, y in tasks]).mean(axis=0), units
+        tasks = [Rows(x, _scaled(y, self.centre, units)) for x, y in tasks]
+        self.features = pruned_features(tasks, metric, size, rng)
+        tasks = [Rows(self.features(x), y) for x, y in tasks]
         tested = [np.arange(len(x)) * 10 // len(x) % 5 == 2 for x, _ in tasks]
         self.grams, self.sums = _moments(tasks, [~each for each in tested])
 

@@ -15,6 +15,7 @@ from klrl.parts.functions import even_sample
 
 _JUDGED_STARTS, _ROUNDS = 40, 3
 _DISAGREEMENT = 0.3  # of the return that was expected
+_CLOSE_FIT = 0.25  # of `trusted_error`
 _POLICY_SIZES, _PRUNING_STATES, _PRUNING_NOISE = (50, 100, 200), 3000, 0.1
 
 
@@ -23,16 +24,19 @@ def rehearsed(library: ModelLibrary, name: TaskName, kernel: Kernel, seed: int) 
     settings, task, rng = library.settings, library.tasks[name], np.random.default_rng(seed)
     latest = max(each.rehearsed_at for each in library.tasks.values())
     library = library.with_changed(name, rehearsed_at=latest + 1)
-    dreamer, resemblance, error = library.recognise(task.steps)
+    recognition = library.recognise(task.steps)
+    dreamer, error = recognition.dreamer, recognition.error
     starts = library.starts(_JUDGED_STARTS, rng)
     before = dreamer.mean_return(task.policy, starts)
-    # A model that misjudges the present policy would mend faults that are only its own.
-    is_credible = not before < task.score - _DISAGREEMENT * abs(task.score)
+    # A model that misjudges the present policy would mend faults that are only its own. But where
+    # it fits every output closely, it was the task's agent that misjudged.
+    disagrees = before < task.score - _DISAGREEMENT * abs(task.score)
+    is_credible = not disagrees or recognition.errors.max() <= _CLOSE_FIT * settings.trusted_error
     if error > settings.trusted_error or not is_credible or not settings.dreamed_steps:
         return library
     learner = TaskDyna(library, task, kernel, seed)
     learner.settings = replace(learner.settings, memory=0, bonus=0)  # it keeps the library's memory
-    knowledge = best_start(learner.knowledge, library, dreamer, resemblance, rng)
+    knowledge = best_start(learner.knowledge, library, recognition, rng)
     buffer = dreamed(knowledge, library, dreamer, settings.dreamed_steps, rng)
     experience = Experience(buffer, buffer.size, {}, None, 0, 0, buffer.size)
     policy = learner.study(knowledge, experience, _ROUNDS)[0].guard.policy
@@ -46,10 +50,10 @@ def rehearsed(library: ModelLibrary, name: TaskName, kernel: Kernel, seed: int) 
 def pruned(library: ModelLibrary, name: TaskName, rng: np.random.Generator) -> ModelLibrary:
     """KOMP prunes the task's policy as far as its returns in the task's model allow."""
     settings, task = library.settings, library.tasks[name]
-    policy, (dreamer, _, error) = task.policy, library.recognise(task.steps)
-    if error > settings.trusted_error or policy.size <= _POLICY_SIZES[0]:
+    policy, recognition = task.policy, library.recognise(task.steps)
+    if recognition.error > settings.trusted_error or policy.size <= _POLICY_SIZES[0]:
         return library
-    starts = library.starts(_JUDGED_STARTS, rng)
+    dreamer, starts = recognition.dreamer, library.starts(_JUDGED_STARTS, rng)
     whole = dreamer.mean_return(policy, starts)
     visits = dreamer.run(policy, starts, np.full(len(starts), _PRUNING_NOISE), rng).states
     states = np.vstack([visits[even_sample(len(visits), _PRUNING_STATES)], task.steps.states])

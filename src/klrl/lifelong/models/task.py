@@ -12,7 +12,7 @@ from klrl._state import Stateful, entries
 from klrl.agents.dyna.replay import Replay
 from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
-from klrl.lifelong.models.regression import Rows
+from klrl.lifelong.models.features import Rows
 from klrl.parts.functions import with_unused_inputs
 
 
@@ -85,6 +85,10 @@ class ModelledTask(Stateful, saved_as="ModelledTask"):
     @property
     def nbytes(self) -> int:
         return self.packed.nbytes + self.origin.nbytes + self.starts.nbytes + size_of(self.policy)
+
+    def thinned(self, count: int, rng: np.random.Generator) -> Self:
+        """With at most `count` of its steps, still in order."""
+        return replace(self, packed=self.packed[np.sort(rng.permutation(len(self.packed))[:count])])
 
     def widened(self, taps: Array, rng: np.random.Generator) -> Self:
         """With further taps, drawn from another task's rows, so that nothing depends on them."""

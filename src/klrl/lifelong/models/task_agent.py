@@ -16,10 +16,10 @@ from klrl.kernels import Kernel
 from klrl.lifelong.models.dreams import Dreamer
 from klrl.lifelong.models.library import ModelLibrary, Recognition
 from klrl.lifelong.models.task import ModelledTask, Steps
-from klrl.lifelong.task import TaskName
 
 _TRIAL_STARTS, _JUDGED_STARTS = 12, 30
 _VETO = 0.03  # of its return, by which a new champion may trail the last in the library's model
+_SHORTEST_DREAM = 25  # steps
 _NOISE_RANGE = 0.05, 0.8  # of dreamed episodes, in halves of the actions' range
 _EARLY_UPDATES = 1, 2, 4, 8  # in probes; the first ones do two rounds each
 
@@ -40,6 +40,8 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
         self.next_update = library.settings.probe_steps
         extra = library.memory.size - self.knowledge.memory.size
         self.knowledge = self.knowledge.remembering(library.memory) if extra else self.knowledge
+        # The first updates have too few real steps for a search for more memory.
+        self.knowledge = replace(self.knowledge, searched_at=self.settings.first_update)
         if known:
             self.knowledge = _starting_from(self.knowledge, known.policy)
 
@@ -49,21 +51,23 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
         # The library cannot dream of what needs a longer memory than its own.
         if steps >= settings.dreamed_steps or knowledge.memory.size > library.memory.size:
             return super().update()
-        dreamer, resemblance, error = self.recognition()
+        recognition = self.recognition()
+        dreamer, error = recognition.dreamer, recognition.error
         if error > settings.error_limit and not self.known:
             return super().update() | {"library_error": error}
 
         rng = np.random.default_rng(derive_seed(self.seed, Stream.DREAMS, steps))
-        is_early = steps <= _EARLY_UPDATES[-2] * settings.probe_steps
-        start = best_start(knowledge, library, dreamer, resemblance, rng)
+        start = best_start(knowledge, library, recognition, rng)
         buffer = dreamed(start, library, dreamer, settings.dreamed_steps - steps, rng)
         buffer.extend(experience.buffer, 0, experience.buffer.size)
-        knowledge, diagnostics = self.study(start, experience._replace(buffer=buffer), 1 + is_early)
-        if error <= settings.trusted_error and knowledge.memory.size == library.memory.size:
+        rounds = 2 if steps <= self._early_updates[-2] else 1
+        knowledge, diagnostics = self.study(start, experience._replace(buffer=buffer), rounds)
+        # While nearly all its steps are dreams, the agent's model knows no better than they do.
+        is_vetted = error <= settings.trusted_error or steps <= self._early_updates[-1]
+        if is_vetted and knowledge.memory.size == library.memory.size:
             starts = library.starts(_JUDGED_STARTS, rng)
-            knowledge = replace(
-                knowledge, guard=_vetted(knowledge.guard, start.guard, dreamer, starts)
-            )
+            guard = _vetted(knowledge.guard, start.guard, dreamer, starts)
+            knowledge = replace(knowledge, guard=guard)
         self.adopt(knowledge)
         return diagnostics | {"library_error": error}
 
@@ -71,9 +75,13 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
         """Updates come early at first, and then on the usual round numbers."""
         super().adopt(knowledge)
         steps, first = knowledge.updated_at, self.settings.first_update
-        early = [n * self.library.settings.probe_steps for n in _EARLY_UPDATES]
+        early = self._early_updates
         usual = max(self.next_update // first * first, (early[-1] // first + 2) * first)
         self.next_update = next((each for each in early if each > steps), usual)
+
+    @property
+    def _early_updates(self) -> list[int]:
+        return [n * self.library.settings.probe_steps for n in _EARLY_UPDATES]
 
     def recognition(self) -> Recognition:
         steps = Steps.of(Replay.of(self.buffer, self.bounds), self.library.memory)
@@ -81,15 +89,15 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
 
 
 def best_start(
-    knowledge: Knowledge,
-    library: ModelLibrary,
-    dreamer: Dreamer,
-    resemblance: dict[TaskName, float],
-    rng: np.random.Generator,
+    knowledge: Knowledge, library: ModelLibrary, recognition: Recognition, rng: np.random.Generator
 ) -> Knowledge:
-    """Goes on from a neighbour's policy, if that does better in the model than its own."""
-    count = library.settings.neighbours if library.settings.start == "code" else 1
-    policies = [library.tasks[name].policy for name in list(resemblance)[:count]]
+    """Goes on from its code's policy or a neighbour's, if that beats its own in the model."""
+    dreamer, code, resemblance, _ = recognition
+    is_coded = library.settings.start == "code"
+    neighbours = list(resemblance)[: library.settings.neighbours if is_coded else 1]
+    policies = [library.tasks[name].policy for name in neighbours]
+    if is_coded and len(code):
+        policies.append(library.coded_policy(code, policies[0]))
     own = [knowledge.guard.policy] if knowledge.guard.policy.size else []
     starts = library.starts(_TRIAL_STARTS, rng)
     best = max([*own, *policies], key=lambda policy: dreamer.mean_return(policy, starts))
@@ -103,14 +111,19 @@ def dreamed(
     steps: int,
     rng: np.random.Generator,
 ) -> _core.Buffer:
-    """About `steps` steps of the champion, each episode with noise of its own width."""
+    """About `steps` steps of the champion, each episode with noise of its own width.
+
+    Most episodes are cut short, as many starts teach more than a long stay at one goal.
+    """
     actions = dreamer.actions
     buffer = _core.Buffer(library.memory.observed, actions.count, len(actions.low), 2**62)
-    count = -(-steps // dreamer.horizon)
+    span = dreamer.horizon, min(_SHORTEST_DREAM, dreamer.horizon)
+    count = int(np.ceil(steps / np.geomspace(*span).mean()))
+    limits = np.geomspace(*span, count).round().astype(np.intp)
     while buffer.size < steps:
         noise = rng.permutation(np.geomspace(*_NOISE_RANGE[::-1], count))
         dreams = dreamer.run(knowledge.guard.policy, library.starts(count, rng), noise, rng)
-        dreams.add_to(buffer, actions.count)
+        dreams.cut(limits).add_to(buffer, actions.count)
     return buffer
 
 

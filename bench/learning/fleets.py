@@ -1,0 +1,88 @@
+"""A library of models on further families, as `klrl reproduce transfer` measures it.
+
+python bench/learning/fleets.py cartpole reacher hopper --jobs 2
+python bench/learning/fleets.py sign --earlier 100 --steps 200 --libraries 1
+
+The three robots need `dm_control` and `gymnasium[mujoco]`.
+"""
+
+import argparse
+from dataclasses import fields, replace
+from xml.etree import ElementTree
+
+import gymnasium
+
+from klrl.cli.output import Output, show
+from klrl.envs.families import FAMILIES, TaskFamily
+from klrl.studies.runs import Run
+from klrl.studies.transfer import Size, study
+from problems import ControlSuiteTask
+
+# The parts of each model that lie along its limbs, as (path, attribute).
+LIMBS = {
+    "cartpole": [("default/default/geom", "fromto")],
+    "reacher": [
+        (".//geom[@name='arm']", "fromto"),
+        (".//geom[@name='hand']", "fromto"),
+        (".//body[@name='hand']", "pos"),
+        (".//body[@name='finger']", "pos"),
+    ],
+}
+
+
+def resized(env_id, params):
+    """A Control Suite task with its limbs' `length` and its motors' `gear` multiplied."""
+    domain, task = env_id.split("-")
+    env = ControlSuiteTask(domain, task)
+    from dm_control.suite import common
+
+    model = ElementTree.fromstring(common.read_model(f"{domain}.xml"))
+    parts = [(*part, params["length"]) for part in LIMBS[domain]]
+    for path, attribute, factor in [*parts, (".//motor[@gear]", "gear", params["gear"])]:
+        values = model.find(path).get(attribute).split()
+        model.find(path).set(attribute, " ".join(str(factor * float(each)) for each in values))
+    env.simulator.physics.reload_from_xml_string(ElementTree.tostring(model), common.ASSETS)
+    return env
+
+
+def under_gravity(env_id, params):
+    env = gymnasium.make(env_id)
+    env.unwrapped.model.opt.gravity[2] *= params["gravity"]
+    return env
+
+
+FLEETS = {
+    "cartpole": TaskFamily(
+        "cartpole-swingup", {"length": (0.6, 1.4), "gear": (0.7, 1.5)}, maker=resized
+    ),
+    "reacher": TaskFamily(
+        "reacher-easy", {"length": (0.85, 1.3), "gear": (0.7, 1.5)}, maker=resized
+    ),
+    # The range is that of LPG-FTW's experiments (Mendez, Wang and Eaton, 2020).
+    "hopper": TaskFamily("Hopper-v5", {"gravity": (0.5, 1.5)}, maker=under_gravity),
+}
+SIZES = {
+    "cartpole": Size(first_steps=4000, new=4, new_steps=1000, scratch_steps=5000, episodes=3),
+    "reacher": Size(steps=1500, new=4, new_steps=1000, scratch_steps=5000, episodes=10),
+    "hopper": Size(steps=2000, new=3, new_steps=2000, scratch_steps=8000, episodes=5),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="+", choices=[*FLEETS, *FAMILIES])
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1)
+    for field in fields(Size):
+        parser.add_argument(f"--{field.name.replace('_', '-')}", type=int)
+    arguments = vars(parser.parse_args())
+    names, run = arguments.pop("families"), Run(arguments.pop("seed"), n_jobs=arguments.pop("jobs"))
+    changes = {name: value for name, value in arguments.items() if value is not None}
+    for name in names:
+        size = replace(SIZES.get(name, Size()), **changes)
+        report = study(run, {name: (FLEETS | FAMILIES)[name]}, size)
+        show(Output(report.tables, report.data), as_json=False)
+
+
+if __name__ == "__main__":
+    main()
