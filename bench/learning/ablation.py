@@ -17,7 +17,7 @@ from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 from suite import argument_parser, final_scores, named_problems, over_seeds, run_suite
 
-NEVER = 10**9
+NEVER = 10**9  # a threshold that is never reached
 RULES = {
     klrl.GPDyna: {
         "imagined paths": {"model_tolerance": 0},
@@ -33,7 +33,7 @@ RULES = {
         "floor under σ": {"noise_floor": 0},
         "fast cut of wide σ": {"wide_noise_rate": 0},
         "entropy bonus": {"entropy_bonus": 0},
-        "search on blank rewards": {"search_cycle": 1},
+        "search for sparse rewards": {"search_cycle": 1},
         "trend kernel": {"trend_length": 1},
         "refusing a poor refit": {"refit_tolerance": NEVER},
     },

@@ -4,10 +4,10 @@ python bench/learning/long_run.py CSTR-v0 --times 10
 """
 
 import argparse
-import resource
 import time
 
 import klrl
+from peak_memory import peak_megabytes
 from suite import named_problems
 
 
@@ -17,7 +17,7 @@ def main():
     parser.add_argument("--times", type=int, default=10)
     arguments = parser.parse_args()
     problem = named_problems([arguments.problem])[0]
-    agent, judge = klrl.GPDyna(problem.make(), rng=0), problem.make()
+    agent, test_env = klrl.GPDyna(problem.make(), rng=0), problem.make()
     print(f"{'steps':>8} {'ms a step':>10} {'CPU ms':>8} {'peak MB':>8} {'return':>8}")
     for count in range(1, arguments.times + 1):
         before, start, used = agent.num_timesteps, time.perf_counter(), time.process_time()
@@ -25,8 +25,8 @@ def main():
         wall, cpu = (
             1e3 * t / steps for t in (time.perf_counter() - start, time.process_time() - used)
         )
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        score = klrl.evaluate(agent, judge, 20, rng=0).mean
+        peak = peak_megabytes()  # Linux gives kB
+        score = klrl.evaluate(agent, test_env, 20, rng=0).mean
         print(
             f"{agent.num_timesteps:8} {wall:10.2f} {cpu:8.2f} {peak:8.0f} {score:8.4g}", flush=True
         )

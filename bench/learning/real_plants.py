@@ -53,7 +53,7 @@ PLANTS = {
 
 
 def log_of(controller, env, steps, seed):
-    """Columns for `add_transitions`. Episode n has the seed `seed` + n."""
+    """Columns for `add_transitions`. The episodes' seeds count up from `seed` + 1."""
     rows, has_ended = [], True
     while len(rows) < steps:
         if has_ended:
@@ -67,7 +67,7 @@ def log_of(controller, env, steps, seed):
 
 
 def operate(agent, env, steps, seed):
-    """The sum of the rewards, and the number of trips, on the same episodes as `log_of`."""
+    """The sum of the rewards, and the number of terminations, on the same episodes as `log_of`."""
     total, trips, has_ended = 0.0, 0, True
     for _ in range(steps):
         if has_ended:

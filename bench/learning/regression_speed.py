@@ -3,7 +3,6 @@
 python bench/learning/regression_speed.py
 """
 
-import resource
 import time
 import warnings
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import klrl
 from klrl.sklearn import OnlineGPRegressor
+from peak_memory import peak_megabytes
 
 
 def best_time(repeats: int, call: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -67,7 +67,7 @@ def memory() -> None:
     for batch in range(1, 1001):
         model.partial_fit(*make_friedman1(1000, 8, noise=1, random_state=batch))
         if batch in (10, 100, 1000):
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            peak = peak_megabytes()  # Linux gives kB
             print(f"peak memory after {1000 * batch:,} rows: {peak:.0f} MB")
 
 

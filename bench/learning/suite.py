@@ -33,12 +33,12 @@ from problems import GROUPS
 
 RESAMPLES = 2000
 COLUMNS = ["Problem", "Steps", "Median return", "Worst", "Normalised", "Greatest fall", "CPU s"]
-
-
 CHOOSERS = {None: default_agent, "model-free": model_free_agent}
 
 
 class Timed(gymnasium.Wrapper):
+    """Adds up the CPU time of the environment's own steps."""
+
     seconds = 0.0
 
     def step(self, action):
@@ -57,7 +57,7 @@ def train(problem, agent_name, options, seed, checks):
 
     All but the last take a fifth of the episodes. The seconds leave out the environment's steps.
     """
-    env, judge = problem.make(), problem.make()
+    env, test_env = problem.make(), problem.make()
     if not isinstance(env.unwrapped, NativeEnv):  # the core would not run that under a wrapper
         env = Timed(env)
     kind = agent_class(agent_name, env)
@@ -68,7 +68,7 @@ def train(problem, agent_name, options, seed, checks):
         agent.learn(max(int(mark) - agent.num_timesteps, 0))
         seconds += time.process_time() - start
         episodes = problem.episodes if mark == problem.steps else -(-problem.episodes // 5)
-        curve.append(klrl.evaluate(agent, judge, episodes, rng=seed).mean)
+        curve.append(klrl.evaluate(agent, test_env, episodes, rng=seed).mean)
     seconds -= env.seconds if isinstance(env, Timed) else 0
     return {"curve": curve, "steps": agent.num_timesteps, "seconds": seconds}
 
@@ -79,7 +79,7 @@ def random_return(problem):
     return klrl.evaluate(lambda _: env.action_space.sample(), env, 10, rng=0).mean
 
 
-def kept(folder, function, *arguments):
+def cached(folder, function, *arguments):
     """function(*arguments), from `folder` if it has been run before."""
     key = hashlib.sha256(repr((function.__name__, arguments)).encode()).hexdigest()[:24]
     if not (path := folder / f"{key}.json").exists():
@@ -90,13 +90,13 @@ def kept(folder, function, *arguments):
 def run_suite(problems, agent_name, options, seeds, *, folder, checks=1, jobs=1):
     """For each problem, its runs, each with its normalised `scores` at the checks."""
     runs = Parallel(jobs, batch_size=1)(
-        delayed(kept)(folder, train, problem, agent_name, options, seed, checks)
+        delayed(cached)(folder, train, problem, agent_name, options, seed, checks)
         for seed in seeds
         for problem in problems
     )
     results = {problem: runs[i :: len(problems)] for i, problem in enumerate(problems)}
     for problem, own in results.items():
-        zero = problem.failed or kept(folder, random_return, replace(problem, steps=0))
+        zero = problem.failed or cached(folder, random_return, replace(problem, steps=0))
         for run in own:
             run["scores"] = (np.array(run["curve"]) - zero) / (problem.solved - zero)
     return results

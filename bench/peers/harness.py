@@ -92,7 +92,8 @@ def measure(row: Row, seconds: float) -> Timing:
 
 
 def duration(seconds: float) -> str:
-    unit, scale = next(
-        pair for pair in [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)] if seconds >= pair[1]
-    )
-    return f"{float(f'{seconds / (scale or 1e-9):.3g}'):g} {unit}"
+    """To three digits, in the largest unit that it reaches."""
+    units = [("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9)]
+    unit, scale = next((pair for pair in units if seconds >= pair[1]), units[-1])
+    rounded = float(f"{seconds / scale:.3g}")
+    return f"{rounded:g} {unit}"

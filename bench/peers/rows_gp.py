@@ -89,8 +89,9 @@ def evictions() -> Case:
     X = rng.normal(size=(500, DIMENSION))
     y = observe(rng, X)
     rows = list(zip(X[:, None], y[:, None], strict=True))
-    witness = copy.deepcopy(gp)
-    assert all(np.array_equal(witness.update(x, target).points[-1:], x) for x, target in rows)
+    copied = copy.deepcopy(gp)
+    # Every row must be admitted, and so evict another.
+    assert all(np.array_equal(copied.update(x, target).points[-1:], x) for x, target in rows)
     peers = {"dlib": lambda: copy.deepcopy(krls).predict_update(X, y)}
     return Case(lambda: row_by_row(copy.deepcopy(gp), rows), peers, partial(as_accurate, y), len(X))
 

@@ -14,7 +14,7 @@ TOL, FOLDS = 1e-4, 5
 SLACK = 2  # celer certifies with a better dual point than the one checked here
 
 # (X, y, alphas) → coefficients (p, alphas), with an intercept.
-Path = Callable[[Any, Any, Any], Any]
+PathSolver = Callable[[Any, Any, Any], Any]
 
 
 def relative_gaps(x: Any, y: Any, alpha: Any, coefs: Any, *, centre: bool = True) -> Any:
@@ -36,9 +36,8 @@ def celer_path(tol: float, x: Any, y: Any, alphas: Any) -> Any:
     shift = {"X_offset": means, "X_scale": np.ones(len(means))}
     if isinstance(x, np.ndarray):
         x, shift = np.subtract(x, means, order="F"), {}
-    return celer.celer_path(x, y, "lasso", alphas=alphas, tol=tol, prune=1, max_iter=100, **shift)[
-        1
-    ]
+    path = celer.celer_path(x, y, "lasso", alphas=alphas, tol=tol, prune=1, max_iter=100, **shift)
+    return path[1]
 
 
 def skglm_path(tol: float, x: Any, y: Any, alphas: Any) -> Any:
@@ -47,7 +46,7 @@ def skglm_path(tol: float, x: Any, y: Any, alphas: Any) -> Any:
     return skglm.Lasso(tol=tol).path(x, y, alphas)[1][:-1]
 
 
-def cross_validate(path: Path, x: Any, y: Any, alphas: Any) -> tuple[Any, float, Any]:
+def cross_validate(path: PathSolver, x: Any, y: Any, alphas: Any) -> tuple[Any, float, Any]:
     """The mean error at each alpha, the best alpha, and its coefficients on all the rows."""
     from sklearn.model_selection import KFold
 

@@ -113,18 +113,18 @@ class OnlineGP(Model, saved_as="OnlineGP"):
         if return_cov:
             if return_std:
                 raise ValueError("ask for return_std or return_cov, not both")
-            model, x = self._at(X)
+            model, x = self._model_and_points(X)
             return model.predict(x, self._flat, False), model.covariance(x)
         native = self._native
         if native is not None and (result := native.predict(X, self._flat, return_std)) is not None:
             return result
-        native, x = self._at(X)
+        native, x = self._model_and_points(X)
         return native.predict(x, self._flat, return_std)
 
     def sample(self, X: ArrayLike, n_samples: int = 1, *, rng: Seed = None) -> Array:
         """Joint draws of f at the rows of X: (n, n_samples), or (n, outputs, n_samples)."""
         count, random = as_count(n_samples, "n_samples"), np.random.default_rng(as_seed(rng))
-        x = self._at(X)[1]
+        x = self._model_and_points(X)[1]
         mean, covariance = self.predict(x, return_cov=True)
         if not len(x):
             return np.empty((*mean.shape, count))
@@ -140,13 +140,13 @@ class OnlineGP(Model, saved_as="OnlineGP"):
     def gradient(self, X: ArrayLike, return_std: Literal[True]) -> tuple[Array, Array]: ...
     def gradient(self, X: ArrayLike, return_std: bool = False) -> Any:
         """d/dx of the mean, (n, d) or (n, outputs, d), and optionally of the deviation, (n, d)."""
-        native, x = self._at(X)
+        native, x = self._model_and_points(X)
         slopes = native.mean_gradient(x)
         if not self._flat:
             slopes = slopes.reshape(len(x), native.outputs, x.shape[1])
         return (slopes, native.std_gradient(x)) if return_std else slopes
 
-    def _at(self, X: ArrayLike) -> tuple[_core.OnlineGP, Array]:
+    def _model_and_points(self, X: ArrayLike) -> tuple[_core.OnlineGP, Array]:
         """The core's model, which is the prior before any update, and X as points for it."""
         native = self._native
         x = as_points(X, "X", native.dimension if native else None)

@@ -86,7 +86,7 @@ def read(path: str | os.PathLike[str]) -> Any:
             raise FormatError(f"{path} is not a klrl file")
         try:
             with zipfile.ZipFile(file) as archive:
-                _require_honest_sizes(archive, os.fstat(file.fileno()).st_size)
+                _require_plausible_sizes(archive, os.fstat(file.fileno()).st_size)
                 return decode(_read_content(archive, path))
         except FormatError:
             raise
@@ -95,7 +95,7 @@ def read(path: str | os.PathLike[str]) -> Any:
             raise FormatError(f"{path} is truncated or damaged ({cause})") from error
 
 
-def _require_honest_sizes(archive: zipfile.ZipFile, file_size: int) -> None:
+def _require_plausible_sizes(archive: zipfile.ZipFile, file_size: int) -> None:
     if _DOCUMENT not in archive.namelist():
         raise FormatError(f"{archive.filename} is not a klrl file: it has no {_DOCUMENT}")
     members = archive.infolist()

@@ -26,7 +26,8 @@ def test_kernel_pg_records_what_it_did():
     assert_allclose(updates["noise"][1:], noise[:-1] / 2)
     assert_array_equal(updates["dictionary_size"], size)
     assert updates["reward"][0] == pytest.approx(agent.history.returns[:3].mean() / 200, rel=0.02)
-    assert updates["champion"][-1] > updates["champion"][0] == agent.history.returns[:3].mean()
+    assert updates["champion"][0] == pytest.approx(agent.history.returns[:3].mean())
+    assert updates["champion"][-1] > updates["champion"][0]
     assert updates["saturated"][0] == 0 < updates["saturated"][-5:].max() < 1
     assert (updates["step_length"] > 0).all() and (updates["critic_error"] > 0).all()
     assert not updates["endings"].any()
@@ -45,9 +46,9 @@ def test_fitted_q_records_what_it_did():
 @pytest.mark.parametrize("kind", [klrl.GPSARSA, klrl.RKRL])
 def test_the_other_agents_record_too(kind):
     updates = (
-        kind("klrl.envs:klrl/MountainCar-v0", max_size=30, rng=0).learn(40_000).history.updates
+        kind("klrl.envs:klrl/MountainCar-v0", max_size=10, rng=0).learn(40_000).history.updates
     )
-    assert updates["dictionary_size"][-1] == 30 and (updates["critic_error"] > 0).all()
+    assert updates["dictionary_size"][-1] == 10 and (updates["critic_error"] > 0).all()
 
 
 def test_the_csv_the_plot_and_tensorboard_show_the_history(tmp_path):

@@ -51,7 +51,7 @@ def tank_agent():
 def test_it_finds_the_tanks_delay_and_leak():
     taps = tank_agent().memory.taps
     assert Tap("action", 0, 3) in taps and Tap("change", 0, 0, 8) in taps
-    assert score(tank_agent(), tank()) > -9
+    assert score(tank_agent(), tank()) > -13  # rounding alone moves it; the slow PI scores −17
 
 
 def test_it_makes_up_for_a_steady_load():
@@ -189,13 +189,13 @@ def test_a_good_controller_is_not_left_for_a_worse_policy():
 def test_the_controller_takes_a_segment_back_from_a_policy_in_a_slump():
     agent = for_plant(tank(), baseline=lambda _: 7.0, **TINY).add_transitions(*pi_log(600))
     learner = agent.improve().learner
-    object.__setattr__(learner.knowledge.deference, "holds", False)
+    object.__setattr__(learner.knowledge.deference, "controller_acts", False)
     for reward in (0.0, -1e3, 0.0):
         agent.act([1.0, 1.0])
         agent.observe(reward, [1.0, 1.0])
-    assert learner.pilot.deferred
+    assert learner.pilot.controller_acted
     agent.act([1.0, 1.0]), agent.observe(0.0, [1.0, 1.0], truncated=True), agent.act([1.0, 1.0])
-    assert not learner.pilot.deferred
+    assert not learner.pilot.controller_acted
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])

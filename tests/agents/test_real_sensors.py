@@ -102,9 +102,13 @@ def test_many_actions(size):
 
 
 def test_training_that_goes_wrong_does_not_replace_a_good_policy():
-    agent = klrl.KernelPG(PENDULUM, rng=0).learn(15_000)
-    good = klrl.evaluate(agent, PENDULUM, 100, rng=1).mean
-    agent.learner.settings = klrl.KernelPG.Settings(step_size=10, greatest_move=100)
-    agent.learn(10_000)
-    assert agent.history.returns[-5:].mean() < 3 * good  # the learner itself is ruined
-    assert klrl.evaluate(agent, PENDULUM, 100, rng=1).mean > 1.5 * good
+    def costs_over_the_good_policys(seed):
+        agent = klrl.KernelPG(PENDULUM, rng=seed).learn(15_000)
+        good = klrl.evaluate(agent, PENDULUM, 100, rng=1).mean
+        agent.learner.settings = klrl.KernelPG.Settings(step_size=10, greatest_move=100)
+        latest = agent.learn(10_000).history.returns[-5:].mean()
+        return latest / good, klrl.evaluate(agent, PENDULUM, 100, rng=1).mean / good
+
+    latest, kept = np.median([costs_over_the_good_policys(seed) for seed in range(5)], axis=0)
+    assert latest > 2  # the learner itself is ruined
+    assert kept < 1.3

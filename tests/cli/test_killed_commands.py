@@ -11,12 +11,12 @@ from klrl.cli.app import main
 
 pytestmark = pytest.mark.portable
 
-STREAM = "lifelong klrl/Pendulum-v0 --vary g=7:13 --tasks 12 --steps 3000 --episodes 2"
+STREAM = "lifelong klrl/Pendulum-v0 --agent kernel-pg --vary g=7:13 --tasks 12 --steps 3000"
 
 
 @pytest.mark.parametrize(
     ("command", "checkpoint"),
-    [("reproduce mountain-car --quick", "*RKRL*.klrl"), (STREAM, "library.klrl")],
+    [("reproduce mountain-car --quick", "*RKRL*.klrl"), (f"{STREAM} --episodes 2", "library.klrl")],
 )
 def test_the_same_command_goes_on_to_the_same_results(command, checkpoint, tmp_path):
     arguments = [*command.split(), "--jobs", "1", "--out"]

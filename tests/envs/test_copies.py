@@ -9,13 +9,12 @@ from gymnasium import spaces, wrappers
 from gymnasium.utils import EzPickle
 from numpy.testing import assert_array_equal
 
-from klrl.envs.copies import Parcel, copy_env, dump_env, load_env
+from klrl.envs.copies import Parcel, dump_env, load_env
 from klrl.envs.pendulum import PendulumEnv
 
 pytestmark = pytest.mark.portable
 
 COPIERS = {
-    "copy_env": copy_env,
     "bytes": lambda env: load_env(dump_env(env)),
     "thread's parcel": lambda env: Parcel(env, "env").open(),
     "worker's parcel": lambda env: pickle.loads(pickle.dumps(Parcel(env, "env"))).open(),
@@ -108,7 +107,7 @@ def test_a_copy_shares_no_closure_and_leaves_the_class_alone():
             return super().reset(**options)
 
     env = Counting(wrappers.TransformReward(PendulumEnv(), lambda r: seen.append(r) or r))
-    outcomes(copy_env(env))
+    outcomes(Parcel(env, "env").open())
     env.reset()
     assert (len(resets), seen) == (2, [])
 

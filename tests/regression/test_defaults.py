@@ -155,7 +155,7 @@ def test_missing_times_and_numbers_for_times_are_refused(rng):
     model = OnlineGPRegressor().fit(times, y)
     with pytest.raises(ValueError, match="dates or durations in columns"):
         model.predict(times.astype(float))
-    times[3] = np.datetime64("NaT")
+    times[3] = np.datetime64("NaT", "s")
     for form in (times, pd.DataFrame(times), pd.DataFrame(times).astype(object)):
         for call in (model.predict, lambda X: model.fit(X, y), lambda X: model.partial_fit(X, y)):
             with pytest.raises(ValueError, match="NaT"):

@@ -84,18 +84,24 @@ class Policy(Model, ABC):
             if action_masks is not None:
                 raise ValueError("action_masks is only for discrete actions")
             return None
-        legal, layout = None, actions.mask_layout
         try:
-            if (observed := self.interface.observations.masks_in(rows)) is not None:
-                legal = layout.stack(map(layout.read_observed, observed))
+            legal = observed_masks(self.interface, rows)
             if action_masks is not None:
-                given = layout.read_batch(action_masks, len(rows))
+                given = actions.mask_layout.read_batch(action_masks, len(rows))
                 legal = given if legal is None else legal & given
         except ValueError as error:
             raise ValueError(f"action_masks do not fit: {error}") from None
         if legal is not None and not legal.any(axis=1).all():
             raise ValueError("action_masks must leave at least one action legal")
         return legal
+
+
+def observed_masks(interface: Interface, rows: Array) -> Mask | None:
+    """The legal actions (n × actions) that observations show, if they have an entry for that."""
+    if interface.actions.count and (masks := interface.observations.masks_in(rows)):
+        layout = interface.actions.mask_layout
+        return layout.stack(map(layout.read_observed, masks))
+    return None
 
 
 def best_legal(

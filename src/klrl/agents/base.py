@@ -32,7 +32,8 @@ class Agent(Policy):
         self.env = as_env(env)
         self.seed = as_seed(rng)
         super().__init__(Interface(self.env), self.seed)
-        if self._action_kind == ("continuous" if self.interface.actions.count else "discrete"):
+        kind = "discrete" if self.interface.actions.count else "continuous"
+        if self._action_kind not in (kind, "any"):
             other = "KernelPG" if self._action_kind == "discrete" else "GPFittedQ or GPSARSA"
             raise ValueError(
                 f"{type(self).__name__} needs {self._action_kind} actions, and env's are "
@@ -64,6 +65,7 @@ class Agent(Policy):
         """
         budget = as_count(total_timesteps, "total_timesteps", minimum=0)
         callbacks = as_callbacks(callback)
+        # The steps between looks at the callbacks and the bar. Each run still ends its segment.
         stride = 1 if callbacks else SEGMENT_STEPS if progress_bar else budget
         with self._lock, progress(type(self).__name__, budget, shown=progress_bar) as report:
             if self.env is None:

@@ -43,5 +43,5 @@ class Baseline:
             Baseline(deepcopy(self.function), self._interface) if afresh else state[index]
             for index, afresh in enumerate(starts)
         )
-        outputs = [copy(*each) for copy, *each in zip(copies, rows, starts, strict=True)]
+        outputs = [copy(row, start) for copy, row, start in zip(copies, rows, starts, strict=True)]
         return np.array(outputs), copies

@@ -16,15 +16,15 @@ def default_agent(env: Env) -> type[Agent]:
     """GPDyna predicts the mean next observation, which is no state at all if states are labels."""
     actions = Actions(env.action_space)
     few_actions = actions.count <= MAX_ACTION_COUNT and len(actions.low) <= _MOST_MODELLED_ACTIONS
-    return GPDyna if few_actions and _measures(env.observation_space) else model_free_agent(env)
+    return GPDyna if few_actions and _has_reals(env.observation_space) else model_free_agent(env)
 
 
 def model_free_agent(env: Env) -> type[Agent]:
     return GPFittedQ if Actions(env.action_space).count else KernelPG
 
 
-def _measures(space: spaces.Space[object]) -> bool:
+def _has_reals(space: spaces.Space[object]) -> bool:
     """Whether any part of an observation is a real number."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return any(map(_measures, space.values() if isinstance(space, spaces.Dict) else space))
+        return any(map(_has_reals, space.values() if isinstance(space, spaces.Dict) else space))
     return isinstance(space, spaces.Box) and space.low.dtype.kind == "f"

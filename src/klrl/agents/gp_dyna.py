@@ -159,11 +159,8 @@ class GPDyna(LearnerAgent[Dyna], saved_as="GPDyna"):
         with self._lock:
             if not learner.update_is_due:
                 return self
-            earlier, experience, timestep = (
-                learner.knowledge,
-                learner.experience(),
-                self.num_timesteps,
-            )
+            earlier, experience = learner.knowledge, learner.experience()
+            timestep = self.num_timesteps
         knowledge, diagnostics = learner.study(earlier, experience)
         with self._lock, uninterrupted():
             if learner.knowledge is earlier:  # else another thread was faster
@@ -220,7 +217,8 @@ class GPDyna(LearnerAgent[Dyna], saved_as="GPDyna"):
             )
             total = paid.item() + (0 if starts else self._episode_return)
             self._episode_return = 0.0 if ended else total
-            self.count(Log(1, starts, starts, [1] * ended, [total] * ended, [], []))
+            ends, returns = ([1], [total]) if ended else ([], [])
+            self.count(Log(1, starts, starts, ends, returns, segment_ends=[], segment_returns=[]))
 
     def _one_row(self, observation: Any, name: str) -> Array:
         try:

@@ -30,20 +30,21 @@ from klrl.parts.settings import Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class GPSARSASettings(Settings, saved_as="GPSARSASettings"):
+    """Every number of GP-SARSA."""
+
     gamma: float = setting(0.99, most=1)  # the discount
     epsilon: float = setting(0.01, most=1)  # the chance of a random action
-    exploration: Literal["epsilon", "posterior"] = (
-        "epsilon"  # or also one posterior draw an episode
-    )
+    # "posterior" also acts on one draw from the posterior in each episode.
+    exploration: Literal["epsilon", "posterior"] = "epsilon"
     # The variance of a return about its value. None is 1, but multiplies both it and the kernel
     # by the factor that makes the rewards likeliest.
     noise: float | None = setting(None, above=True)
     novelty: float = setting(0.01, most=0.999)  # the share of k(x, x) that admits a pair
     max_size: int = setting(200, least=1, most=2000)  # inheriting and sampling cost size³/6
-    check_growth: float = setting(
-        1.2, least=1
-    )  # of the steps, between checks of the default kernel
-    range_growth: float = setting(1.5, least=1)  # of an observed value's range, which replaces it
+    # The default kernel is checked when the steps have grown by the first of these factors, and is
+    # replaced if an observed value's range has grown by the second.
+    check_growth: float = setting(1.2, least=1)
+    range_growth: float = setting(1.5, least=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,7 +55,8 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
     """Engel's Monte-Carlo GPTD, whose posterior is that of GP regression on discounted returns.
 
     Q's prior covariance is `kernel` on observations times `action_kernel` on the rows of
-    `action_features`; or `kernel` alone on afterstates, if env offers them.
+    `action_features`; or `kernel` alone on afterstates, if env offers them. This is GP-SARSA
+    (Engel, Mannor and Meir, 2005).
 
     - `kernel`: by default an RBF that follows the ranges observed, after one random episode.
     - `action_features`: by default env's attribute of that name, or else the actions themselves.
@@ -99,7 +101,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         # The ranges that the default kernel was made for; None for a kernel that stays.
         self.ranges: Array | None = None
         self._next_check, self._next_report = 1, SEGMENT_STEPS
-        if kernel is None:
+        if kernel is None:  # it acts at random, and stores nothing, until it has seen some ranges
             self.ranges = np.zeros(size)
             self.kernel = self.default_kernel(self.ranges)
             self.learner = self._new_learner(None, epsilon=1.0, max_size=0)
@@ -163,7 +165,9 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
             raise ValueError("afterstates=True leaves no use for action_kernel or action_features")
         self.action_kernel: Kernel | None = None
         self.action_features: Array = np.empty((self.interface.actions.count, 0))
-        if not (offered and not by_pairs if afterstates is None else afterstates):
+        if afterstates is None:
+            afterstates = offered and not by_pairs
+        if not afterstates:
             self.action_features, self.action_kernel = describe_actions(
                 env, self.interface.actions, features, kernel
             )

@@ -38,19 +38,20 @@ class LearnedModel:
         next_states, rewards, _ = self._native.predict(states, applied)
         answer = [self._shaped(next_states, is_batch), rewards if is_batch else rewards[0]]
         if return_std:
-            spreads = self._model.change.deviations(np.hstack([states, applied]))
+            state_stds = self._model.change.deviations(np.hstack([states, applied]))
             inputs = reward_inputs(states, applied, next_states)
-            reward_spreads = self._model.reward.deviations(inputs)[:, 0]
+            reward_stds = self._model.reward.deviations(inputs)[:, 0]
             answer += [
-                self._shaped(spreads, is_batch),
-                reward_spreads[slice(None) if is_batch else 0],
+                self._shaped(state_stds, is_batch),
+                reward_stds if is_batch else reward_stds[0],
             ]
         return tuple(answer)
 
     def ending_chances(self, observations: Any, actions: Any) -> Array:
         """The chance that each step terminates its episode."""
         states, applied, is_batch = self._rows(observations, actions)
-        return self._native.predict(states, applied)[2][slice(None) if is_batch else 0]
+        _, _, chances = self._native.predict(states, applied)
+        return chances[slice(None) if is_batch else 0]
 
     def _rows(self, observations: Any, actions: Any) -> tuple[Array, Array, bool]:
         states, is_batch = self._interface.observations.rows(observations)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from klrl._checks import Array
-from klrl.agents.acting import Mask
+from klrl.agents.acting import Mask, observed_masks
 from klrl.envs.adapter import Interface
 
 _NAMED_ROWS = 5
@@ -38,12 +38,13 @@ def read_log(
 ) -> Transitions:
     paid = _table(rewards, "rewards", None, 1)[:, 0]
     count = len(paid)
-    states = _observed(interface, observations, "observations", count)
-    next_states = _observed(interface, next_observations, "next_observations", count)
-    taken = _taken(interface, actions, count)
-    ended = _flags(terminated, "terminated", count)
-    cut = _flags(truncated, "truncated", count)
+    states = _read_observations(interface, observations, "observations", count)
+    next_states = _read_observations(interface, next_observations, "next_observations", count)
+    taken = _read_actions(interface, actions, count)
+    ended = _read_flags(terminated, "terminated", count)
+    cut = _read_flags(truncated, "truncated", count)
 
+    # An episode is cut where a row does not start from the last one's next observation.
     gaps = np.abs(next_states[:-1] - states[1:]) > _ROUNDING * np.abs(states[1:])
     cut |= np.r_[gaps.any(axis=1), True][:count]
     follows = np.flatnonzero(~(cut | ended))
@@ -54,13 +55,11 @@ def read_log(
 
 def legal_in(interface: Interface, rows: Array) -> Mask:
     """The legal actions that observations show; all, if they have no entry for that."""
-    if interface.actions.count and (masks := interface.observations.masks_in(rows)):
-        layout = interface.actions.mask_layout
-        return layout.stack(map(layout.read_observed, masks))
-    return np.ones((len(rows), interface.actions.count), bool)
+    masks = observed_masks(interface, rows)
+    return np.ones((len(rows), interface.actions.count), bool) if masks is None else masks
 
 
-def _observed(interface: Interface, value: Any, name: str, count: int) -> Array:
+def _read_observations(interface: Interface, value: Any, name: str, count: int) -> Array:
     observations = interface.observations
     if isinstance(observations.space, spaces.Box):
         return _table(value, name, count, observations.size)
@@ -73,7 +72,7 @@ def _observed(interface: Interface, value: Any, name: str, count: int) -> Array:
     return _table(rows, name, count, observations.size)
 
 
-def _taken(interface: Interface, value: Any, count: int) -> Array:
+def _read_actions(interface: Interface, value: Any, count: int) -> Array:
     actions = interface.actions
     shape = actions.space.shape or ()
     rows = _table(value, "actions", count, int(np.prod(shape)))
@@ -87,7 +86,7 @@ def _taken(interface: Interface, value: Any, count: int) -> Array:
     return actions.applied(rows)
 
 
-def _flags(value: Any, name: str, count: int) -> Mask:
+def _read_flags(value: Any, name: str, count: int) -> Mask:
     if value is None:
         return np.zeros(count, bool)
     flags = _table(value, name, count, 1)[:, 0]

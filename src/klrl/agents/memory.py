@@ -75,6 +75,7 @@ class Memory(Stateful, saved_as="PolicyMemory"):
         return np.concatenate([observations, np.where(carried[:, :1], values, self.initial)], 1)
 
     def carry(self, states: Array, actions: Array) -> Array:
+        """[1, [x, a]·transition] for each row, which `states` takes at the next step."""
         carried = np.ones((len(states), 1 + self.size))
         carried[:, 1:] = np.concatenate([states, actions], axis=1) @ self.transition
         return carried
@@ -104,7 +105,11 @@ class Memory(Stateful, saved_as="PolicyMemory"):
 
 
 class Trail(Stateful, saved_as="Trail"):
-    """Keeps a running episode's memory up to date, and its latest steps to fill another from."""
+    """The memory of a running episode.
+
+    `carried` is exact, and costs one product a step. An update or a change of policy may bring
+    other taps in mid-episode, so the latest `steps` are kept too, to fill those from.
+    """
 
     _saved = entries("steps", "memory", "carried")
 
@@ -116,7 +121,7 @@ class Trail(Stateful, saved_as="Trail"):
     def state_at(self, memory: Memory, observation: Array) -> Array:
         if not memory.size:
             return observation
-        if memory is not self.memory and not (self.memory and self.memory.taps == memory.taps):
+        if self.memory is None or self.memory.taps != memory.taps:
             self.memory, self.carried = memory, np.zeros((1, 1 + memory.size))
             for step in self.steps:
                 self._advance(*step)

@@ -1,4 +1,4 @@
-"""A fixed policy."""
+"""A fixed policy, and how any kernel function's outputs become actions."""
 
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -92,9 +92,8 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
-        if self.interface.actions.count:
-            return best_legal(self.function(observations), masks, self.noise[0], rng)
-        return with_noise(self.function(observations), self.noise, rng)
+        discrete = self.interface.actions.count > 0
+        return select_actions(self.function(observations), self.noise, masks, rng, discrete)
 
     def _memory(self) -> Memory | None:
         return self.memory
@@ -102,9 +101,26 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
     def _actor(self) -> _core.Actor | None:
         if self.memory:
             return None
-        if self.interface.actions.count:
-            return _core.GreedyActor(self.function)
-        return _core.GaussianActor(self.function, 0 * self.noise)
+        return deterministic_actor(self.function, discrete=self.interface.actions.count > 0)
+
+
+def select_actions(
+    outputs: Array,
+    noise: Array,
+    masks: Mask | None,
+    rng: np.random.Generator | None,
+    discrete: bool,
+) -> NDArray[Any]:
+    """Actions from a policy's outputs. With an `rng` they are ε-greedy, or have Gaussian noise."""
+    if discrete:
+        return best_legal(outputs, masks, noise[0], rng)
+    return with_noise(outputs, noise, rng)
+
+
+def deterministic_actor(function: _core.KernelFunction, discrete: bool) -> _core.Actor:
+    if discrete:
+        return _core.GreedyActor(function)
+    return _core.GaussianActor(function, np.zeros(len(function.offset)))
 
 
 def with_noise(mean: Array, noise: Array, rng: np.random.Generator | None) -> Array:

@@ -23,7 +23,7 @@ from klrl.cli.reproduce import reproduce
 from klrl.cli.train import train
 from klrl.cli.video import RenderError
 
-_MISTAKES = (ValueError, TypeError, OSError, MemoryError, EnvError, gymnasium.error.Error)
+_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, EnvError, gymnasium.error.Error)
 
 
 def _showing(command: Callable[..., Output]) -> Callable[..., None]:
@@ -64,7 +64,7 @@ def _run(arguments: Sequence[str]) -> int:
     except Exception as error:
         if not isinstance(error, RenderError) and (place := _place_in_env(error)):
             return _fail(f"the environment raised {error!r} at {place}", status=1)
-        if isinstance(error, _MISTAKES):
+        if isinstance(error, _USER_ERRORS):
             return _fail(str(error) or type(error).__name__, status=1)
         for note in getattr(error, "__notes__", ()):
             if note.startswith(WORKER_NOTE):

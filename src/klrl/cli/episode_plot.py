@@ -18,8 +18,8 @@ Signals: TypeAlias = dict[str, Array]  # by label
 
 _MOST_PANELS = {"observation": 10, "action": 4}
 _LINES_PER_PANEL = 4
-_SHARED_RANGE = 0.5
-_SELDOM = 0.05  # of the steps, as a setpoint changes
+_SHARED_RANGE = 0.5  # of a panel's height, that each line in it must span
+_SELDOM = 0.05  # a signal that changes in at most this share of the steps is like a setpoint
 
 
 def episode_figure(recording: Recording, title: str) -> "Figure":

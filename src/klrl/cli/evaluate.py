@@ -21,7 +21,7 @@ from klrl.cli.output import Output
 from klrl.cli.recording import record
 from klrl.cli.saved import ModelArgument, TaskOption, model_file, policy_of, runs_in, seeds_in
 from klrl.cli.scores import EpisodesOption, over_seeds, score, score_table, seeds_table
-from klrl.cli.video import filmed
+from klrl.cli.video import recording_video
 from klrl.studies.report import write_figure, write_json
 
 _RESULTS_FILE, _PLOT_FILE, _VIDEO_FILE = "evaluation.json", "episodes.png", "episodes.mp4"
@@ -58,11 +58,14 @@ def evaluate(
     env_id, arguments = env_for(model, env_id, env_arg)
 
     if pictures:
-        watched = filmed(env_id, arguments, pictures[-1]) if video else make_env(env_id, arguments)
-        with watched as env:
+        with (
+            recording_video(env_id, arguments, folder / _VIDEO_FILE)
+            if video
+            else make_env(env_id, arguments)
+        ) as env:
             played = record(policies[0], env, min(shown, episodes), seed)
         if plot:
-            write_figure(pictures[0], episode_figure(played, f"{runs[0]} on {env_id}"))
+            write_figure(folder / _PLOT_FILE, episode_figure(played, f"{runs[0]} on {env_id}"))
     with make_env(env_id, arguments) as env:
         scores = [score(policy, env, env_id, episodes, seed, jobs) for policy in policies]
     if runs == [model]:

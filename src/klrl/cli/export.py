@@ -9,7 +9,14 @@ import klrl
 from klrl._checks import as_real
 from klrl.agents.policy import KernelPolicy
 from klrl.cli.environments import EnvArgOption, RunsEnvArgument, env_for, make_env
-from klrl.cli.options import JsonOption, SeedOption, count_option, path_option, require_free
+from klrl.cli.options import (
+    JsonOption,
+    OverwriteFileOption,
+    SeedOption,
+    count_option,
+    output_file,
+    path_option,
+)
 from klrl.cli.output import Output
 from klrl.cli.recording import record
 from klrl.cli.saved import ModelArgument, TaskOption, model_file, policy_of, recorded_env
@@ -41,14 +48,13 @@ def export(
         bool, typer.Option("--masked", help="Let the caller pass the legal actions.")
     ] = False,
     as_json: JsonOption = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    overwrite: OverwriteFileOption = False,
 ) -> Output:
     """Write a policy as one C file, or as ONNX.
 
     Pruning runs the environment, if it is known, to choose the points and to score the result.
     """
-    target = out / _DEFAULT_FILE if out.is_dir() or not out.suffix else out
-    require_free(target, overwrite)
+    target = output_file(out, _DEFAULT_FILE, overwrite)
     prunes = as_real(tol, "--tol", minimum=0) > 0 or max_size is not None
     if (env_id or env_arg) and not prunes:
         raise ValueError("ENV_ID and --env-arg are only for pruning; the file is named by --out")
@@ -79,12 +85,12 @@ def _fixed_policy(model: Any) -> KernelPolicy:
     except RuntimeError as error:  # the agent has no policy of its own yet
         raise ValueError(str(error)) from None
     if not isinstance(policy, KernelPolicy):
-        policy.export()  # it says why not
+        policy.export()  # raises an error that says why it cannot
     fixed: KernelPolicy = policy
     return fixed
 
 
-def _output(result: Export, returns: dict[str, dict[str, Any]], contract: list[str]) -> Output:
+def _output(result: Export, returns: dict[str, dict[str, Any]], usage: list[str]) -> Output:
     rows = [["original", str(result.original_size)], ["exported", str(result.size)]]
     columns = ["Policy", "Points"]
     if returns:
@@ -97,7 +103,7 @@ def _output(result: Export, returns: dict[str, dict[str, Any]], contract: list[s
         "original_size": result.original_size,
         "error": result.error,
         "summary": result.summary,
-        "usage": contract,
+        "usage": usage,
     }
-    table = Table(str(result.path), columns, rows, [result.summary, *contract])
+    table = Table(str(result.path), columns, rows, [result.summary, *usage])
     return Output([table], data | returns, f"The policy is in {result.path}")

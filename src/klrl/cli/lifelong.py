@@ -110,7 +110,7 @@ def lifelong(
         "seed": seed,
         "shares": "models" if has_models else None,
     }
-    as_jobs(jobs)
+    as_jobs(jobs)  # refuses a bad value before any folder is made
     with (
         claim_directory(path, settings, outputs=_OUTPUTS, overwrite=overwrite) as directory,
         workers_of(scheduler, jobs) as n_jobs,

@@ -32,9 +32,16 @@ def path_option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, callback=_expand_home, help=help)
 
 
+def output_file(out: Path, default_name: str, overwrite: bool) -> Path:
+    """The file to write, for an `--out` that names a file or a directory."""
+    file = out / default_name if out.is_dir() or not out.suffix else out
+    require_free(file, overwrite)
+    return file
+
+
 def require_free(file: Path, overwrite: bool) -> None:
     if file.exists() and not overwrite:
-        raise FileExistsError(f"{file} exists; choose another --out or --overwrite")
+        raise FileExistsError(f"{file} already exists; choose another --out or --overwrite")
     require_replaceable(file)
 
 
@@ -52,6 +59,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of
 OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Start afresh, and then replace what is in --out.")
 ]
+OverwriteFileOption = Annotated[bool, typer.Option("--overwrite", help="Replace the file.")]
 SchedulerOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
 ]

@@ -10,7 +10,7 @@ import typer
 import klrl
 from klrl._checks import Array
 from klrl.agents.history import History
-from klrl.cli.options import path_option
+from klrl.cli.options import OverwriteFileOption, output_file, path_option
 from klrl.cli.output import Output, printable
 from klrl.cli.saved import MODEL_HELP, model_file, runs_in
 from klrl.studies.report import new_figure, write_figure
@@ -50,12 +50,10 @@ def plot(
     out: Annotated[Path, path_option("FILE", "A .png, .svg or .pdf file, or a directory.")] = Path(
         CURVE_FILE
     ),
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    overwrite: OverwriteFileOption = False,
 ) -> Output:
     """Draw the learning curves and diagnostics of one or more agents."""
-    target = out / CURVE_FILE if out.is_dir() or not out.suffix else out
-    if target.exists() and not overwrite:
-        raise FileExistsError(f"{target} already exists; choose another --out or --overwrite")
+    target = output_file(out, CURVE_FILE, overwrite)
     histories = {str(path): [*map(_history_of, runs_in(path))] for path in models}
     write_figure(target, learning_curves(histories))
     return Output([], None, f"The plot is in {target}")

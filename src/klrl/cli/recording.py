@@ -25,7 +25,7 @@ class Recording:
 
 
 def record(policy: object, env: Env, episodes: int, seed: int) -> Recording:
-    """They are the first of those that a score with this seed counts."""
+    """Plays the first `episodes` of those that `klrl.evaluate` plays with this seed."""
     recorder = _Recorder(env)
     with warnings.catch_warnings(action="ignore", category=CutEpisodesWarning):
         klrl.evaluate(policy, recorder, episodes, rng=seed)

@@ -108,7 +108,7 @@ def train(
         scheduler,
         shows_progress(),
     )
-    as_jobs(jobs)
+    as_jobs(jobs)  # refuses a bad value before any folder is made
     path = out or _default_directory(env_id, agent, seed, seeds)
     if seeds > 1:
         results = _train_seeds(recipe, seeds, path, overwrite)
@@ -243,6 +243,7 @@ def _resumed(directory: RunDirectory, env: Env, steps: int) -> Agent | None:
         return None
     agent = max(saved, key=lambda each: each.num_timesteps)
     ends, taken = agent.history.timesteps, agent.num_timesteps
+    # It is too long if a run of `steps` would have stopped sooner, at a pause or an episode's end.
     could_have_paused = not _is_between_episodes(agent) and taken > steps + SEGMENT_STEPS
     if could_have_paused or ((ends >= steps) & (ends < taken)).any():
         raise FileExistsError(

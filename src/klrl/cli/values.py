@@ -65,7 +65,7 @@ def parse_value(name: str, text: str, kinds: Kinds) -> Any:
                 value = float(text)
     if kind is bool and value == text:
         raise ValueError(f"{name} is a flag, so it takes true or false, got {text!r}")
-    is_whole = isinstance(value, float) and value.is_integer() and "e" in word
+    is_whole = isinstance(value, float) and value.is_integer() and "e" in word  # as 1e4
     return int(value) if kind is int and is_whole else value
 
 

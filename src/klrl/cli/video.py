@@ -23,7 +23,7 @@ class RenderError(ValueError):
 
 
 @contextmanager
-def filmed(env_id: str, arguments: Mapping[str, Any], path: Path) -> Iterator[Env]:
+def recording_video(env_id: str, arguments: Mapping[str, Any], path: Path) -> Iterator[Env]:
     """An environment that records a frame at each reset and step. `path` is written at the end."""
     with make_env(env_id, arguments) as env:
         if _MODE not in env.metadata.get("render_modes", ()):
@@ -37,13 +37,15 @@ def filmed(env_id: str, arguments: Mapping[str, Any], path: Path) -> Iterator[En
         raise ValueError("--video needs klrl's 'video' extra; install it") from None
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, path.name)
-        with closing(_Camera(make_env(env_id, {**arguments, "render_mode": _MODE}), draft)) as env:
+        with closing(
+            _VideoRecorder(make_env(env_id, {**arguments, "render_mode": _MODE}), draft)
+        ) as env:
             yield env
         with draft.open("rb") as source, atomic_write(path) as target:
             shutil.copyfileobj(source, target)
 
 
-class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
+class _VideoRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Frames go straight to the encoder, so that a long episode takes no memory."""
 
     def __init__(self, env: Env, path: Path) -> None:
@@ -53,12 +55,12 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **options: Any) -> Any:
         result = self.env.reset(**options)
-        self._shoot()
+        self._write_frame()
         return result
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self._shoot()
+        self._write_frame()
         return result
 
     def close(self) -> None:
@@ -66,7 +68,7 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._encoder.close()
         super().close()
 
-    def _shoot(self) -> None:
+    def _write_frame(self) -> None:
         from imageio_ffmpeg import write_frames
 
         frame = np.asarray(self.env.render())
@@ -76,6 +78,7 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
                 "--video needs render() to return uint8 arrays of one shape, height × width × 3, "
                 f"got {frame.dtype} of shape {frame.shape}"
             )
+        # The codec needs an even height and width.
         even = np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")
         if self._encoder is None:
             size, fps = even.shape[1::-1], self.metadata.get("render_fps") or _DEFAULT_FPS

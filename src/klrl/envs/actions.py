@@ -74,8 +74,7 @@ class Actions(Stateful, saved_as="Actions"):
     def applied(self, actions: NDArray[Any]) -> Array:
         """A batch of action numbers as one-hot rows, or of vectors clipped to the bounds."""
         if self.count:
-            one_hot: Array = (actions.reshape(-1, 1) == np.arange(self.count)).astype(np.float64)
-            return one_hot
+            return one_hot(actions, self.count)
         clipped: Array = np.minimum(np.maximum(actions, self.low), self.high)
         return clipped
 
@@ -112,3 +111,8 @@ def _enumerate(space: spaces.Space[Any]) -> NDArray[Any]:
         raise ValueError(f"env has {layout.count} actions, and the limit is {MAX_DISCRETE_ACTIONS}")
     table: NDArray[Any] = layout.choices + layout.starts
     return table.astype(space.dtype).reshape(layout.count, *space.shape or ())
+
+
+def one_hot(numbers: NDArray[Any], count: int) -> Array:
+    rows: Array = (numbers.reshape(-1, 1) == np.arange(count)).astype(np.float64)
+    return rows

@@ -77,7 +77,7 @@ class Interface(Stateful, saved_as="Interface"):
         restore_unused(env, self.statistics or {})
 
     def require_fit(self, other: "Interface", name: str, *, any_order: bool = True) -> None:
-        """That the policy can act where `other` does."""
+        """Raises unless the policy can act on `other`'s spaces and normalisers."""
         ours, theirs = self.observations.space, other.observations.space
         if not same_observations(ours, theirs, any_order=any_order):
             raise ValueError(f"{name} observes {theirs}, but the model expects {ours}")
@@ -89,7 +89,7 @@ class Interface(Stateful, saved_as="Interface"):
             require_same_normalisers(self.statistics, other.statistics, name)
 
     def require_same(self, other: "Interface", name: str) -> None:
-        """That both also put an observation's values in the same order."""
+        """As `require_fit`, and both must put an observation's values in the same order."""
         self.require_fit(other, name, any_order=False)
 
     def connect(self, env: Env) -> _core.Environment:
@@ -192,6 +192,7 @@ def _source_of(method: str, env: Env, hidden_by: type | tuple[type, ...]) -> Any
 
 
 def _behaves_natively(layers: list[Env]) -> bool:
+    """Whether no wrapper, subclass or patched method changes a built-in environment's steps."""
     *wrapping, inner = layers
     return (
         isinstance(inner, NativeEnv)

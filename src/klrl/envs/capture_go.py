@@ -12,7 +12,7 @@ from klrl.envs.native import NativeEnv
 
 
 class CaptureGoEnv(NativeEnv):
-    """The first capture wins (reward 1) or loses (−1), and so does an illegal move lose.
+    """The first side to capture wins. The reward is 1 for a win, and −1 for a loss or illegal move.
 
     The observation is the board row by row: 1 for the agent's stones and −1 for the opponent's.
     Actions 0 to 24 place a stone, and 25 passes. The "random" `opponent` plays any legal point.

@@ -29,11 +29,6 @@ def load_env(pickled: bytes) -> Env:
     return env
 
 
-def copy_env(env: Env) -> Env:
-    """What `load_env(dump_env(env))` gives, for use in this process."""
-    return _copier(env, "env")()
-
-
 class Parcel(Generic[Value]):
     """An argument of which each job gets its own copy, whether it runs in a thread or elsewhere."""
 

@@ -13,7 +13,7 @@ from klrl.envs.layers import Env, layers_of
 from klrl.envs.masks import FINITE_SPACES, MASK_KEYS, Mask, MaskLayout, mask_key
 
 # These pass on each action once and unchanged, and keep `info`.
-_FAITHFUL_STEPS = {
+_PASS_THROUGH_STEPS = {
     gymnasium.Wrapper.step,
     gymnasium.RewardWrapper.step,
     wrappers.NormalizeReward.step,
@@ -35,16 +35,16 @@ class MaskedEnv:
         self.layout = MaskLayout(env.action_space)
         self._env = env
         self._observed_key = mask_key(env.observation_space)
-        self._in_info: Any = None
-        self._observed: Any = None
-        self._owner: Any = None  # of the method `action_masks`
-        self._wrapper: Env | None = None
-        self._inner: MaskedEnv | None = None
+        self._in_info: Any = None  # the latest mask in `info`
+        self._observed: Any = None  # and in the observation
+        self._owner: Any = None  # the layer with the method `action_masks`
+        self._wrapper: Env | None = None  # the outermost that may change actions or the mask
+        self._inner: MaskedEnv | None = None  # for the environment inside that
         for layer in layers_of(env):
             if self._owner is None and callable(getattr(layer, "action_masks", None)):
                 self._owner = layer
             self._outermost_owner = self._owner if outer_owner is None else outer_owner
-            if isinstance(layer, gymnasium.Wrapper) and _may_interfere(layer):
+            if isinstance(layer, gymnasium.Wrapper) and _may_change_actions_or_mask(layer):
                 self._wrapper = layer
                 if isinstance(layer.env.action_space, FINITE_SPACES):
                     self._inner = MaskedEnv(layer.env, self._outermost_owner)
@@ -120,13 +120,13 @@ class MaskedEnv:
             )
 
 
-def _may_interfere(wrapper: gymnasium.Wrapper[Any, Any, Any, Any]) -> bool:
+def _may_change_actions_or_mask(wrapper: gymnasium.Wrapper[Any, Any, Any, Any]) -> bool:
     step = type(wrapper).step
     if "step" in vars(wrapper) or wrapper.action_space is not wrapper.env.action_space:
         return True
     if step is gymnasium.ObservationWrapper.step:
         return mask_key(wrapper.env.observation_space) is not None
-    return step not in _FAITHFUL_STEPS
+    return step not in _PASS_THROUGH_STEPS
 
 
 def _same_values(first: Any, second: Any) -> bool:

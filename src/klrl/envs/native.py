@@ -1,4 +1,4 @@
-"""A compiled environment, dressed as a Gymnasium one."""
+"""A compiled environment, behind Gymnasium's interface."""
 
 import copy
 from collections.abc import Mapping

@@ -16,6 +16,8 @@ MAX_OBSERVATION_SIZE = 1000
 
 
 class Observations(Stateful, saved_as="Observations"):
+    """Flattens the observations of `space` to `size` values."""
+
     def __init__(self, space: spaces.Space[Any]) -> None:
         self._fields = describe_space(space)
         self.space = space
@@ -44,7 +46,7 @@ class Observations(Stateful, saved_as="Observations"):
             one = _checked(self.space, observation) if checked else observation
             return spaces.flatten(self.space, one)
         except (TypeError, ValueError, LookupError) as error:
-            raise self._misfit(error) from None
+            raise self._mismatch(error) from None
 
     def masks_in(self, rows: Array) -> list[Any] | None:
         """Each row's mask of legal actions, if observations have an entry for one."""
@@ -66,11 +68,11 @@ class Observations(Stateful, saved_as="Observations"):
         try:
             batch = _split_batch(self.space, observation)
         except (TypeError, ValueError, LookupError) as error:
-            raise self._misfit(error) from None
+            raise self._mismatch(error) from None
         flat = [self.flatten(one) for one in ([observation] if batch is None else batch)]
         return as_array(np.reshape(flat, (len(flat), self.size)), "observation"), batch is not None
 
-    def _misfit(self, error: Exception) -> ValueError:
+    def _mismatch(self, error: Exception) -> ValueError:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         return ValueError(f"observation does not fit {self.space}: {cause}")
 

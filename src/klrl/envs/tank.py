@@ -36,7 +36,7 @@ class Tank(gymnasium.Env[Array, Array]):
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         self.level, self.steps, self.error_sum = self.np_random.uniform(0.5, 1.5), 0, 0.0
-        self.pipe = deque([self._outflow()] * self.delay)
+        self.pipe = deque([self._outflow()] * self.delay)  # the flows on their way, in m³/s
         self._move_setpoint()
         return self._measure(), {}
 

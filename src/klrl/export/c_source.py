@@ -73,10 +73,8 @@ def _constants(controller: Controller) -> Iterator[str]:
         vectors.append(array("klrl_high", "[KLRL_ACTION]", actions.high))
     yield "\n".join(vectors)
 
-    metric, parts = (
-        function.scaler.metric,
-        [array("klrl_offset", "[KLRL_OUTPUTS]", function.offset)],
-    )
+    metric = function.scaler.metric
+    parts = [array("klrl_offset", "[KLRL_OUTPUTS]", function.offset)]
     if function.size or function.slopes.size:
         parts.append(array("klrl_centre", "[KLRL_INPUTS]", function.scaler.centre))
     if function.slopes.size:

@@ -41,7 +41,7 @@ def weighted_sum(weights: Iterable[float], terms: Iterable[str]) -> str:
 
 
 def statement(text: str) -> str:
-    """One of a function's outermost, wrapped."""
+    """A statement at the top level of a function, indented and wrapped."""
     return _fill(text, "  ", "      ")
 
 

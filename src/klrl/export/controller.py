@@ -90,7 +90,7 @@ class Controller:
 
 
 def columns_read(kernel: Kernel, width: int) -> NDArray[np.intp]:
-    """By a kernel that is no sum or product."""
+    """The columns that a single kernel, not a sum or a product, reads."""
     return np.array(kernel.params.get("dims") or range(width))
 
 

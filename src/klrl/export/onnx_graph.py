@@ -50,7 +50,7 @@ def onnx_model(controller: Controller, description: list[str]) -> bytes:
     observed = "observation"
     if normaliser := controller.normaliser:
         observed = graph("Div", graph("Sub", observed, normaliser.mean), normaliser.deviation)
-    # 0 for a sound row, and NaN otherwise
+    # x − x sums to 0 for a finite row, and to NaN for any other.
     fault = graph("ReduceSum", graph("Sub", observed, observed), [1])
     is_sound = graph("Equal", fault, 0.0)
     x = _recall(graph, controller, observed)
@@ -122,7 +122,7 @@ def _legal(graph: _Graph, controller: Controller, observed: Tensor) -> Tensor | 
 
 
 def _kernel(graph: _Graph, kernel: Kernel, z: Tensor, points: Array) -> Tensor:
-    """batch × points."""
+    """The kernel's values (batch × points)."""
     if isinstance(kernel, Sum | Product):
         parts = (_kernel(graph, part, z, points) for part in (kernel.k1, kernel.k2))
         return graph("Add" if isinstance(kernel, Sum) else "Mul", *parts)
@@ -153,6 +153,7 @@ def _profile(graph: _Graph, kernel: Kernel, total: Tensor) -> Tensor:
             return graph("Exp", graph("Mul", total, -0.5))
         case kernels.Matern(nu=nu):
             t = graph("Sqrt", graph("Min", graph("Mul", total, 2 * nu), FAR))
+            # 1, 1 + t or 1 + t + t²/3, for ν = 1/2, 3/2 or 5/2.
             slope = graph("Add", graph("Mul", t, (nu > 2) / 3), float(nu > 1))
             factor = graph("Add", graph("Mul", t, slope), 1.0)
             return graph("Mul", factor, graph("Exp", graph("Neg", t)))

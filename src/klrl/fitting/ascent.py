@@ -11,7 +11,7 @@ from klrl._checks import Array
 _MAX_RADIUS = 2.0  # the most that a step moves one logarithm
 _MIN_RADIUS = 1e-4
 # Along a flat ridge, the climb ends once this many steps have gained this little.
-_PATIENCE, _CREEP = 6, 0.01
+_PATIENCE, _MIN_GAIN = 6, 0.01
 
 
 class Point(NamedTuple):
@@ -35,7 +35,7 @@ def ascend(
     values: list[float] = []
     while point is not None and len(values) < max_steps and radius > _MIN_RADIUS:
         values.append(point.value)
-        if len(values) > _PATIENCE and values[-1] - values[-1 - _PATIENCE] < _CREEP:
+        if len(values) > _PATIENCE and values[-1] - values[-1 - _PATIENCE] < _MIN_GAIN:
             break
         step = _step(point, bounds, radius)
         slope = float((point.gradient * step).sum())
@@ -46,12 +46,12 @@ def ascend(
             radius = min(radius, float(np.abs(step).max())) / 4
             continue
         radius = min(2 * radius, _MAX_RADIUS)
-        point = trial._replace(curvature=_corrected(trial, point))
+        point = trial._replace(curvature=_bfgs_update(trial, point))
     return point
 
 
 def _step(point: Point, bounds: tuple[Array, Array], radius: float) -> Array:
-    """Newton's, damped where the curvature alone would not keep a parameter within the radius."""
+    """(curvature + diag(damping))⁻¹·gradient, with enough damping to stay within the radius."""
     ahead = np.where(point.gradient > 0, bounds[1], bounds[0])
     free = (point.position != ahead) & (bounds[0] < bounds[1])
     step = np.zeros(len(free))
@@ -69,14 +69,12 @@ def _step(point: Point, bounds: tuple[Array, Array], radius: float) -> Array:
         damping = 2 * damping + damping.mean() * 1e-3
 
 
-def _corrected(new: Point, old: Point) -> Array:
-    """The new curvature after a BFGS update, which mends it along the step just taken."""
-    step, fall = new.position - old.position, old.gradient - new.gradient
-    expected = (new.curvature * step).sum(axis=1)
-    seen, modelled = (fall * step).sum(), (expected * step).sum()
-    if not (modelled > 0 and seen > 0 and new.value - old.value < 1):
+def _bfgs_update(new: Point, old: Point) -> Array:
+    """B + yyᵀ/(sᵀy) − Bs(Bs)ᵀ/(sᵀBs), which corrects the new curvature B along the last step s."""
+    s, y = new.position - old.position, old.gradient - new.gradient
+    Bs = (new.curvature * s).sum(axis=1)
+    sy, sBs = (y * s).sum(), (Bs * s).sum()
+    if not (sBs > 0 and sy > 0 and new.value - old.value < 1):
         return new.curvature  # far from the top, the step says little about this point
-    corrected: Array = (
-        new.curvature + np.outer(fall, fall / seen) - np.outer(expected, expected / modelled)
-    )
+    corrected: Array = new.curvature + np.outer(y, y / sy) - np.outer(Bs, Bs / sBs)
     return corrected

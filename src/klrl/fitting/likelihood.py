@@ -34,10 +34,10 @@ class Rows(NamedTuple):
 
 class Blocks(NamedTuple):
     anchors: int
-    rows: int
-    """The most in a block."""
-    most: int
-    """The most blocks. They are spread over the inputs, and the other rows are left out."""
+    max_rows: int
+    """In a block."""
+    max_count: int
+    """Of blocks. They are spread over the inputs, and the other rows are left out."""
 
 
 class Evaluation(NamedTuple):
@@ -47,10 +47,14 @@ class Evaluation(NamedTuple):
     gradient: Array
     """By the logarithms of the kernel's parameters, and then of each group's noise."""
     information: Array
+    """Stands in for minus the Hessian, by the same parameters."""
 
 
 class Likelihood:
-    """Of outputs in `groups`, each of which has a noise variance of its own."""
+    """Σ times·log p(rows), over the `terms` (times, rows).
+
+    Each of the `groups` of outputs has its own noise variance. `count` is the n of n·log 2π.
+    """
 
     def __init__(self, terms: list[tuple[int, Rows]], groups: list[Indices]) -> None:
         self._terms = [
@@ -64,19 +68,20 @@ class Likelihood:
     def __call__(self, kernel: Kernel, noises: Array, *, derivatives: bool) -> Evaluation | None:
         """None where a covariance is not positive definite to rounding."""
         misfit = log_determinant = 0.0
-        own = len(kernel._vector()) if derivatives else 0
-        size = own + len(noises)
+        kernel_size = len(kernel._vector()) if derivatives else 0
+        size = kernel_size + len(noises)
         gradient, information = np.zeros(size), np.zeros((size, size))
         for times, x, y, variances, group in self._terms:
             found = _core.evidence(kernel._native, x, y, noises[group] * variances, derivatives)
             if found is None:
                 return None
-            misfit += times * float(found[0].sum())
-            log_determinant += times * y.shape[1] * found[1]
+            misfits, term_log_determinant, term_gradient, term_information, *_ = found
+            misfit += times * float(misfits.sum())
+            log_determinant += times * y.shape[1] * term_log_determinant
             if derivatives:
-                places = np.array([*range(own), own + group])
-                gradient[places] += times * found[2]
-                information[places[:, None], places] += times * found[3]
+                indices = np.array([*range(kernel_size), kernel_size + group])
+                gradient[indices] += times * term_gradient
+                information[indices[:, None], indices] += times * term_information
         value = -(misfit + log_determinant + self.count * math.log(2 * math.pi)) / 2
         if not (math.isfinite(value) and np.isfinite(information).all()):
             return None
@@ -84,21 +89,26 @@ class Likelihood:
 
 
 def block_terms(rows: Rows, blocks: Blocks, lengths: Array, seed: int) -> list[tuple[int, Rows]]:
-    """Sets of rows, each with the number of times that its exact likelihood counts."""
+    """Sets of rows, each with the number of times that its exact likelihood counts.
+
+    log p(patch | anchors) = log p(anchors, patch) − log p(anchors).
+    """
     order = np.random.default_rng(seed).permutation(len(rows.x))
     anchors, rest = order[: blocks.anchors], order[blocks.anchors :]
-    patches = _patches(rows.x, rest, lengths, blocks.rows, blocks.most)
+    patches = _patches(rows.x, rest, lengths, blocks.max_rows, blocks.max_count)
     joint = [(1, rows.take(np.r_[anchors, patch])) for patch in patches]
     return [*joint, (1 - len(patches), rows.take(anchors))]
 
 
 def _patches(x: Array, index: Indices, lengths: Array, size: int, count: int) -> list[Indices]:
     """At most `count` leaves of a k-d tree that cuts where the rows span most length scales."""
-    leaves = -(-len(index) // size)
+    leaves = math.ceil(len(index) / size)
     if count == 0 or leaves <= 1:
         return [index][:count]
-    low, high = np.quantile(x[index[:: -(-len(index) // 256)]], [0.05, 0.95], axis=0)
-    index = index[np.argsort(x[index, ((high - low) / lengths).argmax()], kind="stable")]
+    sample = index[:: math.ceil(len(index) / 256)]
+    low, high = np.quantile(x[sample], [0.05, 0.95], axis=0)
+    widest = ((high - low) / lengths).argmax()
+    index = index[np.argsort(x[index, widest], kind="stable")]
     if count == 1:  # a stretch from the middle, so that the edges are not favoured
         return _patches(x, index[len(index) // 4 :][: len(index) // 2 + 1], lengths, size, 1)
     cut = len(index) * (leaves // 2) // leaves

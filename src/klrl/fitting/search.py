@@ -20,21 +20,24 @@ from klrl.fitting.likelihood import Blocks, Indices, Likelihood, Rows, block_ter
 from klrl.fitting.space import Scale, Space, likely_periods
 from klrl.kernels import Kernel
 
-_ROUGH_SIZE = 250  # up to this many rows, the cheap likelihood is the exact one
-_ROUGH_BLOCKS = Blocks(anchors=100, rows=64, most=6)
-_FINE_BLOCKS = 16
-_REACH = 30.0  # how far a logarithm may move from where the data's scales put it
-_VARIANCE_REACH = math.log(1e6)  # upwards: beyond it, the jitter would stand in for the noise
-_RUNG = math.log(3)  # between the length scales tried
+_CHEAP_SIZE = 250  # up to this many rows, the cheap likelihood is the exact one
+_CHEAP_BLOCKS = Blocks(anchors=100, max_rows=64, max_count=6)
+_FULL_BLOCKS = 16
+_MAX_MOVE = 30.0  # how far a logarithm may move from where the data's scales put it
+_MAX_VARIANCE_RISE = math.log(1e6)  # beyond it, the jitter would stand in for the noise
+_LENGTH_STEP = math.log(3)  # between the length scales tried
 _NOISE_SHARE = 0.1  # of the kernel's variance, at the starts
-_QUIETER = math.log(30)  # how much less noise an escape allows
-_HELD_STEPS = 4
-_MAX_ESCAPES = 3
+_NOISE_DROP = math.log(30)  # how much less noise a restart allows
+_LOW_NOISE_STEPS = 4  # of a restart's climb, before its noise may rise
+_MAX_RESTARTS = 3
 _MAX_SHORTENED = 24  # length scales that are tried one at a time
 
 
 class Search:
-    """`prior_std` gives each logarithm a normal prior about the data's scale for it."""
+    """Maximises log p(y | θ) − |θ − centre|²/(2·prior_std²) over the positions θ of a `Space`.
+
+    `centre` is the position that the data's scales suggest. Call `explore`, and then `polish`.
+    """
 
     def __init__(
         self,
@@ -52,24 +55,24 @@ class Search:
             raise ValueError("k(x, x) overflows; rescale X or the kernel")
         self._rows, self._exact_size, self._seed = rows, exact_size, seed
         self._groups = groups or [np.arange(rows.y.shape[1])]
-        self._precision = prior_std**-2
+        self._prior_precision = prior_std**-2
         self._spreads = column_spreads(rows.x)
         self.space = space = Space(kernel, fixed, len(self._groups), rows.x.shape[1])
-        self._power = float(np.mean(rows.y**2)) or 1.0
-        self._weight = math.exp(np.log(rows.weights).mean())  # of a typical row
+        self._mean_square = float(np.mean(rows.y**2)) or 1.0
+        self._typical_weight = math.exp(np.log(rows.weights).mean())
         self._given = space.given.copy()
         self._given[space.noises] = np.log(
-            self._weight * self._power / 2 if noise is None else noise
+            self._typical_weight * self._mean_square / 2 if noise is None else noise
         )
         space.free[space.noises] = noise is None
-        self.centre = self._natural_position(kernel)
-        ceiling = self.centre + _REACH
-        ceiling[space.variances] += _VARIANCE_REACH - _REACH
+        self.centre = self._default_position(kernel)
+        ceiling = self.centre + _MAX_MOVE
+        ceiling[space.variances] += _MAX_VARIANCE_RISE - _MAX_MOVE
         self._bounds = (
-            np.where(space.free, np.minimum(self.centre - _REACH, self._given), self._given),
+            np.where(space.free, np.minimum(self.centre - _MAX_MOVE, self._given), self._given),
             np.where(space.free, np.maximum(ceiling, self._given), self._given),
         )
-        self._rough = self._likelihood(min(_ROUGH_SIZE, exact_size), _ROUGH_BLOCKS, self._spreads)
+        self._cheap = self._likelihood(min(_CHEAP_SIZE, exact_size), _CHEAP_BLOCKS, self._spreads)
 
     def explore(self, *, from_given: bool = True, margin: float = 0.0) -> Array:
         """The best peak of the cheap likelihood. `from_given` starts at the kernel's own too.
@@ -77,20 +80,22 @@ class Search:
         A peak found from shorter lengths must be higher by `margin`, since they can also fit noise.
         """
         lengths = [scale for scale in self.space.lengths if self.space.free[scale.place]]
-        natural = self._with_best_periods(self.centre)
-        ladder = [self._tidied(start) for start in [natural, *self._shortened(natural, lengths)]]
-        starts = [ladder[0][1]]
-        if from_given and np.any(np.abs(self._given - natural)[self.space.loudness == 0] > 0.1):
-            starts += [self._tidied(self._given)[1], self._tidied(self.centre)[1]]
+        default = self._with_best_periods(self.centre)
+        tried = [self._profiled(start) for start in [default, *self._shortened(default, lengths)]]
+        longest, likeliest = tried[0][1], max(tried, key=lambda each: each[0])[1]
+        starts = [longest]
+        if from_given and np.any(np.abs(self._given - default)[self.space.amplitude == 0] > 0.1):
+            starts += [self._profiled(self._given)[1], self._profiled(self.centre)[1]]
         best = self._highest_peak(starts)
         if best is None:
             raise ValueError("the kernel is not positive semidefinite on X, or its values overflow")
-        shorter = max(ladder, key=lambda tried: tried[0])[1]
-        starts = [] if shorter is ladder[0][1] else [shorter]
-        for _ in range(_MAX_ESCAPES):
-            found = self._highest_peak([*starts, *self._escapes(best.position, lengths)])
+        starts = [] if likeliest is longest else [likeliest]
+        for _ in range(_MAX_RESTARTS):
+            found = self._highest_peak([*starts, *self._low_noise_starts(best.position, lengths)])
             gain = found.value - best.value if found else 0.0
-            best, starts = found if found and gain > margin else best, []
+            if found and gain > margin:
+                best = found
+            starts = []
             if gain < margin + 1:
                 break
         return best.position
@@ -99,28 +104,30 @@ class Search:
         self, start: Array, bounds: tuple[Array, Array] | None = None, max_steps: int = 25
     ) -> Point | None:
         """The nearest peak of the cheap likelihood."""
-        evaluate, bounds = partial(self._point, self._rough), bounds or self._bounds
+        evaluate, bounds = partial(self._point, self._cheap), bounds or self._bounds
         return ascend(evaluate, np.clip(start, *bounds), bounds, tolerance=0.1, max_steps=max_steps)
 
     def polish(self, start: Array, tolerance: float) -> Array:
         """The nearest peak of the full likelihood."""
-        evaluate = partial(self._point, self._fine(start, _FINE_BLOCKS))
+        evaluate = partial(self._point, self._full(start, _FULL_BLOCKS))
         peak = ascend(evaluate, start, self._bounds, tolerance=tolerance, max_steps=100)
         return start if peak is None else peak.position
 
     def log_likelihood(self, position: Array) -> float:
         """Of every row, without the prior."""
-        likelihood = self._fine(position, len(self._rows.x))
+        likelihood = self._full(position, len(self._rows.x))
         found = likelihood(*self.space.split(position), derivatives=False)
         return -math.inf if found is None else found.log_likelihood
 
-    def _fine(self, position: Array, count: int) -> Likelihood:
+    def _full(self, position: Array, count: int) -> Likelihood:
         size = self._exact_size
-        blocks = Blocks(anchors=max(3 * size // 10, 1), rows=max(size // 10, 2), most=count)
+        blocks = Blocks(
+            anchors=max(3 * size // 10, 1), max_rows=max(size // 10, 2), max_count=count
+        )
         return self._likelihood(size, blocks, self.space.shortest_lengths(position, self._spreads))
 
     def _likelihood(self, exact_size: int, blocks: Blocks, lengths: Array) -> Likelihood:
-        if len(self._rows.x) <= max(exact_size, blocks.anchors + blocks.rows):
+        if len(self._rows.x) <= max(exact_size, blocks.anchors + blocks.max_rows):
             return Likelihood([(1, self._rows)], self._groups)
         return Likelihood(block_terms(self._rows, blocks, lengths, self._seed), self._groups)
 
@@ -131,19 +138,19 @@ class Search:
         return Point(
             position,
             found.log_likelihood + self._log_prior(position),
-            found.gradient - self._precision * (position - self.centre),
-            found.information + self._precision * np.eye(len(position)),
+            found.gradient - self._prior_precision * (position - self.centre),
+            found.information + self._prior_precision * np.eye(len(position)),
         )
 
     def _log_prior(self, position: Array) -> float:
-        return -self._precision * float(np.sum((position - self.centre) ** 2)) / 2
+        return -self._prior_precision * float(np.sum((position - self.centre) ** 2)) / 2
 
     def _highest_peak(self, starts: Iterable[Array]) -> Point | None:
         distinct = {start.tobytes(): start for start in starts}
         peaks = filter(None, map(self.climb, distinct.values()))
         return max(peaks, key=lambda peak: peak.value, default=None)
 
-    def _natural_position(self, kernel: Kernel) -> Array:
+    def _default_position(self, kernel: Kernel) -> Array:
         """Length scales about as long as the inputs are wide, and variances like the targets'."""
         space, position = self.space, self._given.copy()
         parts = kernel._parts()
@@ -151,77 +158,80 @@ class Search:
             own = [scale for scale in space.lengths if scale.part == number]
             for place, columns, _ in own:
                 width = math.hypot(*self._spreads[columns]) * math.sqrt(len(own))
-                position[place] = math.log(width) - rank * _RUNG  # equal parts would stay equal
+                # Each part starts shorter than the last, since equal parts would stay equal.
+                position[place] = math.log(width) - rank * _LENGTH_STEP
         for place, part in zip(space.variances, parts, strict=True):
             position[place] -= math.log(float(part.diag(self._rows.x).mean()) or 1.0)
         position[: space.noises.start] += (
-            math.log(self._power) * space.loudness[: space.noises.start]
+            math.log(self._mean_square) * space.amplitude[: space.noises.start]
         )
-        natural: Array = np.where(space.free, position, self._given)
-        return natural
+        default: Array = np.where(space.free, position, self._given)
+        return default
 
-    def _tidied(self, start: Array) -> tuple[float, Array]:
-        """A start with the usual noise, at its most likely overall variance, and its value."""
+    def _profiled(self, start: Array) -> tuple[float, Array]:
+        """The value and position of a start with the usual noise, at its most likely amplitude.
+
+        The best factor on both K and the noise is yᵀ(K + noise)⁻¹y/n.
+        """
         space, position = self.space, np.clip(start, *self._bounds)
         kernel = space.split(position)[0]
         if space.free[-1]:
-            variance = float(kernel.diag(self._rows.x[:_ROUGH_SIZE]).mean()) or self._power
-            position[space.noises] = math.log(_NOISE_SHARE * variance * self._weight)
-        found = self._rough(kernel, np.exp(position[space.noises]), derivatives=False)
+            variance = float(kernel.diag(self._rows.x[:_CHEAP_SIZE]).mean()) or self._mean_square
+            position[space.noises] = math.log(_NOISE_SHARE * variance * self._typical_weight)
+        found = self._cheap(kernel, np.exp(position[space.noises]), derivatives=False)
         if found is None:
             return -math.inf, position
-        value, count = found.log_likelihood, self._rough.count
-        if space.free[space.loudness > 0].all() and found.misfit > 0:
+        value, count = found.log_likelihood, self._cheap.count
+        if space.free[space.amplitude > 0].all() and found.misfit > 0:
             shift = math.log(found.misfit / count)
             value += (found.misfit - count - count * shift) / 2
-            position = np.clip(position + shift * space.loudness, *self._bounds)
+            position = np.clip(position + shift * space.amplitude, *self._bounds)
         return value + self._log_prior(position), position
 
-    def _shortened(self, position: Array, scales: list[Scale], rung: float = _RUNG) -> list[Array]:
+    def _shortened(
+        self, position: Array, scales: list[Scale], step: float = _LENGTH_STEP
+    ) -> list[Array]:
         """The position with these lengths ever shorter, down to the spacing of the rows."""
         places = [scale.place for scale in scales]
         top = np.minimum(position, self.centre)[places]
         depth = (
             math.log(len(self._rows.x)) + 1 + max((top - self.centre[places]), default=-math.inf)
         )
-        drops = np.arange(rung, max(depth, 0), rung)
-        ladder = np.tile(position, (len(drops), 1))
-        ladder[:, places] = top - drops[:, None]
-        return list(ladder)
+        drops = np.arange(step, max(depth, 0), step)
+        shortened = np.tile(position, (len(drops), 1))
+        shortened[:, places] = top - drops[:, None]
+        return list(shortened)
 
-    def _escapes(self, peak: Array, lengths: list[Scale]) -> Iterator[Array]:
+    def _low_noise_starts(self, peak: Array, lengths: list[Scale]) -> Iterator[Array]:
         """Starts that read as structure most of what the peak calls noise."""
         space, places = self.space, [scale.place for scale in lengths]
         # Very long length scales go with a large variance, which a short one cannot keep.
-        calm = peak.copy()
-        calm[space.variances] = self.centre[space.variances]
-        calm[places] = np.minimum(peak, self.centre + _RUNG)[places]
-        calm[space.noises] -= _QUIETER * space.free[space.noises]
-        quiet = tuple(
-            np.r_[bound[: space.noises.start], calm[space.noises]] for bound in self._bounds
-        )
+        base = peak.copy()
+        base[space.variances] = self.centre[space.variances]
+        base[places] = np.minimum(peak, self.centre + _LENGTH_STEP)[places]
+        base[space.noises] -= _NOISE_DROP * space.free[space.noises]
+        low, high = (np.r_[each[: space.noises.start], base[space.noises]] for each in self._bounds)
 
+        # Each part's lengths are shortened together, and then single columns' on their own.
         parts = sorted({scale.part for scale in lengths})
-        trials = [
-            [*self._shortened(calm, [s for s in lengths if s.part == part])] for part in parts
-        ]
+        trials = [self._shortened(base, [s for s in lengths if s.part == part]) for part in parts]
         if len(lengths) > len(parts):
             shortest = sorted(lengths, key=lambda scale: (peak - self.centre)[scale.place])
             trials.append(
                 [
                     start
                     for s in shortest[:_MAX_SHORTENED]
-                    for start in self._shortened(calm, [s], 1.5 * _RUNG)[:3]
+                    for start in self._shortened(base, [s], 1.5 * _LENGTH_STEP)[:3]
                 ]
             )
         for starts in filter(None, trials):
-            start = max(starts, key=self._value)
+            start = max(starts, key=self._cheap_value)
             # With the noise free from the first step, the climb would fall back to the same peak.
-            if held := self.climb(start, (quiet[0], quiet[1]), max_steps=_HELD_STEPS):
+            if held := self.climb(start, (low, high), max_steps=_LOW_NOISE_STEPS):
                 yield held.position
 
-    def _value(self, position: Array) -> float:
-        found = self._rough(*self.space.split(position), derivatives=False)
+    def _cheap_value(self, position: Array) -> float:
+        found = self._cheap(*self.space.split(position), derivatives=False)
         return -math.inf if found is None else found.log_likelihood
 
     def _with_best_periods(self, position: Array) -> Array:
@@ -234,7 +244,7 @@ class Search:
                 for multiple in (1, 2):  # a harmonic can be the strongest peak
                     starts.append(position.copy())
                     starts[-1][place] = math.log(multiple * period)
-            position = max(starts, key=lambda start: self._tidied(start)[0])
+            position = max(starts, key=lambda start: self._profiled(start)[0])
         return position
 
 

@@ -17,10 +17,15 @@ class Scale(NamedTuple):
     place: int
     columns: Indices
     part: int
+    """Which of the kernel's basic parts has it."""
 
 
 class Space:
-    """The kernel's continuous parameters, and then the noise of each of `groups` of outputs."""
+    """The kernel's continuous parameters, and then the noise of each of `groups` of outputs.
+
+    A position is the vector of their logarithms. `given` is the kernel's own, `free` marks what may
+    move, and `lengths`, `periods`, `variances` and `noises` say where each kind of parameter is.
+    """
 
     def __init__(self, kernel: Kernel, fixed: set[str], groups: int, dimension: int) -> None:
         self._kernel = kernel
@@ -32,10 +37,10 @@ class Space:
         self.free[: len(given)] = given > 0  # an offset of 0 has no logarithm
         for name in fixed & places.keys():
             self.free[np.asarray(places[name], int)] = False
-        self._given = given
+        self._given_values = given
         self.given = np.r_[np.log(np.where(given > 0, given, 1)), np.zeros(groups)]
         # Adding c times this to a position multiplies the kernel and the noises by exp(c).
-        self.loudness = np.r_[(2 * kernel)._vector() != given, np.ones(groups)]
+        self.amplitude = np.r_[(2 * kernel)._vector() != given, np.ones(groups)]
 
         self.lengths: list[Scale] = []
         self.periods: list[Scale] = []
@@ -54,8 +59,9 @@ class Space:
                 self.lengths += [Scale(i, c, number) for i, c in zip(each, measured, strict=True)]
 
     def split(self, position: Array) -> tuple[Kernel, Array]:
-        values, own = np.exp(position), slice(len(self._given))
-        vector = np.where(self.free[own], values[own], self._given)
+        """The kernel at a position, and the noise variance of each group."""
+        values, own = np.exp(position), slice(len(self._given_values))
+        vector = np.where(self.free[own], values[own], self._given_values)
         return self._kernel._changed(self._kernel._named(vector)), values[self.noises]
 
     def shortest_lengths(self, position: Array, spreads: Array) -> Array:
@@ -89,5 +95,5 @@ def likely_periods(t: Array, y: Array, count: int) -> list[float]:
         power += np.abs(np.fft.rfft(np.bincount(cells, values - trend, size))) ** 2
     power *= np.sqrt(frequencies)  # most series have more power at long periods anyway
     peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
-    peaks = peaks[frequencies[peaks] * span > 1.5]
+    peaks = peaks[frequencies[peaks] * span > 1.5]  # the data must cover 1.5 periods
     return [float(1 / frequencies[peak]) for peak in peaks[np.argsort(-power[peaks])[:count]]]

@@ -255,6 +255,7 @@ def kernel_from_state(state: dict[str, Any]) -> Kernel:
 
 
 def as_any_kernel(value: object, name: str = "kernel") -> Kernel:
+    """A kernel that the core can evaluate, if need be by calling back into Python."""
     if not isinstance(value, Kernel):
         raise TypeError(f"{name} must be a klrl kernel such as klrl.RBF(1.0), got {value!r}")
     for method in ("__call__", "diag", "matvec", "gradient"):
@@ -279,6 +280,7 @@ def as_kernel(value: object, name: str = "kernel") -> Kernel:
 
 
 def basic_arguments(variance: float, dims: Dims) -> dict[str, Any]:
+    """The checked `variance` and `dims` that every kernel but a constant, sum or product takes."""
     columns = None
     if dims is not None:
         listed = [dims] if isinstance(dims, int | np.integer) else dims

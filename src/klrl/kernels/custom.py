@@ -65,10 +65,10 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
         super().__init__(**basic_arguments(variance, dims), **values)
 
     def _changed(self, params: dict[str, Any]) -> Self:
-        return self._made(self._arguments | params)
+        return self._from_arguments(self._arguments | params)
 
     @classmethod
-    def _made(cls, arguments: dict[str, Any]) -> Self:
+    def _from_arguments(cls, arguments: dict[str, Any]) -> Self:
         """An instance, whatever arguments a subclass's `__init__` takes."""
         kernel = cls.__new__(cls)
         CustomKernel.__init__(kernel, **arguments)
@@ -88,7 +88,9 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
     def _from_state(cls, state: dict[str, Any]) -> Kernel:
         defined = _class_of(state)
         values = dict(zip(defined.parameters, state["parameters"], strict=True))
-        return defined._made({"variance": state["variance"], "dims": state.get("dims")} | values)
+        return defined._from_arguments(
+            {"variance": state["variance"], "dims": state.get("dims")} | values
+        )
 
     def _restore(self, state: dict[str, Any]) -> None:
         object.__setattr__(self, "__class__", _class_of(state))
@@ -96,7 +98,7 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
 
 
 def find_function(state: dict[str, Any]) -> tuple[object, int]:
-    """For the core: the function of a state, and its address if it is compiled."""
+    """For the core: the function that a kernel's state names, and its address or 0."""
     defined = _class_of(state)
     if defined.compiled is not None:
         return defined.compiled, _address(defined.compiled, f"{defined.__name__}.compiled")

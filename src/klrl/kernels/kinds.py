@@ -1,4 +1,4 @@
-"""The built-in kernels. Their formulas are in cpp/klrl/kernels/kinds.cpp."""
+"""The built-in kernels. They are computed in cpp/klrl/kernels/kinds.cpp."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ def prune_on_rows(
     function = _Function(kernel, points, weights, x)
     dictionary = _core.Dictionary(kernel._native, x.shape[1])
     room = max(_MIN_CANDIDATES, 0 if tol else _CANDIDATES_PER_POINT * limit)
-    while True:
+    while True:  # the candidates double until they meet `tol`, or more could not help
         dictionary.admit_pivots(points, _NOVELTY, room)
         candidates, exhausted = _Candidates(function, dictionary), dictionary.size < room
         most = min(limit, dictionary.size if exhausted else room // _CANDIDATES_PER_POINT)
@@ -79,19 +79,23 @@ class _Fit:
 
     def __init__(self, function: _Function, dictionary: _core.Dictionary) -> None:
         self._function, self._dictionary = function, dictionary
-        self._projection = np.zeros(
-            (dictionary.size, function.weights.shape[1])
-        )  # f's, in the RKHS
+        # The weights p of f's RKHS projection on the span (points × outputs).
+        self._projection = np.zeros((dictionary.size, function.weights.shape[1]))
         for part, features in self._features(function.points):
-            self._projection += _core.product(features, function.weights[part], True, False)
-        self.regression, self._pull = _core.Regression(), np.zeros_like(self._projection)
+            self._projection += _core.matmul(features, function.weights[part], transpose_a=True)
+        # The ridge regression of what that leaves on the rows: ΨᵀΨ, and Ψᵀ(f − Ψp).
+        self.regression, self._moments = _core.Regression(), np.zeros_like(self._projection)
         for part, features in self._features(function.x):
             self.regression.add(features)
-            self._pull += _core.product(features, self._residuals(part, features), True, False)
+            self._moments += _core.matmul(
+                features, self._residuals(part, features), transpose_a=True
+            )
 
     def weights(self, ridge: float) -> Array:
         self.regression.factorize(ridge)
-        return self._dictionary.coefficients(self._projection + self.regression.solve(self._pull))
+        return self._dictionary.coefficients(
+            self._projection + self.regression.solve(self._moments)
+        )
 
     def best_ridge(self) -> float:
         x = self._function.x
@@ -109,7 +113,7 @@ class _Fit:
         return min((max(r * self._function.prior, rounding) for r in _RIDGES), key=squared_error)
 
     def _residuals(self, part: slice, features: Array) -> Array:
-        return self._function.values[part] - _core.product(features, self._projection, False, False)
+        return self._function.values[part] - _core.matmul(features, self._projection)
 
     def _features(self, rows: Array) -> Iterator[tuple[slice, Array]]:
         step = max(_FEATURES_AT_ONCE // self._dictionary.size, 1)
@@ -134,11 +138,9 @@ class _Candidates:
 
     def best(self, size: int) -> Pruned:
         """KOMP's choice of at most `size` points, refitted."""
-        function, points = self._function, self._points[:0]
-        weights, dictionary = (
-            function.weights[:0],
-            _core.Dictionary(function.kernel._native, points.shape[1]),
-        )
+        function = self._function
+        points, weights = self._points[:0], function.weights[:0]
+        dictionary = _core.Dictionary(function.kernel._native, points.shape[1])
         if size > 0:
             kept = komp(Linear(), self._vectors, self._weights, max_size=size).indices
             dictionary.admit_pivots(self._points[kept], 0.0, size)

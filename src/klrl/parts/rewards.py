@@ -49,6 +49,7 @@ def _clip_unless_recurring(rewards: Array, ordered: Array) -> Array:
     edges = ordered.searchsorted(median + np.multiply.outer([0.5, 2, -0.5, -2], values - median))
     alike, mirrored = np.abs(edges[1::2] - edges[::2])
     repeats = ordered.searchsorted(values, "right") - ordered.searchsorted(values)
+    # A sign test of the two counts, which is twice as strict if the mirror image holds any.
     one_sided = (alike - mirrored) ** 2 >= _RECURRENCES * (alike + mirrored) * (1 + (mirrored > 0))
     recurs = (one_sided & (alike > mirrored)) | (repeats >= _RECURRENCES)
     rewards[unusual] = np.where(recurs, values, values.clip(low, high))

@@ -75,9 +75,8 @@ def gradient_metric(gradients: Array, scales: _core.ColumnScales) -> Array:
     """
     scaled = gradients * spreads(scales)
     sizes = np.sqrt(np.square(scaled).sum(axis=(0, 2), keepdims=True))
-    rows = np.divide(scaled, sizes, np.zeros_like(scaled), where=sizes > 0).reshape(
-        -1, scaled.shape[2]
-    )
+    normalised = np.divide(scaled, sizes, np.zeros_like(scaled), where=sizes > 0)
+    rows = normalised.reshape(-1, scaled.shape[2])
     return _core.matmul(rows, rows, transpose_a=True) / max(int(np.count_nonzero(sizes)), 1)
 
 

@@ -22,7 +22,7 @@ from klrl.sklearn.adapter import KernelAdapter
 from klrl.sklearn.ridge import FIRST_SIZE, Ridge, empty_dictionary
 from klrl.sklearn.stream import Stream
 from klrl.sklearn.times import with_seconds
-from klrl.sklearn.tuning import Choices, Tuning, find_clock
+from klrl.sklearn.tuning import Choices, Tuning, find_time_column
 from klrl.sklearn.warp import Warp
 
 if TYPE_CHECKING:
@@ -34,18 +34,20 @@ MAX_FIT_SIZE, MAX_STREAM_SIZE = 4000, 1000
 
 @dataclass(frozen=True)
 class Budget:
+    """How many points a model may have, and the RKHS distance that pruning may lose."""
+
     max_size: int | None
     tol: float
 
     def limit(self, *, streaming: bool) -> int:
-        """A small `max_size` is better served by pruning a larger fit."""
+        """The most points that a fit may try. A small `max_size` does better by pruning more."""
         if self.max_size is None:
             return MAX_STREAM_SIZE if streaming else MAX_FIT_SIZE
         return max(self.max_size, FIRST_SIZE)
 
-    def room(self, ridge: Ridge, in_order: Rows) -> int:
+    def stream_size(self, ridge: Ridge, in_order: Rows) -> int:
         """The most points while rows are learned. Inputs that move on will need new ones."""
-        drifting = find_clock(in_order.x) is not None
+        drifting = find_time_column(in_order.x) is not None
         return self.max_size or max(MAX_STREAM_SIZE if drifting else FIRST_SIZE, len(ridge.points))
 
     def pruned(self, ridge: Ridge) -> Ridge:
@@ -61,6 +63,8 @@ class Budget:
 
 
 class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A subclass gives the `_recipe` of its online learner, and `predict`."""
+
     kernel: Kernel | KernelAdapter | None
     noise: ArrayLike | None
     max_size: int | None
@@ -68,7 +72,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
     tuning_size: int
     random_state: Any
     _stream: Stream[Any]
-    _flat: bool
+    _flat: bool  # whether y was 1-D
     _time_columns: tuple[int, ...] | None  # None in a model from before times became seconds
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -138,7 +142,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
             min(self._time_columns or (), default=None),
         )
 
-    def _is_plain(self, X: Any) -> bool:
+    def _is_clean(self, X: Any) -> bool:
         """Whether X needs no conversion. scikit-learn's checks cost far more than a row does."""
         return (
             _core.is_clean(X)
@@ -152,27 +156,29 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
 
     def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         if not (
-            self._is_plain(X)
+            self._is_clean(X)
             and _core.is_clean(y)
             and y.shape[:1] == X.shape[:1]
             and y.ndim < 3
             and y.itemsize == 8
         ):
             X, y = validate_data(
-                self, self._timed(X), y, reset=False, dtype=np.float64, multi_output=True
+                self, self._with_seconds(X), y, reset=False, dtype=np.float64, multi_output=True
             )
             X, y = as_array(X, "X"), as_array(y, "y")
         return _as_rows(X, y, sample_weight)
 
-    def _query(self, X: Any) -> Array:
+    def _kernel_inputs(self, X: Any) -> Array:
         """X as the kernel reads it."""
         if "_stream" not in vars(self):
             check_is_fitted(self)
-        if not self._is_plain(X):
-            X = as_array(validate_data(self, self._timed(X), reset=False, dtype=np.float64), "X")
+        if not self._is_clean(X):
+            X = as_array(
+                validate_data(self, self._with_seconds(X), reset=False, dtype=np.float64), "X"
+            )
         return self._stream.tuning.warp(X)
 
-    def _timed(self, X: Any) -> Any:
+    def _with_seconds(self, X: Any) -> Any:
         if self._time_columns is None:
             return X
         X, columns = with_seconds(X)
@@ -184,6 +190,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         return X
 
     def _shaped(self, by_output: Array) -> Array:
+        """Without the last axis, if y was 1-D."""
         return by_output[..., 0] if self._flat else by_output
 
     def _unscaled(self, mean: Array) -> Array:

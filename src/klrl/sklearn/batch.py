@@ -14,7 +14,7 @@ from klrl.sklearn.ridge import Ridge, grown_ridge
 from klrl.sklearn.tuning import Choices, Tuning, tune
 
 _MAX_ROUNDS = 3
-_WORTH_RETUNING = 0.15  # the outliers' share of the squared standardised errors
+_RETUNING_SHARE = 0.15  # of the squared standardised errors, in rows whose outlier flag changed
 
 
 class Solution(NamedTuple):
@@ -26,6 +26,7 @@ class Solution(NamedTuple):
         """Each row's scaled error and its variance, in the order given."""
         ridge, (x, y, weights) = self.ridge, self.ridge.tuning.scaled(rows)
         errors = y - ridge.predict(x)
+        # The outliers get the typical variance for their weight.
         variances = (
             np.median(ridge.variances * ridge.rows.weights[:, None], axis=0) / weights[:, None]
         )
@@ -36,14 +37,14 @@ class Solution(NamedTuple):
 def solve(
     rows: Rows, choices: Choices, limit: int, novelty: float | None, change: int = 0
 ) -> Solution:
-    """The rows before and after `change` are searched for outliers apart."""
+    """Fits at most `limit` points. Outliers are sought before and after row `change` apart."""
     n = len(rows.x)
     order = np.random.default_rng(choices.seed).permutation(n)
     robust = choices.noise is None
-    eras = [order[order < change], order[order >= change]] if robust else []
+    segments = [order[order < change], order[order >= change]] if robust else []
     outliers: Mask = np.zeros(n, bool)
-    for era in eras:
-        outliers[era] = gross_outliers(rows.take(era))
+    for segment in segments:
+        outliers[segment] = gross_outliers(rows.take(segment))
 
     tuning: Tuning | None = None
     for _ in range(_MAX_ROUNDS):
@@ -55,16 +56,19 @@ def solve(
         errors, variances = solution.errors(rows)
         x, y, _ = tuning.scaled(rows)
         lengths = tuning.kernel._parts()[-1].params.get("length_scale")
+        # Neighbours are found in the kernel's length scales, if it is one that `tune` chose.
         x = x / (column_spreads(x) if choices.kernel else np.asarray(lengths))
         found = np.zeros(n, bool)
-        for era in eras:
-            found[era] = unlikely_rows(x[era], y[era], errors[era], variances[era])
+        for segment in segments:
+            found[segment] = unlikely_rows(
+                x[segment], y[segment], errors[segment], variances[segment]
+            )
         changed, outliers = found != outliers, found
         squares = errors**2 / variances
         share = squares[changed].sum(axis=0) / (squares[changed | ~found].sum(axis=0) + 1e-300)
-        if share.max() > _WORTH_RETUNING:
+        if share.max() > _RETUNING_SHARE:
             tuning = None
-        elif share.max() < _WORTH_RETUNING / 3:
+        elif share.max() < _RETUNING_SHARE / 3:
             break
     return solution
 

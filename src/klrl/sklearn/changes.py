@@ -9,8 +9,8 @@ import numpy as np
 from klrl._checks import Array
 from klrl.sklearn.batch import Solution
 
-_GROSS = 3.0  # a median error, in deviations
-_SPANNED = 0.6  # of the older rows, within the range of the newer ones in every column
+_GROSS_ERROR = 3.0  # a median error, in deviations
+_MIN_OVERLAP = 0.6  # of the older rows, within the range of the newer ones in every column
 _KS_CRITICAL = 1.8  # chance exceeds it in 3 columns of 1000
 
 
@@ -21,14 +21,17 @@ def same_inputs(older: Array, newer: Array, error_size: float) -> bool:
     distributed like them too, by Kolmogorov and Smirnov's test.
     """
     within = (older >= newer.min(axis=0)) & (older <= newer.max(axis=0))
-    if not len(older) or within.mean(axis=0).min() < _SPANNED:
+    if not len(older) or within.mean(axis=0).min() < _MIN_OVERLAP:
         return False
     chance = _KS_CRITICAL * math.sqrt(1 / len(older) + 1 / len(newer))
-    return error_size > _GROSS or max(map(_ks_distance, older.T, newer.T)) < chance
+    return error_size > _GROSS_ERROR or max(map(_ks_distance, older.T, newer.T)) < chance
 
 
 def better_alone(fresh: Solution, pooled_errors: Array) -> bool:
-    """Whether the newer rows predict each other better without the older ones. Errors are in y."""
+    """Whether the newer rows predict each other better without the older ones.
+
+    `fresh` fits them alone. `pooled_errors` are theirs in a fit of all rows, in the units of y.
+    """
     ridge = fresh.ridge
     own = np.sum(ridge.errors**2, axis=0)
     pooled = np.sum((pooled_errors[fresh.used] / ridge.tuning.y_scale) ** 2, axis=0)

@@ -80,7 +80,7 @@ class _Compressed(BaseEstimator):  # type: ignore[misc]
             x = _as_rows(model, X, points.shape[1])
             centres, kept, self.error_ = prune_on_rows(kernel, points, weights, x, tol, max_size)
             self.rkhs_error_ = (
-                0.0 if kept is weights else _distance(kernel, points, weights, centres, kept)
+                0.0 if kept is weights else _rkhs_distance(kernel, points, weights, centres, kept)
             )
         self.kernel_, self.points_, self.intercept_ = kernel, centres.copy(), offset[()]
         self.weights_ = kept.reshape(len(kept), *given.shape[1:]).copy()
@@ -175,7 +175,9 @@ def _as_rows(fitted: Any, X: ArrayLike, width: int) -> Array:
     return as_points(validate_data(fitted, X, reset=False, dtype=np.float64), "X", width)
 
 
-def _distance(kernel: Kernel, points: Array, weights: Array, others: Array, theirs: Array) -> float:
+def _rkhs_distance(
+    kernel: Kernel, points: Array, weights: Array, others: Array, theirs: Array
+) -> float:
     """Between two expansions in the RKHS, rounded up by what cancellation may hide."""
     terms, signed = np.vstack([points, others]), np.vstack([weights, -theirs])
     squared = float((signed * kernel.matvec(terms, terms, signed)).sum())

@@ -78,7 +78,7 @@ def _of_gaussian_process(model: Any) -> Expansion:
     if weights.shape[1:] == (1,):
         weights = weights[:, 0]
     offset = np.broadcast_to(model._y_train_mean, weights.shape[1:] or 1)
-    kernel = _require_kernel(model.kernel_, points.shape[1])
+    kernel = _converted_kernel(model.kernel_, points.shape[1])
     return Expansion(kernel, points, weights, offset.reshape(weights.shape[1:]) + 0.0)
 
 
@@ -108,7 +108,7 @@ def _dense(rows: Any) -> Array:
 def _pairwise_kernel(model: Any, gamma: float, width: int) -> Kernel:
     match model.kernel:
         case kernels.Kernel():
-            return _require_kernel(model.kernel, width)
+            return _converted_kernel(model.kernel, width)
         case "linear":
             return Linear()
         case "rbf" | "laplacian" if gamma == 0:
@@ -129,7 +129,7 @@ def _pairwise_kernel(model: Any, gamma: float, width: int) -> Kernel:
     )
 
 
-def _require_kernel(kernel: Any, width: int) -> Kernel:
+def _converted_kernel(kernel: Any, width: int) -> Kernel:
     if (converted := _without_noise(kernel, width)) is None:
         raise ValueError(f"estimator's kernel is only noise: {kernel!r}")
     return converted

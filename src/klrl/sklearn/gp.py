@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from klrl.sklearn.adapter import KernelAdapter
 
 # Once there are a few hundred, a point joins a stream's dictionary for this share of the noise.
-_THINNING = 0.05
+_LARGE_NOISE_SHARE = 0.05
 
 
 class _GroupGPs:
@@ -67,18 +67,18 @@ class _Recipe(Budget):
     forgetting: float
 
     def learner(self, ridge: Ridge, in_order: Rows) -> _GroupGPs:
-        tuning, novelty, room = ridge.tuning, self.novelty, self.room(ridge, in_order)
+        tuning, novelty, size = ridge.tuning, self.novelty, self.stream_size(ridge, in_order)
         if novelty is None and len(ridge.points) >= FIRST_SIZE // 2:
             prior = float(tuning.kernel.diag(ridge.points).mean())
-            share = _THINNING * tuning.noises.min() / ridge.rows.weights.mean() / prior
-            novelty = min(share, _THINNING) if share > 1e-10 else None
+            share = _LARGE_NOISE_SHARE * tuning.noises.min() / ridge.rows.weights.mean() / prior
+            novelty = min(share, _LARGE_NOISE_SHARE) if share > 1e-10 else None
         gps = [
             OnlineGP(
-                tuning.kernel, noise, novelty=novelty, max_size=room, forgetting=self.forgetting
+                tuning.kernel, noise, novelty=novelty, max_size=size, forgetting=self.forgetting
             )
             for noise in tuning.noises
         ]
-        if self.forgetting < 1:
+        if self.forgetting < 1:  # the order matters, so the batch's sums will not do
             for gp, outputs in zip(gps, tuning.groups, strict=True):
                 gp.update(in_order.x, in_order.y[:, outputs], noise=gp.noise / in_order.weights)
             return _GroupGPs(gps, tuning)
@@ -154,7 +154,7 @@ class OnlineGPRegressor(StreamRegressor):
         """
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
-        x = self._query(X)
+        x = self._kernel_inputs(X)
         learner = self._stream.learner
         if not (return_std or return_cov):
             return self._unscaled(learner.predict(x))
@@ -168,15 +168,15 @@ class OnlineGPRegressor(StreamRegressor):
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Joint draws of the latent function: (n, n_samples), or (n, outputs, n_samples)."""
-        x = self._query(X)
+        x = self._kernel_inputs(X)
         learner, random = self._stream.learner, check_random_state(random_state)
         draws = learner.joined(
             [gp.sample(x, n_samples, rng=random.randint(2**31)) for gp in learner.gps]
         )
         mean, (factor, level) = learner.predict(x), self._stream.latent_adjustment()
-        moves = np.sqrt(factor) * (np.moveaxis(draws, 2, 0) - mean)
-        moves += np.sqrt(level) * random.standard_normal((len(moves), 1, len(level)))
-        return np.moveaxis(self._unscaled(mean + moves), 0, -1)
+        offsets = np.sqrt(factor) * (np.moveaxis(draws, 2, 0) - mean)
+        offsets += np.sqrt(level) * random.standard_normal((len(offsets), 1, len(level)))
+        return np.moveaxis(self._unscaled(mean + offsets), 0, -1)
 
     @property
     def gps_(self) -> list[OnlineGP]:

@@ -36,11 +36,11 @@ class _Recipe(Budget):
         return None if self.tol else 0.0
 
     def learner(self, ridge: Ridge, in_order: Rows) -> _Expansion:
-        room = self.room(ridge, in_order)
+        max_size = self.stream_size(ridge, in_order)
         x, _, weights = ridge.rows.take(slice(_ROWS_FOR_MASSES))
-        masses = _gathered(ridge.tuning.kernel, ridge.points, x, weights)
+        masses = _nearest_masses(ridge.tuning.kernel, ridge.points, x, weights)
         masses *= ridge.rows.weights.sum() / weights.sum()
-        return _Expansion(self, ridge.tuning, ridge.points, ridge.coefficients, masses, room)
+        return _Expansion(self, ridge.tuning, ridge.points, ridge.coefficients, masses, max_size)
 
 
 class _Expansion:
@@ -53,9 +53,9 @@ class _Expansion:
         points: Array,
         weights: Array,
         masses: Array,
-        room: int,
+        max_size: int,
     ) -> None:
-        self._recipe, self._tuning, self._room = recipe, tuning, room
+        self._recipe, self._tuning, self._room = recipe, tuning, max_size
         self.points, self.weights, self._masses = points, weights, masses
         self.rows_at_once = recipe.batch_size
 
@@ -73,28 +73,32 @@ class _Expansion:
         tuning, n = self._tuning, len(rows.x)
         residuals = rows.y - self.predict(rows.x)
         noises = tuning.output_noises / rows.weights[:, None]
-        # A point that stands for no row is still held a little.
-        holds = self._masses / self._recipe.step_size + 1e-6 * rows.weights.mean()
+        # Each point is a row whose target is no change. One of no mass is still held a little.
+        point_weights = self._masses / self._recipe.step_size + 1e-6 * rows.weights.mean()
         dictionary = empty_dictionary(rows, tuning)
         dictionary.admit_pivots(self.points, 0.0, len(self.points))
-        latent = self._latent_variances(dictionary, holds, rows.x)
-        trust = rows.weights
+        latent = self._latent_variances(dictionary, point_weights, rows.x)
+        row_weights = rows.weights
         if max_error:  # a row further off than that counts for little
-            surprise = (residuals**2 / (noises + latent)).max(axis=1) / max_error**2
-            trust = trust / surprise.clip(1, 1e50) ** 2
+            excess = (residuals**2 / (noises + latent)).max(axis=1) / max_error**2
+            row_weights = row_weights / excess.clip(1, 1e50) ** 2
 
         points = np.vstack([rows.x, self.points])
-        step = Rows(points, np.vstack([residuals, 0 * self.weights]), np.r_[trust, holds])
+        changes = np.vstack([residuals, 0 * self.weights])
+        step = Rows(points, changes, np.r_[row_weights, point_weights])
         dictionary.admit_pivots(rows.x, default_novelty(rows, tuning), len(points))
         change = Ridge(dictionary, step, tuning, left_out=n)
-        self._prune(change, np.r_[trust, self._masses], share=trust.sum() / step.weights.sum())
-        latent = (change.variances[:n] - tuning.output_noises / trust[:, None]).clip(0, latent)
-        return rows.y - change.errors[:n], latent
+        share = row_weights.sum() / step.weights.sum()
+        self._prune(change, np.r_[row_weights, self._masses], share)
+        without_noise = change.variances[:n] - tuning.output_noises / row_weights[:, None]
+        return rows.y - change.errors[:n], without_noise.clip(0, latent)
 
-    def _latent_variances(self, dictionary: _core.Dictionary, holds: Array, x: Array) -> Array:
+    def _latent_variances(
+        self, dictionary: _core.Dictionary, point_weights: Array, x: Array
+    ) -> Array:
         """(n, 1): of a GP that has seen each point with this weight."""
         regression, features = _core.Regression(), dictionary.features(x)
-        regression.add(dictionary.features(self.points), holds / self._tuning.noises.max())
+        regression.add(dictionary.features(self.points), point_weights / self._tuning.noises.max())
         regression.factorize(1.0)
         explained = np.einsum("ij,ji->i", features, features.T - regression.solve(features.T))
         variances: Array = (self._tuning.kernel.diag(x) - explained).clip(0)
@@ -106,11 +110,11 @@ class _Expansion:
         terms = np.vstack([self.points, change.points])
         weights = np.vstack([self.weights, change.coefficients])
         kept = komp(kernel, terms, weights, tol, max_size=self._room)
-        masses = _gathered(kernel, terms[kept.indices], change.rows.x, masses)
+        masses = _nearest_masses(kernel, terms[kept.indices], change.rows.x, masses)
         self.points, self.weights, self._masses = terms[kept.indices], kept.weights, masses
 
 
-def _gathered(kernel: Kernel, points: Array, x: Array, masses: Array) -> Array:
+def _nearest_masses(kernel: Kernel, points: Array, x: Array, masses: Array) -> Array:
     """The total mass of the rows of x that are nearest to each point, in the kernel's own space."""
     if not len(points):
         return np.zeros(0)
@@ -178,7 +182,7 @@ class KompRegressor(StreamRegressor):
 
     def predict(self, X: ArrayLike) -> Array:
         """The function at the rows of X, shaped like y."""
-        x = self._query(X)
+        x = self._kernel_inputs(X)
         return self._unscaled(self._stream.learner.predict(x))
 
     @property

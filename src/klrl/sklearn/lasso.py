@@ -79,7 +79,7 @@ def set_solution(
     )
     if not all(converged):
         warn_of_gap(max(gap for gap, met in zip(gaps, converged, strict=True) if not met))
-    each = 0 if len(coefs) == 1 else slice(None)
+    each = 0 if len(coefs) == 1 else slice(None)  # a single target has no axis
     model.coef_ = coefs[each].astype(dtype, copy=False)
     model.dual_gap_ = np.array(gaps, dtype)[each]
     model.n_iter_ = iterations[each]

@@ -70,7 +70,7 @@ def _fit(model: Any, X: Any, y: Any, sample_weight: Any, params: dict[str, Any])
     errors, worst_gap = _core.cross_validate_lasso(
         problem.design, problem.targets[0], problem.weights, folds, ratios, alphas, settings
     )
-    if worst_gap >= 0:
+    if worst_gap >= 0:  # it is negative if every fit converged
         warn_of_gap(worst_gap)
     errors = errors.reshape(len(ratios), len(folds), -1)
     ratio, step = np.unravel_index(errors.mean(axis=1).argmin(), alphas.shape)

@@ -26,6 +26,7 @@ class Memory:
 
     @property
     def complete(self) -> bool:
+        """Whether it still holds every row that counts."""
         return self._held == self.end - self.first
 
     def add(self, rows: Rows) -> None:
@@ -51,6 +52,7 @@ class Memory:
         self.first = number
 
     def shift_before(self, number: int, shift: Array) -> None:
+        """Adds `shift` (outputs,) to the targets of the rows before that one."""
         rows, numbers = self.rows()
         self._chunks = [(rows._replace(y=rows.y + np.outer(numbers < number, shift)), numbers)]
 

@@ -12,9 +12,9 @@ from klrl._checks import Array
 
 WINDOW = 256  # rows
 _SHORT_WINDOW = 32  # for a quick answer to a sudden rise in the errors
-_Z95 = 1.959964
+_Z95 = 1.959964  # 95% of a standard normal is within this of 0
 _CLIP = 4.0  # of a standardised error, so that no lone outlier raises an alarm
-_ALARM = 20.0  # the log likelihood ratio that does
+_ALARM_RATIO = 20.0  # the log likelihood ratio that raises one
 _MIN_ROWS = 8
 
 
@@ -36,6 +36,7 @@ def interval_scale(z: Array) -> Array:
     if n < _MIN_ROWS:
         return np.ones(z.shape[1])
     sizes = np.sort(np.abs(z), axis=0) / _Z95
+    # The 95% quantile, between order statistics 1.5 binomial deviations to either side of it.
     rank, margin = 0.95 * (n + 1), 1.5 * math.sqrt(0.95 * 0.05 * n)
     low, middle, high = (
         sizes[min(int(r), n) - 1] for r in (rank - margin, rank + 0.5, rank + margin + 1)
@@ -45,7 +46,7 @@ def interval_scale(z: Array) -> Array:
 
 
 class Monitor:
-    """Of rows that were each predicted just before they were learned.
+    """The errors on rows that were each predicted just before they were learned.
 
     `scale` multiplies the model's deviations. It starts from the fit's leave-one-out errors.
     """
@@ -65,29 +66,33 @@ class Monitor:
         self.scale = scale * interval_scale(z[-_SHORT_WINDOW:] / scale).clip(1)
 
     def alarm(self) -> Alarm | None:
-        """Tests every recent stretch of errors for a mean other than 0, or a variance above 1."""
+        """Tests every recent stretch of errors for a mean other than 0, or a variance above 1.
+
+        For the latest n standardised errors, with mean m and mean square v, the log likelihood
+        ratios against N(0, 1) are n·m²/2 and n·(v − 1 − log v)/2.
+        """
         errors, deviations = self._errors[::-1], self._deviations[::-1] * self._first_scale.clip(1)
         if len(errors) < _MIN_ROWS:
             return None
         z = (errors / deviations).clip(-_CLIP, _CLIP)
         counts = np.arange(1.0, len(z) + 1)[:, None]
         means, squares = z.cumsum(axis=0) / counts, (z * z).cumsum(axis=0) / counts
-        louder = np.maximum(squares, 1)
-        ratios = counts / 2 * np.maximum(means * means, louder - 1 - np.log(louder))
+        variances = np.maximum(squares, 1)
+        ratios = counts / 2 * np.maximum(means * means, variances - 1 - np.log(variances))
         last, output = divmod(int(ratios.argmax()), z.shape[1])
         rows = last + 1
-        if ratios[last, output] < _ALARM or rows < _MIN_ROWS:
+        if ratios[last, output] < _ALARM_RATIO or rows < _MIN_ROWS:
             return None
-        shift = np.median(errors[:rows], axis=0) * (rows * means[last] ** 2 > _ALARM)
-        left = ((errors[:rows] - shift) / deviations[:rows]).clip(-_CLIP, _CLIP)
+        shift = np.median(errors[:rows], axis=0) * (rows * means[last] ** 2 > _ALARM_RATIO)
+        remaining = ((errors[:rows] - shift) / deviations[:rows]).clip(-_CLIP, _CLIP)
         size = float(np.median(np.abs(z[:rows, output])))
-        if shift.any() and np.mean(left**2, axis=0).max() < 2:
+        if shift.any() and np.mean(remaining**2, axis=0).max() < 2:
             return Alarm(rows, shift, size)
         return Alarm(rows if size > 1 else 0, None, size)
 
 
 class Forecasts:
-    """Of rows that were predicted before their batch was learned, as the caller would.
+    """The errors on rows that were predicted before their batch was learned, as the caller would.
 
     Where the targets wander from batch to batch, these errors are the larger. `scale` covers them.
     """

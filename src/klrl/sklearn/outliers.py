@@ -40,14 +40,17 @@ def unlikely_rows(x: Array, y: Array, errors: Array, variances: Array) -> Mask:
 
 
 def _suspects(y: Array, z: Array) -> Mask:
-    """Leaving these out must not move the mean, as cutting one long tail would."""
+    """Rows of one output with extreme standardised errors z.
+
+    Leaving them out must not move the mean, as cutting one long tail would.
+    """
     if np.mean(y == np.median(y)) > 0.5:  # among counts or claims, the rare values are the signal
         return _beyond_gap(y[:, None])[:, 0]
     sizes = np.sort(np.abs(z))
-    # Outliers inflate the noise that was found, so the yardstick is the bulk of the errors.
+    # Outliers inflate the noise that was found, so the deviation comes from the 90% quantile.
     limit = max(MAX_ERROR * sizes[(len(z) - 1) * 9 // 10] / 1.645, 2)
     high, low = np.sum(z > limit), np.sum(z < -limit)
-    if min(high, low) <= max(high, low) / 3:
+    if min(high, low) <= max(high, low) / 3:  # one tail: cut it only at a gap
         after_gaps = sizes[1:][sizes[1:] > np.maximum(_GAP * sizes[:-1], limit)]
         limit = after_gaps.min(initial=np.inf)
     suspect: Mask = np.abs(z) >= limit
@@ -60,6 +63,7 @@ def _beyond_gap(y: Array) -> Mask:
 
 
 def _isolated(x: Array, y: Array, errors: Array, suspect: Mask) -> Mask:
+    """The suspect rows whose target is over half its error from every neighbour's target."""
     found = np.zeros(len(y), bool)
     for row in np.flatnonzero(suspect.any(axis=1)).tolist():
         first = row - row % _MAX_COMPARED

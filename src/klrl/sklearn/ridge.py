@@ -1,6 +1,7 @@
 """The GP's posterior for a batch of rows, on a dictionary as large as they need.
 
 A row's variance is its noise plus γ, the part of k(x, x) that the dictionary leaves unexplained.
+With those variances V and the whitened features Ψ, the mean's weights are (I + ΨᵀV⁻¹Ψ)⁻¹ΨᵀV⁻¹y.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from klrl.fitting.likelihood import Rows
 from klrl.gp import NOISE_SHARE, NOVELTY
 from klrl.sklearn.tuning import Tuning
 
-FIRST_SIZE = 500
+FIRST_SIZE = 500  # points in the first dictionary that is tried
 _WORTH_DOUBLING = 0.96  # the dictionary doubles again if the squared error fell below this share
 _WORTH_KEEPING = 0.99  # and goes back to half its size unless it fell below this one
 _NEGLIGIBLE = 0.02  # a mean γ of this share of the noise needs no more points
@@ -38,7 +39,7 @@ class Sums(NamedTuple):
 
 
 class Ridge:
-    """Of scaled rows in random order. `errors` and `variances` are (n, outputs).
+    """The fit to scaled rows in random order. `errors` and `variances` are (n, outputs).
 
     Those of the first `left_out` rows are leave-one-out, and those of the rest are plain residuals.
     """
@@ -102,7 +103,7 @@ class Ridge:
         means = np.average(squares, axis=0, weights=self.rows.weights[self.left_out])
         return math.exp(np.log(means + 1e-300).mean())
 
-    def shortfall(self) -> float:
+    def unexplained_share(self) -> float:
         """The mean γ as a share of the noise, and 0 if it is mostly rounding."""
         rounding = 1e-9 * self.tuning.kernel.diag(self.rows.x[self.left_out]).mean()
         excess = (self.unexplained - rounding).clip(0) * self.rows.weights
@@ -110,7 +111,7 @@ class Ridge:
 
     def is_too_small(self) -> bool:
         """Whether γ outweighs the noise, and is more than a sliver of the targets' variance."""
-        return self.shortfall() > 1 and self.unexplained.mean() > 1e-3 * self.rows.y.var()
+        return self.unexplained_share() > 1 and self.unexplained.mean() > 1e-3 * self.rows.y.var()
 
 
 def empty_dictionary(rows: Rows, tuning: Tuning) -> _core.Dictionary:
@@ -138,6 +139,11 @@ def grown_ridge(rows: Rows, tuning: Tuning, limit: int, novelty: float | None) -
         if smaller and ratio > _WORTH_KEEPING:
             return smaller
         exhausted = dictionary.size < size and len(candidates) == len(rows.x)
-        if ratio > _WORTH_DOUBLING or exhausted or size == limit or ridge.shortfall() < _NEGLIGIBLE:
+        if (
+            ratio > _WORTH_DOUBLING
+            or exhausted
+            or size == limit
+            or ridge.unexplained_share() < _NEGLIGIBLE
+        ):
             return ridge
         size, smaller = min(2 * size, limit), ridge

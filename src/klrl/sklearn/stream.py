@@ -3,6 +3,9 @@
 It retunes each time the rows double (quadruple, past `tuning_size`), and when its errors raise an
 alarm. A change in the level of the targets only moves their mean. Older rows are forgotten only if
 newer ones, over the same inputs, contradict them.
+
+An estimator pickles its `Stream` by attribute, so the names of the classes and attributes that it
+holds, and their modules, are part of saved models.
 """
 
 from __future__ import annotations
@@ -21,15 +24,15 @@ from klrl.sklearn.memory import Memory
 from klrl.sklearn.monitor import WINDOW, Alarm, Forecasts, Monitor, interval_scale
 from klrl.sklearn.outliers import MAX_ERROR
 from klrl.sklearn.ridge import Ridge
-from klrl.sklearn.tuning import Choices, Tuning, with_clock
+from klrl.sklearn.tuning import Choices, Tuning, with_time_column
 
-_REVIEW_ROWS = 16  # single rows wait for this many before they are looked at
+_MAX_PENDING = 16  # rows that are learned before the monitor sees their errors
 _FIRST_PAUSE = 32  # rows between alarms that retune. It doubles while the alarms go on
-_WORTH_REBUILDING = 10.0  # the log likelihood that a new tuning must gain, once rows are gone
+_MIN_REBUILD_GAIN = 10.0  # the log likelihood that a new tuning must gain, once rows are gone
 
 
 class Learner(Protocol):
-    """Of scaled targets, on warped inputs."""
+    """The online model behind an estimator. It sees scaled targets and warped inputs."""
 
     rows_at_once: int
 
@@ -61,7 +64,10 @@ class Recipe(Protocol[Learner_co]):
 
 
 class Stream(Generic[LearnerT]):
-    """`choices` is None for a model that cannot retune, because its earlier rows are gone."""
+    """A `learner`, the `tuning` that it was made with, and all that decides when to retune.
+
+    `choices` is None for a model that cannot retune, because its earlier rows are gone.
+    """
 
     def __init__(
         self, tuning: Tuning, learner: LearnerT, recipe: Recipe[LearnerT], choices: Choices | None
@@ -70,14 +76,15 @@ class Stream(Generic[LearnerT]):
         self._monitor = Monitor(np.ones(len(tuning.y_mean)))
         size = choices.tuning_size if choices else 1
         self._forecasts = Forecasts(len(tuning.y_mean))
-        self._memory = Memory(size, latest=size)
-        self._history = Memory(min(size, WINDOW) // 2 + 1, latest=0)  # which no change clears
-        self._pending: list[tuple[Array, ...]] = []
-        self._seen = self._tuned_at = self._alarmed_at = 0
-        self._due = math.inf
+        self._memory = Memory(size, latest=size)  # to retune on
+        # A small sample of the whole stream, to compare new inputs with. No change clears it.
+        self._history = Memory(min(size, WINDOW) // 2 + 1, latest=0)
+        self._pending: list[tuple[Array, ...]] = []  # x, y, weights, errors and latent variances
+        self._seen = self._tuned_at = self._alarmed_at = 0  # in rows
+        self._due = math.inf  # the row at which to retune
         self._pause = _FIRST_PAUSE
         self._change: int | None = None  # the first row after the latest clear change
-        self._change_size = 0.0
+        self._change_size = 0.0  # its median error, in deviations
         self.calibrates = choices is not None and choices.noise is None
         self._max_error = MAX_ERROR * self.calibrates  # in the model's own deviations
 
@@ -86,7 +93,7 @@ class Stream(Generic[LearnerT]):
         cls, rows: Rows, recipe: Recipe[LearnerT], choices: Choices, *, streaming: bool
     ) -> tuple[Stream[LearnerT], Ridge]:
         distinct = without_copies(rows)
-        first = with_clock(choices, rows.x) if streaming else choices
+        first = with_time_column(choices, rows.x) if streaming else choices
         ridge = solve(distinct, first, recipe.limit(streaming=streaming), recipe.novelty).ridge
         tuning, pruned, judged = ridge.tuning, recipe.pruned(ridge), ridge.left_out
         stream = cls(tuning, recipe.learner(pruned, tuning.scaled(rows)), recipe, choices)
@@ -98,7 +105,7 @@ class Stream(Generic[LearnerT]):
         """The rows that the first model was made from."""
         self._keep(Rows(*map(np.array, rows)))
         self._seen = self._tuned_at = self._memory.end
-        self._schedule()
+        self._schedule_retuning()
 
     def _keep(self, rows: Rows) -> None:
         self._memory.add(rows)
@@ -106,30 +113,32 @@ class Stream(Generic[LearnerT]):
 
     def learn(self, rows: Rows) -> None:
         if (n := len(rows.x)) == 1:
-            return self._learn_piece(rows)
-        z = self._forecast_errors(rows.take(slice(None, None, -(-n // Forecasts.ROWS))))
+            self._learn_chunk(rows)
+            return
+        z = self._forecast_errors(rows.take(slice(None, None, math.ceil(n / Forecasts.ROWS))))
         size = self.learner.rows_at_once
         for first in range(0, n, size):
-            self._learn_piece(rows.take(slice(first, first + size)))
+            self._learn_chunk(rows.take(slice(first, first + size)))
         if z is not None:
             self._forecasts.add(z, changed=self._alarmed_at > self._seen - n)
-        return None
 
     def _forecast_errors(self, rows: Rows) -> Array | None:
+        """Standardised, (n, outputs), for rows that have not been learned yet."""
         x, y, weights = self.tuning.scaled(rows)
-        if self.calibrates and (ahead := self.learner.predict_with_variance(x)):
-            return (y - ahead[0]) / self._deviations(ahead[1], weights)
+        if self.calibrates and (prediction := self.learner.predict_with_variance(x)):
+            mean, latent = prediction
+            return (y - mean) / self._deviations(latent, weights)
         return None
 
-    def _learn_piece(self, rows: Rows) -> None:
+    def _learn_chunk(self, rows: Rows) -> None:
         scaled = self.tuning.scaled(rows)
         mean, latent = self.learner.learn(scaled, self._max_error)
         self._pending.append(
             (rows.x.copy(), rows.y.copy(), rows.weights.copy(), scaled.y - mean, latent)
         )
         self._seen += len(mean)
-        if self._seen - self._memory.end >= _REVIEW_ROWS or self._seen >= self._due:
-            self._review()
+        if self._seen - self._memory.end >= _MAX_PENDING or self._seen >= self._due:
+            self._check_pending()
 
     def _deviations(self, latent: Array, weights: Array) -> Array:
         return np.sqrt(latent + self.tuning.output_noises / weights[:, None])
@@ -150,7 +159,7 @@ class Stream(Generic[LearnerT]):
         # Small errors near the rows are no reason to be surer far from them.
         return factor.clip(1), (factor - own) * self.tuning.output_noises
 
-    def _review(self) -> None:
+    def _check_pending(self) -> None:
         x, y, weights, errors, latent = map(np.concatenate, zip(*self._pending, strict=True))
         self._keep(Rows(x, y, weights))
         self._pending = []
@@ -159,15 +168,15 @@ class Stream(Generic[LearnerT]):
             self._max_error = MAX_ERROR * max(float(self._monitor.scale.max()), 1.0)
         if self._choices is None:
             return
-        watches = self._choices.kernel is None or self._choices.noise is None
-        alarm = self._monitor.alarm() if watches else None
-        if alarm and self._answer(alarm):
+        is_monitored = self._choices.kernel is None or self._choices.noise is None
+        alarm = self._monitor.alarm() if is_monitored else None
+        if alarm and self._handle_alarm(alarm):
             self._pause = min(2 * self._pause, 8 * self._memory.size)
             self._retune(self._choices)
         elif self._seen >= self._due:
             self._retune(self._choices)
 
-    def _answer(self, alarm: Alarm) -> bool:
+    def _handle_alarm(self, alarm: Alarm) -> bool:
         """Shifts the level if that is enough. True if the model should retune now."""
         if self._seen - self._alarmed_at > max(2 * WINDOW, self._pause):
             self._pause = _FIRST_PAUSE
@@ -199,9 +208,10 @@ class Stream(Generic[LearnerT]):
         self._monitor.clear()
 
     def _retune(self, choices: Choices) -> None:
+        """Fits the memory again, or only its rows since a change if they do better alone."""
         rows, numbers = self._memory.rows()
         change = 0 if self._change is None else int(numbers.searchsorted(self._change))
-        choices = with_clock(choices, rows.x)
+        choices = with_time_column(choices, rows.x)
         limit, novelty = self._recipe.limit(streaming=True), self._recipe.novelty
         solution = solve(rows, choices, limit, novelty, change)
         errors, variances = solution.errors(rows)
@@ -214,7 +224,7 @@ class Stream(Generic[LearnerT]):
 
         ridge: Ridge | None = solution.ridge
         if not (forgets or self._memory.complete):
-            ridge = self._with_old_knowledge(solution, rows, numbers)
+            ridge = self._with_dropped_rows(solution, rows, numbers)
         if ridge:
             learner = self._recipe.learner(self._recipe.pruned(ridge), ridge.tuning.scaled(rows))
             self.tuning, self.learner = ridge.tuning, learner
@@ -223,40 +233,41 @@ class Stream(Generic[LearnerT]):
             self._memory.forget_before(self._change)
             self._change = None
         self._tuned_at = self._seen
-        self._schedule()
+        self._schedule_retuning()
 
-    def _with_old_knowledge(self, solution: Solution, rows: Rows, numbers: Indices) -> Ridge | None:
+    def _with_dropped_rows(self, solution: Solution, rows: Rows, numbers: Indices) -> Ridge | None:
         """None if the present model, which has seen more rows, is tuned about as well.
 
         Otherwise the sampled older rows stand in for all that are gone: if the present model fits
         them, they take its values as their targets, and the weight of the rows they stand for.
         """
         tuning, kept = solution.ridge.tuning, rows.take(np.sort(solution.used))
-        if tuning.log_likelihood(kept) < self.tuning.log_likelihood(kept) + _WORTH_REBUILDING:
+        if tuning.log_likelihood(kept) < self.tuning.log_likelihood(kept) + _MIN_REBUILD_GAIN:
             return None
         recent = max(self._seen - self._memory.size, self._memory.first)
         older = numbers[solution.used] < min(recent, self._change or recent)
         x, y, weights = solution.ridge.rows
         old = self.learner.predict(self.tuning.warp(rows.x[solution.used[older]]))
         old = (old * self.tuning.y_scale + self.tuning.y_mean - tuning.y_mean) / tuning.y_scale
-        misses, retuned = (
+        old_error, new_error = (
             np.sum(e**2, axis=0) for e in (y[older] - old, solution.ridge.errors[older])
         )
-        if np.any(misses >= 1.05 * retuned):
+        if np.any(old_error >= 1.05 * new_error):
             return solution.ridge
         stood_for = numbers[solution.used[older]].max() + 1 - self._memory.first
         y, weights = y.copy(), np.where(older, weights * stood_for / older.sum(), weights)
         y[older] = old
         return Ridge(solution.ridge.dictionary, Rows(x, y, weights), tuning)
 
-    def _schedule(self) -> None:
+    def _schedule_retuning(self) -> None:
         count, choices = self._seen - self._memory.first, self._choices
         if choices is None:
             return
         self._due = self._seen + (count if count < choices.tuning_size else 3 * count)
         if choices.kernel is not None and choices.noise is not None:
-            finding = choices.normalize_y and count < choices.tuning_size  # the targets' scale
-            self._due = min(self._due, choices.tuning_size) if finding else math.inf
+            # Only the targets' scale is left to find.
+            is_scaling = choices.normalize_y and count < choices.tuning_size
+            self._due = min(self._due, choices.tuning_size) if is_scaling else math.inf
         if self._change is not None and self._seen - self._change >= self._memory.size:
             self._change = None
         if self._change is not None:  # look again when there is more to go by

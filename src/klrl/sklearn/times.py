@@ -60,10 +60,10 @@ def _seconds_of_array(times: Any) -> Array:
 
 
 def _seconds_of_one(value: Any) -> float:
-    if not isinstance(value, _TIME_TYPES) or value != value:
+    if not isinstance(value, _TIME_TYPES) or value != value:  # NaT is unequal to itself
         return np.nan
     if isinstance(value, datetime.datetime) and value.tzinfo:
         value = value.astimezone(datetime.UTC).replace(tzinfo=None)
-    lasts = isinstance(value, np.timedelta64 | datetime.timedelta)
-    time = np.timedelta64(value) if lasts else np.datetime64(value)
+    is_duration = isinstance(value, np.timedelta64 | datetime.timedelta)
+    time = np.timedelta64(value) if is_duration else np.datetime64(value)
     return float(_seconds_of_array(np.array([time]))[0])

@@ -18,7 +18,7 @@ from klrl.sklearn.warp import Warp, propose_warp
 
 _PRIOR_STD = 2.0  # of each parameter's logarithm, which steadies small samples
 _TOLERANCE = 0.05  # of the log likelihood
-_JUDGED_ROWS = 600  # on which two tunings are compared
+_COMPARED_ROWS = 600  # on which two tunings are compared
 # The log likelihood that shorter length scales, a warp, and a trend with seasons must each gain.
 _PEAK_MARGIN, _WARP_MARGIN, _SEASONS_MARGIN = 6.0, 10.0, 10.0
 _MAX_WARPS_APART = 6  # columns, up to which each is also tried on its own
@@ -35,7 +35,7 @@ class Choices(NamedTuple):
     tuning_size: int
     seed: int
     clock: int | None = None
-    """A column of dates, or one that moves one way down a stream. It calls for forecasts."""
+    """A column of dates, or one that moves one way down a stream. Seasons are tried in it."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Tuning:
 
     def log_likelihood(self, rows: Rows) -> float:
         """Of the last rows and a spread of the others, in their own units."""
-        n, half = len(rows.x), _JUDGED_ROWS // 2
-        if n > _JUDGED_ROWS:
+        n, half = len(rows.x), _COMPARED_ROWS // 2
+        if n > _COMPARED_ROWS:
             rows = rows.take(np.r_[np.arange(half) * (n - half) // half, n - half : n])
         likelihood = Likelihood([(1, self.scaled(rows))], self.groups)
         found = likelihood(self.kernel, self.noises, derivatives=False)
@@ -76,16 +76,18 @@ class Tuning:
         return found.log_likelihood - len(rows.x) * float(np.log(self.y_scale).sum())
 
 
-def find_clock(x: Array) -> int | None:
+def find_time_column(x: Array) -> int | None:
+    """The first column that moves one way down the rows."""
     drifting = np.flatnonzero(_core.ColumnScales(x).drifting)
     return int(drifting[0]) if len(drifting) else None
 
 
-def with_clock(choices: Choices, x: Array) -> Choices:
-    return choices._replace(clock=find_clock(x)) if choices.clock is None else choices
+def with_time_column(choices: Choices, x: Array) -> Choices:
+    return choices._replace(clock=find_time_column(x)) if choices.clock is None else choices
 
 
 def tune(rows: Rows, choices: Choices) -> Tuning:
+    """By marginal likelihood: the kernel and noise, then groups of outputs, a warp and seasons."""
     outputs = rows.y.shape[1]
     y_mean, y_scale = np.zeros(outputs), np.ones(outputs)
     if choices.normalize_y:
@@ -151,15 +153,17 @@ def _with_best_warp(rows: Rows, plain: _Trial, choices: Choices) -> _Trial:
     if not proposed:
         return plain
 
-    def merit(trial: _Trial) -> float:
+    def score(trial: _Trial) -> float:
         return trial.tuning.log_likelihood(rows) - _WARP_MARGIN * bool(trial.tuning.warp.columns)
 
     best = max(
-        plain, _explore(rows, replace(plain.tuning, warp=Warp(proposed)), choices), key=merit
+        plain, _explore(rows, replace(plain.tuning, warp=Warp(proposed)), choices), key=score
     )
-    for column in proposed if 1 < len(proposed) <= _MAX_WARPS_APART else ():
+    if not 1 < len(proposed) <= _MAX_WARPS_APART:
+        return best
+    for column in proposed:  # switch each one's warp on or off in turn
         warp = Warp({i: proposed[i] for i in sorted(best.tuning.warp.columns.keys() ^ {column})})
-        best = max(best, _explore(rows, replace(best.tuning, warp=warp), choices, best), key=merit)
+        best = max(best, _explore(rows, replace(best.tuning, warp=warp), choices, best), key=score)
     return best
 
 
@@ -175,12 +179,13 @@ def _with_seasons(rows: Rows, plain: _Trial, choices: Choices, clock: int) -> _T
 
 def _noise_groups(rows: Rows, kernel: Kernel, seed: int) -> list[Indices]:
     """Outputs whose most likely noises under this kernel are within a factor of about 2."""
-    x, y, weights = rows.take(np.random.default_rng(seed).permutation(len(rows.x))[:_JUDGED_ROWS])
+    x, y, weights = rows.take(np.random.default_rng(seed).permutation(len(rows.x))[:_COMPARED_ROWS])
     noises = np.mean(y**2 * weights[:, None]) * 2.0 ** np.arange(-24, 3) + 1e-300
     costs = np.full((len(noises), y.shape[1]), np.inf)
     for cost, noise in zip(costs, noises, strict=True):
         if found := _core.evidence(kernel._native, x, y, noise / weights, False):
-            cost[:] = found[0] + found[1]
+            misfits, log_determinant, *_ = found
+            cost[:] = misfits + log_determinant
     ranks = costs.argmin(axis=0)
     while len(np.unique(ranks)) > _MAX_GROUPS:
         ranks //= 2

@@ -202,8 +202,8 @@ def _require_real_residual(
         lengths, correlations = np.sqrt(gram.diagonal()), xty - gram @ coef
         rounding = 1e-5 * (yty + (np.abs(coef) @ lengths) ** 2)
         residual = np.sqrt(yty - coef @ (xty + correlations) + rounding)
-        ran_away = penalty * np.abs(coef).sum() > yty
-        if ran_away or not (np.abs(correlations) <= lengths * residual).all():
+        diverged = penalty * np.abs(coef).sum() > yty
+        if diverged or not (np.abs(correlations) <= lengths * residual).all():
             raise ValueError("gram, xty and yty must be XᵀX, Xᵀy and |y|² of one X and y")
 
 

@@ -39,7 +39,7 @@ class Problem:
         self.targets: Array = (
             given[None] if self.flat else np.ascontiguousarray(as_columns(given, "y", n, "X").T)
         )
-        """A row each."""
+        """(targets, n)"""
         if len(self.targets) == 0:
             raise ValueError("y must have at least one column")
         self.weights = None if sample_weight is None else _as_weights(sample_weight, n)
@@ -69,7 +69,11 @@ class Problem:
 
 
 def _as_design(X: Any, *, read_whole: bool) -> tuple[Design, tuple[int, ...]]:
-    """With X's shape. The core notices values that are not finite, in the rows that it reads."""
+    """X for the core, and its shape.
+
+    The core notices values that are not finite in the rows that it reads. So with `read_whole`,
+    a contiguous array is passed unchecked.
+    """
     if read_whole and type(X) is np.ndarray and X.dtype in _IN_PLACE and X.ndim == 2 and X.size:
         flags = X.flags
         if flags.aligned and flags.forc:

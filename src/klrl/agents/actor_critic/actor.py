@@ -50,7 +50,7 @@ class Actor(Stateful, saved_as="Actor"):
     ) -> float:
         """Follow the regression of `scores` by at most `size`·σ, in root mean square.
 
-        Returns the size that was taken.
+        `scores` is Â·ε (steps × actions). Returns the size that was taken.
         """
         dictionary, fisher = self.dictionary, self.fisher
         novelty = 0.0 if self.finite_rank else settings.novelty

@@ -13,6 +13,8 @@ from klrl.parts.rewards import believed_rewards
 
 
 class Critic(Stateful, saved_as="Critic"):
+    """LSTD(λ) (Boyan, 2002), with the features φ = [1, ψ] and their eligibility traces z."""
+
     _saved = entries("dictionary", "regression", "moments")
 
     def __init__(self, dictionary: _core.Dictionary) -> None:
@@ -42,7 +44,10 @@ class Critic(Stateful, saved_as="Critic"):
 def rebuilt_critic(
     kernel: Kernel, buffer: _core.Buffer, unlearned: int, gamma: float, settings: KernelPGSettings
 ) -> Critic:
-    """A new one that has learned what the last remembered: not the buffer's `unlearned` steps."""
+    """A critic on a new dictionary, fitted to about as many steps as the last one still weighed.
+
+    The buffer's latest `unlearned` steps are left out, as the caller is about to learn from them.
+    """
     size = with_room(critic_size(settings))
     critic = Critic(covering_dictionary(kernel, buffer.observations, size, settings.novelty))
     end = buffer.size - unlearned

@@ -11,21 +11,21 @@ _WIDEST_UNBOUNDED = 1e6
 
 
 class Exploration(Stateful, saved_as="Exploration"):
-    """A batch is blank if its rewards say nothing about the state. While batches are blank, most
-    of them search, with wide and slowly varying noise.
+    """A batch is uninformative if its rewards say nothing about the state, as when they are sparse.
+    While batches are so, most of them search, with wide and slowly varying noise.
     """
 
-    _saved = entries("sigma", "first_sigma", "blank_batches", "informed")
+    _saved = entries("sigma", "first_sigma", "informed", blank_batches="uninformative_batches")
 
     def __init__(self, sigma: Array) -> None:
         self.sigma = self.first_sigma = sigma
-        self.blank_batches = 0  # in a row
-        self.informed = False  # whether any batch was not blank
+        self.uninformative_batches = 0  # in a row
+        self.informed = False  # whether any batch has been informative
 
     def searches(self, settings: KernelPGSettings) -> bool:
         """Some batches do not, so that a reward of the action alone is still learned."""
-        patience = settings.search_cycle if self.informed else 0
-        return self.blank_batches > patience and self.blank_batches % settings.search_cycle > 0
+        count, patience = self.uninformative_batches, settings.search_cycle if self.informed else 0
+        return count > patience and count % settings.search_cycle > 0
 
     def noise(self, settings: KernelPGSettings) -> tuple[Array, float]:
         """The next batch's σ, and its correlation from step to step."""
@@ -33,13 +33,14 @@ class Exploration(Stateful, saved_as="Exploration"):
             return settings.search_noise * self.first_sigma, settings.search_correlation
         return self.sigma, 0.0
 
-    def observe(self, blank: bool, rewards: Array) -> None:
-        if not blank:
-            if self.blank_batches and not self.informed:
+    def observe(self, is_informative: bool, rewards: Array) -> None:
+        if is_informative:
+            if self.uninformative_batches and not self.informed:
                 self.sigma = self.first_sigma  # it was tuned to the actions' cost alone
-            self.informed, self.blank_batches = True, 0
-        elif not self.informed or rewards[0] <= 0:  # being paid to stay alive is success
-            self.blank_batches += 1
+            self.informed, self.uninformative_batches = True, 0
+        # A steady positive reward after informative ones means that the task is solved.
+        elif not self.informed or rewards[0] <= 0:
+            self.uninformative_batches += 1
 
     def adapt(
         self,
@@ -52,8 +53,8 @@ class Exploration(Stateful, saved_as="Exploration"):
     ) -> None:
         """log σ takes a natural gradient step E[Â·ε²]/2, between a floor and a ceiling that fade.
 
-        Steps are in units of σ, so without the floor learning could stall. Wide noise teaches
-        the mean to hide beyond the bounds, so it has a ceiling, and is cut fast when it does harm.
+        Steps are in units of σ, so without the floor learning could stall. Wide noise drives
+        the mean beyond the bounds, so it has a ceiling, and is cut fast when it does harm.
         """
         gradient = (scores * noise).sum(axis=0) / (2 * len(noise)) + settings.entropy_bonus * fade
         spread = means.std(axis=0)

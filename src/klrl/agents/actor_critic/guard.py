@@ -39,5 +39,6 @@ class Guard(Stateful, saved_as="Guard"):
         self.retest_is_due |= is_behind and self.rounds % settings.race_batches == 0
 
     def record_retest(self, score: float, settings: KernelPGSettings) -> None:
+        # A negative number matches none of the learner's batches, so the race pairs it with none.
         self.race.champion.record(-self.rounds, score, keep=settings.race_batches)
         self.retest_is_due = False

@@ -9,7 +9,7 @@ from klrl.agents.actor_critic.settings import KernelPGSettings
 from klrl.kernels import RBF, Kernel, Matern
 from klrl.parts.scaling import spreads
 
-_IGNORED_LENGTH = 1e30
+_IGNORED_LENGTH = 1e30  # a length scale that hides its column
 
 
 class KernelScales(Stateful, saved_as="KernelScales"):

@@ -18,7 +18,7 @@ from klrl.agents.actor_critic.settings import KernelPGSettings
 from klrl.agents.bounds import ActionBounds
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
-from klrl.agents.policy import with_noise
+from klrl.agents.policy import deterministic_actor, with_noise
 from klrl.kernels import Kernel, kernel_from_state
 from klrl.parts.functions import root_mean_square, whitened
 from klrl.parts.rewards import believed_rewards
@@ -67,7 +67,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         self.exploration = Exploration(sigma)
         self.guard = Guard(start)
         self.held_updates = settings.warm_up * is_trained  # in which only the critic learns
-        self.progress = 0  # steps in batches that were not blank
+        self.progress = 0  # steps in informative batches
         self.time_limit = 1.0  # estimated, by the steps for each truncation
         self.batch_start = 0  # in steps added to the buffer
         self.batch_returns: list[float] = []
@@ -79,6 +79,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
     @property
     def fade(self) -> float:
+        """The annealing schedule, from 1 down to `least_fade`."""
         return max(1 / (1 + self.progress / self.settings.halving_steps), self.settings.least_fade)
 
     @property
@@ -121,25 +122,28 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
             total = sum(self.batch_returns) + (rewards - batch.rewards).sum()
             score = float(total) / len(self.batch_returns)
             self.guard.record(self.actor.policy, score, settings)
+
+        # The noise ε of each action (steps × actions), found before a rebuild can move the policy.
         means = self.actor.policy(batch.observations).take(batch.states, axis=0)
         noise, clipped = (batch.actions - means) / sigma, bounds.clip(means)
         if self.buffer.added >= settings.rebuild_growth * self.scales.checked_at:
             self._rebuild(batch.size)
 
-        # Fit: the critic's errors give generalised advantages.
+        # Fit: the critic's errors give generalised advantages (Schulman et al., 2016).
         errors = self.critic.learn(batch, rewards, self.gamma, settings)
         decays = np.where(batch.continues, self.gamma * settings.trace_decay, 0.0)
         advantages = _core.discounted_sums(errors, decays)
         advantages -= advantages.sum() / len(advantages)
         scale = root_mean_square(advantages)
-        blank = not _core.depends_on_state(batch, bounds.low, bounds.high)
-        exploration.observe(blank, rewards)
-        self.progress += 0 if blank else batch.size
+        is_informative = _core.depends_on_state(batch, bounds.low, bounds.high)
+        exploration.observe(is_informative, rewards)
+        self.progress += batch.size if is_informative else 0
 
         # Improve: a natural gradient step on the mean, and one on σ.
         step = 0.0
-        teaches = not blank or not (searched or exploration.informed)
-        if teaches and scale > 1e-9 * abs(rewards[0]) and not self.held_updates:
+        # Until a reward depends on the state, the usual batches still show what actions cost.
+        is_useful = is_informative or not (searched or exploration.informed)
+        if is_useful and scale > 1e-9 * abs(rewards[0]) and not self.held_updates:
             scores = (advantages / scale)[:, None] * noise
             size = settings.step_size * self.fade
             step = self.actor.step(batch, scores, exploration.sigma, bounds, size, settings)
@@ -164,15 +168,14 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         return with_noise(self.policy(observations), self.exploration.sigma, rng)
 
     def native_policy(self) -> _core.Actor:
-        return _core.GaussianActor(self.policy, 0 * self.exploration.sigma)
+        return deterministic_actor(self.policy, discrete=False)
 
     def fix_kernel(self, kernel: Kernel) -> None:
         """From now on the policy has this kernel."""
         self.scales.adapts_policy = False
         if self.actor.kernel != kernel:
-            self.actor = self.actor.refitted(
-                kernel, self.buffer.observations, np.array(np.inf), self.settings
-            )
+            sigma = np.array(np.inf)  # so that no refit is refused for its error
+            self.actor = self.actor.refitted(kernel, self.buffer.observations, sigma, self.settings)
         if kernel_from_state(self.guard.race.champion.candidate.kernel.state()) != kernel:
             self.guard = Guard(self.actor.policy)
 

@@ -7,7 +7,7 @@ from klrl.parts.settings import Settings, setting
 
 @dataclass(frozen=True, kw_only=True)
 class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
-    """The schedule is fade = 1/(1 + steps/`halving_steps`), over steps that had something to teach.
+    """The schedule is fade = 1/(1 + steps/`halving_steps`), over steps with informative rewards.
 
     The step and the greatest σ shrink with it, and batches grow as its inverse.
     """
@@ -21,9 +21,7 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
 
     # The actor.
     step_size: float = setting(0.3, above=True, most=10)  # the mean action's typical move, in σ
-    greatest_move: float = setting(
-        0.8, above=True
-    )  # of the action vector anywhere, in √(σ·half range)
+    greatest_move: float = setting(0.8, above=True)  # of the action anywhere, in √(σ·half range)
     actor_ridge: float = setting(1e-3, above=True)  # as a share of the Fisher matrix's trace
 
     # Exploration.
@@ -33,7 +31,7 @@ class KernelPGSettings(Settings, saved_as="KernelPGSettings"):
     noise_rate: float = setting(0.5)  # of the gradient step on log σ
     wide_noise_rate: float = setting(11.0)  # times σ/half range, added to that rate for a cut
     entropy_bonus: float = setting(0.12)  # times fade, added to that gradient
-    search_noise: float = setting(2.5, above=True)  # times the first σ, while rewards are blank
+    search_noise: float = setting(2.5, above=True)  # times the first σ, to find sparse rewards
     search_correlation: float = setting(0.9, most=1, below=True)
     search_cycle: int = setting(4, least=1)  # one batch in this many does not search
 

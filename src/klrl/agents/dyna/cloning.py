@@ -7,7 +7,6 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar  # type: ignore[import-untyped]
 
 from klrl import _core
 from klrl._checks import Array
@@ -22,6 +21,7 @@ from klrl.agents.memory import MAX_TAPS, Memory, Tap
 _LOG_SPANS = np.log([1, 4, 12, 35, 100, 400])
 _ROUNDING = 1e-3  # in halves of the actions' range
 _WORTHWHILE = 0.95  # of the error without them, for taps to be kept
+_MEDIAN_ERROR = 0.675  # of Gaussian noise, in σ
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,31 @@ def clone_controller(
     settings: GPDynaSettings,
     rng: np.random.Generator,
 ) -> Clone:
+    actions, unit = replay.actions[rows], bounds.unit if bounds else 1.0
+    spread, width = actions.std(axis=0), actions.shape[1]
+    memory, linear_error = _controller_memory(replay, rows, bounds)
+    x = replay.remembered(memory)[0][rows]
+    constant = constant_surrogate(x.shape[1], actions.mean(axis=0))
+    fit = refit(constant, x, actions, settings.model_size, settings, rng)
+
+    outputs = fit.function(x)
+    misses = (bounds.clip(outputs) if bounds else outputs) - actions
+    explained = 1 - np.square(fit.errors / unit).sum() / (np.square(spread / unit).sum() + 1e-9)
+    if bounds:
+        errors = np.minimum(np.median(np.abs(misses), axis=0), linear_error * unit) / _MEDIAN_ERROR
+        dither = np.divide(errors, spread, np.zeros(width), where=np.ptp(actions, axis=0) > 0).min()
+    else:
+        dither = np.mean(outputs.argmax(axis=1) != actions.argmax(axis=1))
+    return Clone(fit.function, memory, len(rows), spread, float(dither), float(explained))
+
+
+def _controller_memory(
+    replay: Replay, rows: NDArray[np.intp], bounds: ActionBounds | None
+) -> tuple[Memory, float]:
+    """The taps of a P, PI or PID controller, whichever fits the actions, and that fit's error."""
     observed = replay.states.shape[1]
     actions, unit = replay.actions[rows], bounds.unit if bounds else 1.0
-    mean, spread, width = actions.mean(axis=0), actions.std(axis=0), actions.shape[1]
+    mean, width = actions.mean(axis=0), actions.shape[1]
     # A saturated action does not show what was asked for.
     is_free = (actions > bounds.low) & (actions < bounds.high) if bounds else actions >= 0
     is_free[:, is_free.sum(axis=0) < 10 * observed] = True
@@ -56,49 +78,42 @@ def clone_controller(
     def linear_fit(taps: list[Tap]) -> tuple[float, Array]:
         """The median error, and the mean action before an episode that best explains its start."""
         x = states_of(taps, mean)
-        fading = (states_of(taps, mean + 1) - x)[:, observed : observed + width * bool(taps)]
-        x, errors, shifts = np.hstack([x, fading]), np.zeros(width), np.zeros(width)
+        if taps:  # how each action's mean responds to its initial value, which is fitted too
+            response = states_of(taps, mean + 1) - x
+            x = np.hstack([x, response[:, observed : observed + width]])
+        errors, shifts = np.zeros(width), np.zeros(width)
         for column, free in enumerate(is_free.T):
             errors[column], slopes = _robust_fit(x[free], actions[free, column])
-            shifts[column] = (
-                slopes[column - width] / max(slopes[observed + column], 0.5) if taps else 0
-            )
+            if taps:
+                of_mean, of_response = slopes[observed + column], slopes[column - width]
+                shifts[column] = of_response / max(of_mean, 0.5)
         return float(np.mean(errors / unit)) + 1e-6, mean + shifts
 
-    def means(log_span: float) -> list[Tap]:
-        return [Tap("action", column, 0, math.exp(log_span)) for column in range(width)]
+    def with_integral(derivative: list[Tap]) -> list[Tap]:
+        """Adds the actions' exponential means, over the span that fits best."""
+
+        def taps_at(log_span: float) -> list[Tap]:
+            span = math.exp(log_span)
+            return [Tap("action", column, 0, span) for column in range(width)] + derivative
+
+        return taps_at(_best_log_span(lambda log_span: linear_fit(taps_at(log_span))[0]))
 
     taps: list[Tap] = []
     error, rest = linear_fit(taps)
     if bounds and observed + width <= MAX_TAPS:
-        for changes in ([], [Tap("change", column, 1) for column in range(observed)]):
-            span = _least(lambda each: linear_fit(means(each) + changes)[0])  # noqa: B023
-            if (linear := linear_fit(means(span) + changes))[0] < _WORTHWHILE * error - _ROUNDING:
-                taps, (error, rest) = means(span) + changes, linear
-
-    x = states_of(taps, rest)
-    blank = constant_surrogate(x.shape[1], mean)
-    fit = refit(blank, x, actions, settings.model_size, settings, rng)
-    outputs = fit.function(x)
-    misses = (bounds.clip(outputs) if bounds else outputs) - actions
-    explained = 1 - np.square(fit.errors / unit).sum() / (np.square(spread / unit).sum() + 1e-9)
-    if bounds:
-        errors = np.minimum(np.median(np.abs(misses), axis=0), error * unit) / 0.675
-        dither = np.divide(errors, spread, np.zeros(width), where=np.ptp(actions, axis=0) > 0).min()
-    else:
-        dither = np.mean(outputs.argmax(axis=1) != actions.argmax(axis=1))
-    return Clone(
-        fit.function,
-        Memory(observed, rest, taps),
-        len(rows),
-        spread,
-        float(dither),
-        float(explained),
-    )
+        changes = [Tap("change", column, 1) for column in range(observed)]
+        for tried in (with_integral([]), with_integral(changes)):
+            tried_error, tried_rest = linear_fit(tried)
+            if tried_error < _WORTHWHILE * error - _ROUNDING:
+                taps, error, rest = tried, tried_error, tried_rest
+    return Memory(observed, rest, taps), error
 
 
-def _least(error_at: Callable[[float], float]) -> float:
-    """A log span. The valley of an exact fit is narrow, so each of a few brackets is searched."""
+def _best_log_span(error_at: Callable[[float], float]) -> float:
+    """The valley of an exact fit is narrow, so each of a few brackets is searched."""
+    # Imported here, as it is slow to load and only cloning needs it.
+    from scipy.optimize import minimize_scalar  # type: ignore[import-untyped]
+
     fits = [
         minimize_scalar(error_at, bounds=bracket, method="bounded", options={"xatol": 0.01})
         for bracket in pairwise(_LOG_SPANS)

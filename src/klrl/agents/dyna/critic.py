@@ -38,6 +38,7 @@ def fit_value(
         next_values[breaks] = end_values.clip(low, high)
         errors = _core.discounted_sums(rewards + discounts * next_values - values, decays)
         returns = values + errors
+        # Far from the paths V falls back to its offset, so a low one keeps the policy near them.
         offset = returns.mean(keepdims=True) - settings.pessimism * returns.std()
         coefficients = basis.fit((returns - offset)[:, None])
         if backups_left:

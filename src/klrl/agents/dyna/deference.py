@@ -19,9 +19,10 @@ from klrl.agents.dyna.world import World
 
 LEAST_DITHERED_STEPS = 200  # that can show what actions do
 
-_RISK, _RESAMPLES = 0.1, 1000  # that a policy which takes over is in fact no better
-_MOST_HELD = 1.5  # against later policies for one disappointment, in leads
-_SLUMP_MARGIN = 3.0  # times the worst slump of a usual segment of the controller's
+_RISK = 0.1  # that a policy which takes over is in fact no better
+_RESAMPLES = 1000
+_MOST_OVERESTIMATE = 1.5  # that one update adds, in leads
+_CUSUM_MARGIN = 3.0  # times the peak in a usual segment of the controller's
 _LEAST_DITHER = 0.1  # that a log must have, in spreads of its actions
 _MOST_DITHER = 0.7  # that the agent adds, likewise
 _STEP_SPREADS = 8.0  # that count as half the actions' range for policy steps, if that is less
@@ -39,26 +40,26 @@ class Deference(Stateful, saved_as="DynaDeference"):
 
     _saved = entries(
         "has_baseline",
-        "holds",
         "clone",
         "lead",
-        "promise",
-        "shortfall",
         "usual_reward",
-        "slump_limit",
-        "softening",
+        holds="controller_acts",
+        promise="predicted_reward",
+        shortfall="overestimate",
+        slump_limit="cusum_limit",
+        softening="dither_scale",
     )
 
     has_baseline: bool
-    holds: bool = True  # whether the controller is in charge
-    clone: Clone | None = None  # acts for it where there is no baseline
-    # These three are the champion's, in reward a step.
-    lead: float = math.nan  # a low estimate
-    promise: float = math.nan  # as relived
-    shortfall: float = 0.0  # of earlier promises
+    controller_acts: bool = True  # or else the champion does
+    clone: Clone | None = None  # acts for the controller where there is no baseline
+    # These four are in reward a step.
+    lead: float = math.nan  # a low estimate of the champion's gain over the controller
+    predicted_reward: float = math.nan  # the champion's, in the relived segments
+    overestimate: float = 0.0  # by which earlier champions fell short of theirs
     usual_reward: float = 0.0  # the controller's
-    slump_limit: float = math.inf  # past which the controller finishes a segment
-    softening: float = 1.0  # of the dither, where that has cost too much
+    cusum_limit: float = math.inf  # past which the controller finishes a segment
+    dither_scale: float = 1.0  # below 1 if the dither has cost too much
 
     def require_clone(self) -> Clone:
         if self.clone is None:
@@ -77,7 +78,7 @@ class Deference(Stateful, saved_as="DynaDeference"):
             moves = self.clone.spread > 1e-6 * bounds.unit
             sigma = np.where(moves, np.minimum(sigma, _MOST_DITHER * self.clone.spread), sigma)
         fading = min(max(math.sqrt(2 * settings.first_update / (steps + 1)), 0.3), 1)
-        return sigma * fading * self.softening
+        return sigma * fading * self.dither_scale
 
     def adapted(self, settings: GPDynaSettings, bounds: ActionBounds | None) -> GPDynaSettings:
         """On a sensitive plant, the usual policy steps would carry every path out of the data."""
@@ -85,24 +86,26 @@ class Deference(Stateful, saved_as="DynaDeference"):
         share = min(_STEP_SPREADS * spread, 1) if spread > 1e-6 else 1
         return replace(settings, step_size=share * settings.step_size).beside_a_controller()
 
-    def slump(self, earlier: float, reward: float) -> float:
+    def next_cusum(self, earlier: float, reward: float) -> float:
         """The cumulative sum (Page's CUSUM) of rewards below the controller's usual one."""
         return max(earlier + self.usual_reward - reward, 0.0)
 
-    def judged(
+    def retested(
         self,
         champion: _core.KernelFunction,
         world: World,
         experience: Experience,
         rng: np.random.Generator,
     ) -> Self:
+        """Decides who acts until the next update."""
         replay, checks, clone = world.replay, experience.checks, self.clone
         logged = checks.get(LOG, {}) if clone and _is_controller(clone) else {}
         firsts = replay.rows_of([*checks.get(BASELINE, {}), *[*logged][-_RELIVED_SEGMENTS:]])
         if not len(firsts):  # they have left the buffer, or are still to come
             return self
-        real, lengths = replay.sums_from(firsts, replay.rewards), replay.sums_from(firsts, 1)
-        horizon = int((lengths * (1 + replay.sums_from(firsts, replay.terminated))).max())
+        real, lengths = replay.segment_sums(firsts, replay.rewards), replay.segment_sums(firsts, 1)
+        # A better policy may outlast a segment that terminated, so it gets twice the steps.
+        horizon = int((lengths * (1 + replay.segment_sums(firsts, replay.terminated))).max())
         # Beyond all that has been seen, the model's best reward counts for less than a usual one.
         edge_cost = replay.rewards.max() - replay.rewards.mean() + replay.reward_deviation
         relived = _core.imagined_returns(
@@ -112,34 +115,35 @@ class Deference(Stateful, saved_as="DynaDeference"):
 
         # What the last champion failed to deliver, beyond its luck, is held against the next ones.
         # That fades, as the model learns from those steps.
-        shortfall = self.shortfall / 2
-        if not self.holds:
+        overestimate = self.overestimate / 2
+        if not self.controller_acts:
             luck = (real / lengths).std() * math.sqrt(lengths.mean() / len(latest))
-            delivered, most = latest.mean(), self.shortfall + _MOST_HELD * self.lead
+            delivered, most = latest.mean(), self.overestimate + _MOST_OVERESTIMATE * self.lead
             if replay.terminated.any():  # a segment's length then depends on the policy
                 segments = np.count_nonzero(~replay.continues[-len(latest) :])
                 delivered = latest.sum() / segments / lengths.mean()
-            shortfall = max(shortfall, min(self.promise - delivered - luck, most))
-        lead = _low_estimate((relived - real) / lengths.mean(), rng) - shortfall
+            overestimate = max(overestimate, min(self.predicted_reward - delivered - luck, most))
+        lead = _low_estimate((relived - real) / lengths.mean(), rng) - overestimate
 
         dithered = experience.explored_steps
         dithered += clone.rows if clone and clone.dither >= _LEAST_DITHER else 0
         usual_reward = float(np.median(real / lengths))
         return replace(
             self,
-            holds=not (lead > 0 and dithered >= LEAST_DITHERED_STEPS),
+            controller_acts=not (lead > 0 and dithered >= LEAST_DITHERED_STEPS),
             lead=lead,
-            promise=relived.sum() / lengths.sum(),
-            shortfall=shortfall,
+            predicted_reward=relived.sum() / lengths.sum(),
+            overestimate=overestimate,
             usual_reward=usual_reward,
-            slump_limit=_SLUMP_MARGIN * _usual_slump(replay, firsts, usual_reward),
-            softening=self._softened(replay.rewards[replay.segments_from(firsts)], latest),
+            cusum_limit=_CUSUM_MARGIN * _usual_cusum_peak(replay, firsts, usual_reward),
+            dither_scale=self._next_scale(replay.rewards[replay.segment_rows(firsts)], latest),
         )
 
-    def _softened(self, usual: Array, latest: Array) -> float:
+    def _next_scale(self, usual: Array, latest: Array) -> float:
+        """The dither shrinks if the `latest` rewards trail the `usual` ones, and else regrows."""
         cost, limit = np.median(usual) - np.median(latest), _DITHER_COST * usual.std()
-        change = max(limit / cost, 0.2) if self.holds and cost > limit > 0 else 1.2
-        return float(np.clip(self.softening * change, 0.05, 1))
+        change = max(limit / cost, 0.2) if self.controller_acts and cost > limit > 0 else 1.2
+        return float(np.clip(self.dither_scale * change, 0.05, 1))
 
 
 def with_clone(
@@ -155,7 +159,7 @@ def with_clone(
     Without a baseline there is deference only if a controller made the log.
     """
     segments = experience.checks.get(LOG) or experience.checks.get(BASELINE, {})
-    rows = replay.segments_from(replay.rows_of(segments))
+    rows = replay.segment_rows(replay.rows_of(segments))
     if len(rows) < (2 * deference.clone.rows if deference and deference.clone else _LEAST_CLONED):
         return deference
     clone = clone_controller(replay, rows, bounds, settings.beside_a_controller(), rng)
@@ -165,23 +169,23 @@ def with_clone(
 
 
 def _is_controller(clone: Clone) -> bool:
-    """A few steps must show it more clearly."""
+    """Whether the states explain the actions. With few rows they must explain more of them."""
     return clone.explained >= max(_LEAST_EXPLAINED, 1 - clone.rows / LEAST_DITHERED_STEPS)
 
 
 def _low_estimate(gains: Array, rng: np.random.Generator) -> float:
-    """Of their mean, by a Bayesian bootstrap, which suits rare disasters. Its prior is half a
-    segment that says the opposite.
+    """A low quantile of their mean, by the Bayesian bootstrap (Rubin, 1981), which suits rare
+    disasters. Its prior is half a segment with a loss of the typical size.
     """
     weights = rng.dirichlet([0.5, *np.ones(len(gains))], _RESAMPLES)
     means = (weights * np.r_[-np.median(np.abs(gains)), gains]).sum(axis=1)
     return float(np.quantile(means, _RISK))
 
 
-def _usual_slump(replay: Replay, firsts: NDArray[np.intp], usual_reward: float) -> float:
-    """The median over these segments of the greatest `Deference.slump` in each."""
-    slumps = []
-    for first, length in zip(firsts, replay.sums_from(firsts, 1).astype(int), strict=True):
+def _usual_cusum_peak(replay: Replay, firsts: NDArray[np.intp], usual_reward: float) -> float:
+    """The median over these segments of the greatest `Deference.next_cusum` in each."""
+    peaks = []
+    for first, length in zip(firsts, replay.segment_sums(firsts, 1).astype(int), strict=True):
         sums = np.cumsum(np.r_[0, usual_reward - replay.rewards[first : first + length]])
-        slumps.append((sums - np.minimum.accumulate(sums)).max())
-    return float(np.median(slumps))
+        peaks.append((sums - np.minimum.accumulate(sums)).max())
+    return float(np.median(peaks))

@@ -10,16 +10,20 @@ from klrl.agents.acting import Mask
 
 
 class Exploration(Stateful, saved_as="DynaExploration"):
-    _saved = entries("rng", "noise", "level", "held", "run_left")
+    """Correlated Gaussian noise, or ε-greedy with runs of one action (Dabney et al., 2021)."""
+
+    _saved = entries("rng", "noise", "run_left", level="narrowness", held="run_action")
 
     def __init__(self, seed: int, size: int) -> None:
         self.rng = np.random.default_rng(seed)
-        self.noise, self.level, self.held, self.run_left = np.zeros(size), 0.0, 0, 0.0
+        self.noise = np.zeros(size)
+        self.narrowness = 0.0  # from 0 for the greatest σ to 1 for the least
+        self.run_action, self.run_left = 0, 0.0
 
     def restart(self) -> None:
-        """Begins a stretch of steps, whose `level` from 0 to 1 says how narrow its noise is."""
+        """Draws the noise and its `narrowness` afresh, and ends any run."""
         self.noise = self.rng.standard_normal(len(self.noise))
-        self.level, self.run_left = self.rng.random(), 0.0
+        self.narrowness, self.run_left = self.rng.random(), 0.0
 
     def perturb(self, mean: Array, sigma: Array, correlation: float) -> Array:
         """mean + σεₜ, where εₜ = ρεₜ₋₁ + √(1 − ρ²)·N(0, I)."""
@@ -32,13 +36,15 @@ class Exploration(Stateful, saved_as="DynaExploration"):
 
         A run lasts more than n steps with chance 1/n, and so gets further than dithering does.
         """
-        if self.run_left <= 0 or not legal[self.held]:
-            starts = self.rng.random() < epsilon
-            self.run_left = 0 if not starts else 1 / (1 - self.rng.random()) if in_runs else 1
-            self.held = self._any_of(legal) if starts else self.held
+        if self.run_left <= 0 or not legal[self.run_action]:
+            self.run_left = 0
+            if self.rng.random() < epsilon:
+                self.run_left = 1 / (1 - self.rng.random()) if in_runs else 1
+                self.run_action = self._any_of(legal)
+        is_in_run = self.run_left > 0
         self.run_left -= 1
-        if self.run_left > -1:
-            return self.held
+        if is_in_run:
+            return self.run_action
         return self._any_of(legal & (scores == scores[legal].max()))
 
     def _any_of(self, chosen: Mask) -> int:

@@ -1,4 +1,4 @@
-"""Keeps the best policy so far, by its returns in the model and by how far those hold in fact."""
+"""Keeps the best policy so far, by its returns in the model corrected by real returns."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,9 +17,9 @@ from klrl.parts.functions import with_unused_inputs
 
 _IMAGINED_STEPS = 10_000  # for each policy
 _LEAST_STARTS, _MOST_STARTS = 12, 100
-_DEFENCES = 2  # checks of a champion before newer policies get their turn
-_GAP_RATE = 0.3
-_EDGE_COST = 0.2  # in deviations of the reward
+_CHAMPION_CHECKS = 2  # before newer policies get their turn
+_GAP_RATE = 0.3  # the weight of a newly checked policy in the usual gap
+_EDGE_COST = 0.2  # of a step outside the states seen, in deviations of the reward
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Guard(Stateful, saved_as="DynaGuard"):
     have passed the imagined ones from the same starts. The usual gap counts as one more check.
 
     So an exact model decides alone, free of the luck of a few starts. Where a model flatters the
-    policies that were improved in it, their checks give the title back to a proven one.
+    policies that were improved in it, their checks make a proven one the champion again.
     """
 
     _saved = entries("policies", "champion", "score", "usual_gap", "judged_at")
@@ -45,7 +45,7 @@ class Guard(Stateful, saved_as="DynaGuard"):
 
     def next_to_check(self, checks: Checks) -> int:
         newest = max(self.policies)
-        is_unproven = len(checks.get(self.champion, {})) < _DEFENCES
+        is_unproven = len(checks.get(self.champion, {})) < _CHAMPION_CHECKS
         return self.champion if is_unproven or newest in checks else newest
 
     def widened(self, count: int) -> Self:
@@ -61,17 +61,21 @@ class Guard(Stateful, saved_as="DynaGuard"):
         checks: Checks,
         playing: int | None,
     ) -> Self:
-        """`playing` names a policy whose check is under way."""
-        starts, horizon = _trials(replay)
+        """Adds `challenger`, scores every policy, and keeps the few that still matter.
+
+        `playing` names a policy whose check is under way.
+        """
+        starts, horizon = _starts_and_horizon(replay)
         policies = self.policies | {max(self.policies) + 1: challenger}
         means, gaps, usual_gap, judged_at = {}, {}, self.usual_gap, self.judged_at
         for name, policy in policies.items():
-            own = replay.rows_of(returns := checks.get(name, {}))
-            steps, rows = (own + replay.first_step).tolist(), np.union1d(starts, own)
-            imagined = _imagined(policy, replay, simulator, rows, horizon)
+            returns = checks.get(name, {})
+            checked = replay.rows_of(returns)  # the first row of each of its checks
+            steps, rows = (checked + replay.first_step).tolist(), np.union1d(starts, checked)
+            imagined = _imagined_returns(policy, replay, simulator, rows, horizon)
             means[name] = imagined[rows.searchsorted(starts)].mean()
-            real = [returns[step] for step in steps] - replay.sums_from(own, replay.glitches)
-            gaps[name] = real - imagined[rows.searchsorted(own)]
+            real = [returns[step] for step in steps] - replay.segment_sums(checked, replay.glitches)
+            gaps[name] = real - imagined[rows.searchsorted(checked)]
             if steps and steps[0] >= self.judged_at:
                 usual_gap += _GAP_RATE * (gaps[name].mean() - usual_gap)
             judged_at = max([judged_at, *(step + 1 for step in steps)])
@@ -96,11 +100,11 @@ class Guard(Stateful, saved_as="DynaGuard"):
 def imagined_score(
     policy: _core.KernelFunction, replay: Replay, simulator: _core.Simulator
 ) -> float:
-    starts, horizon = _trials(replay)
-    return float(_imagined(policy, replay, simulator, starts, horizon).mean())
+    starts, horizon = _starts_and_horizon(replay)
+    return float(_imagined_returns(policy, replay, simulator, starts, horizon).mean())
 
 
-def _imagined(
+def _imagined_returns(
     policy: _core.KernelFunction,
     replay: Replay,
     simulator: _core.Simulator,
@@ -112,7 +116,7 @@ def _imagined(
     return _core.imagined_returns(simulator, policy, starts.tolist(), horizon, edge_cost)
 
 
-def _trials(replay: Replay) -> tuple[NDArray[np.intp], int]:
+def _starts_and_horizon(replay: Replay) -> tuple[NDArray[np.intp], int]:
     """The first steps of the latest segments, and for how many steps to imagine each."""
     firsts = replay.segment_starts
     lengths = np.diff(firsts, append=len(replay))

@@ -12,19 +12,22 @@ from klrl.parts.functions import root_mean_square
 _TINY = 1e-300
 _SLOPE_LIMIT = 3.0  # of a correction to ∇V, in lengths of ∇V
 _SATURATION = 0.3  # how far past its bounds an action may be asked for, so that it stays there
-_SHORT_SLOPE = 0.3  # of the usual one; it earns half a step
-_USED_SHARE = 0.93  # of its moves that a fitting step size leaves to a policy
+_SHORT_SLOPE = 0.3  # a ∂Q/∂a of this share of the usual length gets half a step
+_TARGET_SHARE = 0.93  # the step size adapts until the line search keeps this share of the moves
 _MOMENTUM = 0.5  # of the scores of discrete actions
 
 
 class Step(NamedTuple):
-    targets: Array
+    targets: Array  # for the policy's outputs (states × actions)
     size: float  # for the next step
     move: float  # the root mean square change, or the share of changed choices
 
 
 class LookAhead:
-    """Q(s, a) = r + γV(s′) at a roll-out's states. The later steps of a path correct V's slope."""
+    """Q(s, a) = r + γV(s′) at a roll-out's states.
+
+    The later steps of a path correct V's slope, as in value gradients (Heess et al., 2015).
+    """
 
     def __init__(
         self,
@@ -56,14 +59,14 @@ def better_actions(q: LookAhead, unit: Array, size: float) -> Step:
     lengths = np.sqrt(np.square(q.slopes * unit).mean(axis=1, keepdims=True))
     moves = size * q.slopes * unit / (lengths + _SHORT_SLOPE * root_mean_square(lengths) + _TINY)
 
-    # The share of each move at which the parabola through Q, its slope and its end value peaks.
+    # Line search: the share of each move at which a parabola fitted to Q along it peaks.
     tried = (paths.actions + moves * unit).clip(low, high)
     expected = (q.slopes * (tried - paths.actions)).sum(axis=1) + _TINY
     shortfalls = expected - (q(tried) - q.of_own_actions())
     shares = np.where(expected > _TINY, expected / np.maximum(2 * shortfalls, expected), 1)
     moves *= shares[:, None]
 
-    size *= (np.average(shares, weights=expected) / _USED_SHARE) ** 2
+    size *= (np.average(shares, weights=expected) / _TARGET_SHARE) ** 2
     size = min(max(size, settings.least_step_size), settings.step_size)
     means = paths.outputs.clip(low - _SATURATION * unit, high + _SATURATION * unit)
     return Step(means + moves * unit, size, root_mean_square(moves))

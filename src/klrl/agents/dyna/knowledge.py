@@ -22,23 +22,23 @@ class Knowledge(Stateful, saved_as="DynaKnowledge"):
         "is_rewarded",
         "updated_at",
         "searched_at",
-        "suspects",
+        suspects="has_unconfirmed_taps",
     )
 
     memory: Memory  # every function below takes its states
-    explorer: Plan
-    refined: Plan  # never sees the bonus, unless that has led to better returns
+    explorer: Plan  # takes the exploring steps
+    refined: Plan  # is improved without the bonus, and challenges the guard's champion
     guard: Guard
     deference: Deference | None = None  # to a controller that was there first
     model: Model | None = None
     is_rewarded: bool = False  # whether any step has been better than another
     updated_at: int = 0  # in steps
     searched_at: int = 0  # for memory, in explored steps
-    suspects: bool = False  # whether that search found taps, which the next must confirm
+    has_unconfirmed_taps: bool = False  # from that search; the next must find some too
 
     @property
     def defers(self) -> bool:
-        return self.deference is not None and self.deference.holds
+        return self.deference is not None and self.deference.controller_acts
 
     def remembering(self, memory: Memory) -> "Knowledge":
         """The same policies, on the states of a memory that has gained taps. The model is lost."""

@@ -6,8 +6,10 @@ hidden speed's does not.
 """
 
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
@@ -16,6 +18,8 @@ from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.surrogate import outlier_weights
 from klrl.agents.memory import MAX_TAPS, Memory, Tap
+
+Rows: TypeAlias = NDArray[np.intp]
 
 _PATH_STEPS, _MOST_PATHS, _LEAST_PATHS = 12, 200, 20
 _HELD_OUT_RUN = 25  # rows; every third run is held out
@@ -33,12 +37,13 @@ def longer_memory(
     If `eager`, a smaller and earlier gain will do. That suits a plant known to hide something, and
     steps under a controller, whose actions give away what is hidden to an open-loop test.
     """
-    memory, groups = model.memory, [*_groups(model, replay, settings)]
-    bank = memory.extended(tap for group in groups for tap in group)
-    has_dynamics = model.change.function.size > 0
-    test = _PathTest(model, replay, tested, bank, settings) if has_dynamics else None
-    if not test:
+    memory, (fitted, held_out) = model.memory, _split(replay, tested, settings)
+    paths = _paths_within(held_out, replay)
+    if not model.change.function.size or paths.shape[1] < _LEAST_PATHS:
         return memory
+    groups = [*_groups(model, replay, settings)]
+    bank = memory.extended(tap for group in groups for tap in group)
+    test = _PathTest(model, replay, fitted, paths, bank, settings)
     # Among more columns, one is more likely to gain by chance.
     least_gain = np.log(settings.memory_gain) * np.sqrt(memory.observed)
     before = test.log_errors(memory.taps)
@@ -57,10 +62,11 @@ def longer_memory(
 
 
 def _groups(model: Model, replay: Replay, settings: GPDynaSettings) -> Iterator[list[Tap]]:
+    """The candidates: delays of the actions, and recent and mean changes of each column."""
     observed, actions = model.memory.observed, range(replay.actions.shape[1])
     for depth in range(1, min(settings.max_delay, MAX_TAPS // len(actions)) + 1):
         yield [Tap("action", column, lag) for lag in range(1, depth + 1) for column in actions]
-    worst = np.argsort(-model.change.errors * replay.factors[:observed])[:_SEARCHED_COLUMNS]
+    worst = np.argsort(-model.change.errors * replay.inverse_spreads[:observed])[:_SEARCHED_COLUMNS]
     for column in worst.tolist():
         yield [Tap("change", column, 1)]
         yield [Tap("change", column, 1), Tap("change", column, 2)]
@@ -70,33 +76,46 @@ def _groups(model: Model, replay: Replay, settings: GPDynaSettings) -> Iterator[
             yield [Tap("change", column, 0, _MEAN_SPAN), *means]
 
 
+def _split(replay: Replay, tested: int, settings: GPDynaSettings) -> tuple[Rows, Rows]:
+    """The latest rows, as those to fit and those held out, which are among the last `tested`."""
+    rows = np.arange(len(replay))[-settings.model_rows :]
+    is_held_out = (rows // _HELD_OUT_RUN % 3 == 1) & (rows >= len(replay) - tested)
+    return rows[~is_held_out & replay.sound[rows]], rows[is_held_out]
+
+
+def _paths_within(held_out: Rows, replay: Replay) -> Rows:
+    """The rows of paths (steps × paths) that each stay in one held-out run and one episode."""
+    firsts = held_out[held_out % _HELD_OUT_RUN <= _HELD_OUT_RUN - _PATH_STEPS]
+    firsts = firsts[firsts + _PATH_STEPS <= len(replay)]
+    paths = firsts[:: len(firsts) // _MOST_PATHS + 1] + np.arange(_PATH_STEPS)[:, None]
+    return paths[:, replay.chained[paths[:-1]].all(axis=0)]
+
+
 class _PathTest:
-    """Refits the model with a linear term in some of the bank's taps, and runs it open loop."""
+    """Refits the model on `rows` with a linear term in some taps, and runs it along `paths`.
+
+    `bank` is a memory that holds every candidate tap.
+    """
 
     def __init__(
-        self, model: Model, replay: Replay, tested: int, bank: Memory, settings: GPDynaSettings
+        self,
+        model: Model,
+        replay: Replay,
+        rows: Rows,
+        paths: Rows,
+        bank: Memory,
+        settings: GPDynaSettings,
     ) -> None:
         self.surrogate, self.bank, self.known = model.change, bank, model.memory.size
-        self.replay, self.observed = replay, bank.observed
+        self.replay, self.observed, self.paths = replay, bank.observed, paths
         self.states, next_states = replay.remembered(bank)
-        rows = np.arange(len(replay))[-settings.model_rows :]
-        is_held_out = (rows // _HELD_OUT_RUN % 3 == 1) & (rows >= len(replay) - tested)
-
-        # The rows of each path (steps × paths).
-        firsts = rows[is_held_out & (rows % _HELD_OUT_RUN <= _HELD_OUT_RUN - _PATH_STEPS)]
-        firsts = firsts[firsts + _PATH_STEPS <= len(replay)]
-        self.paths = firsts[:: len(firsts) // _MOST_PATHS + 1] + np.arange(_PATH_STEPS)[:, None]
-        self.paths = self.paths[:, replay.chained[self.paths[:-1]].all(axis=0)]
-        if not self:
-            return
-
-        rows = rows[~is_held_out & replay.sound[rows]]
         inputs = self._inputs(self.states[rows], replay.actions[rows])
         changes = (next_states - self.states)[rows, : self.observed]
         weights = outlier_weights(self.surrogate.function(inputs) - changes, changes, settings)
         taps = self.states[rows, self.observed :]
         self.centre, self.unit = taps.mean(axis=0), taps.std(axis=0) + 1e-300
-        # What the model's own features explain is taken out of the changes and of the taps.
+        # What the model's own features explain is taken out of the changes and of the taps, so
+        # each choice of taps needs only a small solve (Frisch–Waugh–Lovell).
         self.features_at = self.surrogate.feature_map()
         features = self.features_at(inputs)
         targets = np.hstack([changes, (taps - self.centre) / self.unit])
@@ -107,14 +126,11 @@ class _PathTest:
         left = (targets - _core.matmul(features, self.fits)) * weights[:, None]
         self.moments = _core.matmul(left, targets, transpose_a=True)
 
-    def __bool__(self) -> bool:
-        return bool(self.paths.shape[1] >= _LEAST_PATHS)
-
     def _inputs(self, states: Array, actions: Array) -> Array:
         return np.hstack([states[:, : self.observed + self.known], actions])
 
     def log_errors(self, taps: list[Tap]) -> Array:
-        """Of each step and observed value: the mean error in spreads, plus what is negligible."""
+        """log(mean open-loop error in spreads + a negligible one), as steps × observed."""
         bank, replay, d = self.bank, self.replay, self.observed
         used = np.array([bank.taps.index(tap) for tap in taps[self.known :]], np.intp)
         gram = self.moments[np.ix_(d + used, d + used)] + 1e-2 * np.eye(len(used))
@@ -130,5 +146,5 @@ class _PathTest:
             observations = (states[:, :d] + changes).clip(low, high)
             states = bank.states(observations, bank.carry(states, actions))
             misses.append(np.abs(observations - replay.next_states[rows, :d]))
-        errors: Array = np.log(np.mean(misses, axis=1) * replay.factors[:d] + _NEGLIGIBLE)
+        errors: Array = np.log(np.mean(misses, axis=1) * replay.inverse_spreads[:d] + _NEGLIGIBLE)
         return errors

@@ -1,7 +1,6 @@
 """The learned model of dynamics, rewards, endings and legal actions."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -54,34 +53,28 @@ class Model(Stateful, saved_as="DynaModel"):
         settings: GPDynaSettings,
         rng: np.random.Generator,
     ) -> Self:
-        def fitted(name: str, x: Array, y: Array, share: int, **options: bool) -> Surrogate:
-            blank = constant_surrogate(x.shape[1], np.zeros(y.shape[1]))
-            start = getattr(earlier, name, None) or blank
-            size = settings.model_size // share
-            return refit(start, x, y, size, settings, rng, **options) if len(x) else blank
+        def fitted(name: str, x: Array, y: Array, size: int, **options: bool) -> Surrogate:
+            zero = constant_surrogate(x.shape[1], np.zeros(y.shape[1]))
+            start = getattr(earlier, name, None) or zero
+            return refit(start, x, y, size, settings, rng, **options) if len(x) else zero
 
-        states, actions, ended = replay.states, replay.actions, replay.terminated
-        changes = (replay.next_states - states)[:, : memory.observed]
-        rewards, sound = replay.rewards[:, None], replay.sound
-        inputs = reward_inputs(states, actions, replay.next_states)
-        classify = partial(fitted, "ending", replay.next_states, logistic=True)
-        seen = _widened(np.stack([actions.min(axis=0), actions.max(axis=0)]))
-        if bounds:
-            seen = np.where(bounds.bounded, [bounds.low, bounds.high], bounds.clip(seen))
-        state_range = _widened(np.stack([replay.scales.low, replay.scales.high]))
-        state_range[:, memory.observed :] = [[-np.inf], [np.inf]]  # taps must stay consistent
-        groups = [rewards[group] if group.any() else rewards for group in (~ended, ended)]
-        return cls(
-            fitted("change", np.hstack([states, actions])[sound], changes[sound], 1, robust=True),
-            fitted("reward", inputs[sound & ~ended], rewards[sound & ~ended], 2),
-            classify(ended[:, None].astype(float), 3) if ended.any() else None,
-            fitted("ending_reward", inputs[ended], rewards[ended], 4),
-            None if replay.legal.all() else fitted("legal", states, replay.legal.astype(float), 2),
-            state_range,
-            seen,
-            np.array([[group.min() for group in groups], [group.max() for group in groups]]),
-            memory,
-        )
+        states, actions, next_states = replay.states, replay.actions, replay.next_states
+        rewards, ended, sound = replay.rewards[:, None], replay.terminated, replay.sound
+        size, ending, legal = settings.model_size, None, None
+
+        inputs, changes = np.hstack([states, actions]), (next_states - states)[:, : memory.observed]
+        change = fitted("change", inputs[sound], changes[sound], size, robust=True)
+        inputs = reward_inputs(states, actions, next_states)
+        reward = fitted("reward", inputs[sound & ~ended], rewards[sound & ~ended], size // 2)
+        if ended.any():
+            labels = ended[:, None].astype(float)
+            ending = fitted("ending", next_states, labels, size // 3, logistic=True)
+        ending_reward = fitted("ending_reward", inputs[ended], rewards[ended], size // 4)
+        if not replay.legal.all():
+            legal = fitted("legal", states, replay.legal.astype(float), size // 2)
+
+        ranges = _ranges(replay, memory.observed, bounds)
+        return cls(change, reward, ending, ending_reward, legal, *ranges, memory)
 
     def native(self) -> _core.WorldModel:
         return _core.WorldModel(
@@ -96,7 +89,7 @@ class Model(Stateful, saved_as="DynaModel"):
         )
 
     def simulator(self, replay: Replay, settings: GPDynaSettings) -> _core.Simulator:
-        factors = replay.factors
+        factors = replay.inverse_spreads
         factors[self.memory.observed :] = 0  # their errors only repeat the observation's
         return _core.Simulator(
             self.native(),
@@ -113,18 +106,35 @@ class Model(Stateful, saved_as="DynaModel"):
         )
 
     def value_range(self, gamma: float, bonus: float) -> tuple[float, float]:
-        """The least and the greatest discounted return that the rewards allow."""
-        for_ever = (self.reward_range[:, 0] + [min(bonus, 0), max(bonus, 0)]) / (1 - gamma)
-        returns = (
-            np.r_[for_ever, self.reward_range[:, 1] + [min(bonus, 0), max(bonus, 0)]]
-            if self.ending
-            else for_ever
-        )
+        """The least and the greatest discounted return: of a reward for ever, or of an ending.
+
+        `bonus` is the most that novelty adds to a reward, or if negative, takes from it.
+        """
+        step_rewards, ending_rewards = self.reward_range.T + np.sort([bonus, 0])
+        returns = step_rewards / (1 - gamma)
+        if self.ending:
+            returns = np.r_[returns, ending_rewards]
         return returns.min(), returns.max()
 
 
 def reward_inputs(states: Array, actions: Array, next_states: Array) -> Array:
     return np.hstack([next_states - states, actions, next_states])
+
+
+def _ranges(
+    replay: Replay, observed: int, bounds: ActionBounds | None
+) -> tuple[Array, Array, Array]:
+    """Of states, actions and rewards: each a row of least values over a row of greatest ones."""
+    states = _widened(np.stack([replay.scales.low, replay.scales.high]))
+    states[:, observed:] = [[-np.inf], [np.inf]]  # clipping a tap would break its recurrence
+    actions = _widened(np.stack([replay.actions.min(axis=0), replay.actions.max(axis=0)]))
+    if bounds:
+        actions = np.where(bounds.bounded, [bounds.low, bounds.high], bounds.clip(actions))
+    # A column for the steps that go on, and one for endings.
+    ended = replay.terminated
+    groups = [replay.rewards[rows] if rows.any() else replay.rewards for rows in (~ended, ended)]
+    rewards = np.array([[group.min() for group in groups], [group.max() for group in groups]])
+    return states, actions, rewards
 
 
 def _with_taps(change: _core.KernelFunction, memory: Memory) -> _core.KernelFunction:

@@ -11,6 +11,7 @@ from klrl.kernels import RBF, Matern
 from klrl.parts.functions import even_sample, fit_function
 from klrl.parts.scaling import unit_variance_scaler
 
+# A sample of the states is counted into cells, whose centres are chosen from some of them.
 _COUNTED, _CANDIDATES, _CELLS = 6000, 2000, 300
 _CELL_NOVELTY = 0.3
 
@@ -37,8 +38,11 @@ def novelty_cost(
 def _visits(
     replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
 ) -> _core.KernelFunction:
-    """Only the first `observed` columns count, so that a strange past is not a new place."""
-    scales, learned = replay.scales, replay.factors > 0
+    """The number of real steps near a state: Σ k(state, a cell's centre)·that cell's count.
+
+    Only the first `observed` columns count, so that an unusual memory is not a new state.
+    """
+    scales, learned = replay.scales, replay.inverse_spreads > 0
     learned[observed:] = False
     radii = (scales.high - scales.low) * settings.visit_radius * math.sqrt(learned.sum())
     scaler = _core.Scaler(scales.centre, np.divide(1, radii, 0 * radii, where=learned)[None])

@@ -17,7 +17,8 @@ from klrl.kernels import Kernel
 from klrl.parts.functions import constant_function, fit_function, with_unused_inputs
 from klrl.parts.scaling import gradient_metric, unit_variance_scaler
 
-_STEPS_PER_POINT, _IMITATION_POINTS = 20, 30
+_REAL_STEPS_PER_POINT = 20
+_IMITATION_POINTS = 30
 _GRADIENT_SAMPLE, _METRIC_RATE = 300, 0.15
 
 
@@ -32,9 +33,9 @@ class Plan(Stateful, saved_as="Plan"):
     value: _core.KernelFunction
     policy: _core.KernelFunction
     mean_policy: _core.KernelFunction  # over the last few sweeps, which takes out their jitter
-    metric: Array
-    step_size: float
-    # What the last sweep saw.
+    metric: Array  # d × d, of the standardised states
+    step_size: float  # the longest move of an action in the next sweep
+    # The last sweep's diagnostics.
     error: float = 0.0
     move: float = 0.0
     replay_share: float = 0.0
@@ -65,20 +66,24 @@ def imitating(plan: Plan, world: World) -> Plan:
 
 def improve(plan: Plan, world: World, sweeps: int, rng: np.random.Generator) -> Plan:
     settings, paths = world.settings, None
-    size = min(max(len(world.replay) // _STEPS_PER_POINT, settings.min_size), settings.max_size)
-    count = max(size * settings.steps_per_point // settings.path_length, 1)
+    points = max(len(world.replay) // _REAL_STEPS_PER_POINT, settings.min_size)
+    points = min(points, settings.max_size)
+    path_count = max(points * settings.steps_per_point // settings.path_length, 1)
     for _ in range(sweeps):
-        paths = _imagine(plan, world, count, paths, rng)
+        # Evaluate: fit V to the returns of imagined paths.
+        paths = _imagine(plan, world, path_count, paths, rng)
         metric = _moved_metric(plan, world, paths.states, rng)
-        basis = Basis(world, paths.states, metric, size, rng)
+        basis = Basis(world, paths.states, metric, points, rng)
         value, error = fit_value(plan.value, world, paths, basis)
 
+        # Improve: find better actions at those states, and regress both policies on them.
         q = LookAhead(world, paths, plan.policy, value)
         if world.bounds:
             step = better_actions(q, world.bounds.unit, plan.step_size)
         else:
             step = better_scores(q, plan.step_size)
-        share, centre = settings.averaging if plan.policy.size else 1, plan.policy.offset
+        share = settings.averaging if plan.policy.size else 1
+        centre = plan.policy.offset
         means = share * step.targets + (1 - share) * plan.mean_policy(paths.states)
         fits = basis.fit(np.hstack([step.targets - centre, means - centre]))
         policy, mean_policy = (basis.function(each, centre) for each in np.hsplit(fits, 2))
@@ -89,27 +94,30 @@ def improve(plan: Plan, world: World, sweeps: int, rng: np.random.Generator) -> 
 
 
 def refine(plan: Plan, world: World, rng: np.random.Generator) -> Plan:
-    """Improves a plan without any bonus, in finer steps and with less noise."""
+    """Improves a plan's mean policy, in finer steps and with less noise."""
     settings = world.settings
     fine = replace(settings, step_size=settings.step_size / 2, averaging=0.5)
     step_size = min(plan.step_size, settings.step_size / (2 if world.bounds else 8))
     start = replace(plan, policy=plan.mean_policy, step_size=step_size)
-    cost = world.bonus if world.bonus and world.bonus.weight < 0 else None
-    return improve(start, world._replace(bonus=cost, settings=fine), fine.refining_sweeps, rng)
+    return improve(start, world._replace(settings=fine), fine.refining_sweeps, rng)
 
 
 def _imagine(
     plan: Plan, world: World, count: int, earlier: _core.RollOut | None, rng: np.random.Generator
 ) -> _core.RollOut:
     settings = world.settings
-    noise = settings.path_noise * plan.step_size
+    level = settings.path_noise * plan.step_size
+    # Each action's σ, or the chance of a random discrete one, which is 1 until there is a policy.
+    noise = (
+        level * world.bounds.unit if world.bounds else np.array([level if plan.policy.size else 1])
+    )
     return _core.roll_out(
         world.simulator,
         plan.policy,
         _starts(world.replay, 4 * count, rng),
         count,
         settings.path_length,
-        noise * world.bounds.unit if world.bounds else np.array([noise if plan.policy.size else 1]),
+        noise,
         settings.model_tolerance,
         settings.restart_chance,
         int(rng.integers(2**63)),
@@ -119,7 +127,7 @@ def _imagine(
 
 
 def _starts(replay: Replay, count: int, rng: np.random.Generator) -> list[int]:
-    """A tenth begin an episode. Of the others, half are among the latest fifth of the steps."""
+    """Rows to start paths at. A tenth begin a segment; half the others are in the latest fifth."""
     steps = len(replay)
     spans = np.where(rng.random(count) < 0.5, min(max(steps // 5, 1000), steps), steps)
     firsts = rng.choice(replay.segment_starts, count)
@@ -131,6 +139,7 @@ def _moved_metric(plan: Plan, world: World, states: Array, rng: np.random.Genera
     if not plan.policy.size:
         return plan.metric
     sample = states[rng.permutation(len(states))[:_GRADIENT_SAMPLE]]
+    # One random mix of the policy's outputs for each state stands in for its whole Jacobian.
     mixes = rng.standard_normal((len(sample), len(plan.policy.offset)))
     gradients = [
         plan.value.pull_back(sample, np.ones((len(sample), 1))),

@@ -12,18 +12,19 @@ from klrl._checks import Array
 from klrl.agents.acting import Mask
 from klrl.agents.bounds import ActionBounds
 from klrl.agents.memory import Memory
+from klrl.envs.actions import one_hot
 from klrl.parts import believed_rewards
 from klrl.parts.scaling import inverse_spreads
 
 
 @dataclass(frozen=True)
 class Replay:
-    """A row for each step."""
+    """Each array has a row for each of n steps."""
 
-    states: Array
+    states: Array  # n × d
     actions: Array  # as applied; a discrete one is a one-hot row
-    rewards: Array  # as believed
-    glitches: Array  # what the true rewards add to those
+    rewards: Array  # with outliers clipped, by `believed_rewards`
+    glitches: Array  # the true rewards minus those
     next_states: Array
     terminated: Mask
     continues: Mask  # whether the next row follows on in its segment
@@ -47,9 +48,7 @@ class Replay:
         rewards = believed_rewards(buffer)
         return cls(
             observations[buffer.states],
-            bounds.clip(buffer.actions)
-            if bounds
-            else one_hot(buffer.actions[:, 0], legal.shape[1]),
+            bounds.clip(buffer.actions) if bounds else one_hot(buffer.actions, legal.shape[1]),
             rewards,
             buffer.rewards - rewards,
             observations[buffer.next_states],
@@ -63,22 +62,26 @@ class Replay:
         )
 
     def remembered(self, memory: Memory) -> tuple[Array, Array]:
-        """The states and the next states that `memory` would have had."""
+        """The states and the next states (n × (observed + taps)) that `memory` would have had.
+
+        Each tap is a first-order filter, m′ = kept·m + terms, so one scan gives all of its rows.
+        """
         d, follows = memory.observed, np.r_[False, self.chained[:-1]]
         inputs = np.hstack([self.states[:, :d], np.zeros((len(self), memory.size)), self.actions])
-        nexts = _core.matmul(self.next_states[:, :d], memory.coupling)
+        next_taps = _core.matmul(self.next_states[:, :d], memory.coupling)
         for tap, (column, initial) in enumerate(
             zip(memory.transition.T, memory.initial, strict=True)
         ):
             # A tap reads itself, and otherwise only those before it.
             kept, read = column[d + tap], np.flatnonzero(column)
-            terms = nexts[:, tap] + (inputs[:, read] * column[read]).sum(axis=1)
+            terms = next_taps[:, tap] + (inputs[:, read] * column[read]).sum(axis=1)
             terms += kept * initial * ~follows
-            nexts[::-1, tap] = _core.discounted_sums(terms[::-1], kept * follows[::-1])
-            inputs[:, d + tap] = np.where(follows, np.roll(nexts[:, tap], 1), initial)
-        return inputs[:, : d + memory.size].copy(), np.hstack([self.next_states[:, :d], nexts])
+            next_taps[::-1, tap] = _core.discounted_sums(terms[::-1], kept * follows[::-1])
+            inputs[:, d + tap] = np.where(follows, np.roll(next_taps[:, tap], 1), initial)
+        return inputs[:, : d + memory.size].copy(), np.hstack([self.next_states[:, :d], next_taps])
 
     def remembering(self, memory: Memory) -> Self:
+        """The same steps, on the states of `memory`."""
         if not memory.size:
             return self
         states, next_states = self.remembered(memory)
@@ -90,7 +93,7 @@ class Replay:
         return len(self.rewards)
 
     @property
-    def factors(self) -> Array:
+    def inverse_spreads(self) -> Array:
         """What gives each column of the states a spread of 1."""
         return inverse_spreads(self.scales)
 
@@ -99,28 +102,26 @@ class Replay:
         return np.flatnonzero(np.r_[True, ~self.continues[:-1]])
 
     def rows_of(self, steps: Iterable[int]) -> NDArray[np.intp]:
-        """Of those that are still held."""
+        """The rows of those step numbers that are still in the buffer."""
         rows = np.fromiter(steps, np.intp) - self.first_step
         return rows[rows >= 0]
 
-    def sums_from(self, firsts: NDArray[np.intp], terms: NDArray[Any] | float) -> Array:
-        """Over each of the segments that begin at these rows."""
+    def segment_sums(self, firsts: NDArray[np.intp], terms: NDArray[Any] | float) -> Array:
+        """The sum of `terms` over each segment that begins at one of the rows `firsts`."""
         starts, values = self.segment_starts, np.zeros(len(self)) + terms
         sums: Array = np.add.reduceat(values, starts)[starts.searchsorted(firsts)]
         return sums
 
-    def segments_from(self, firsts: NDArray[np.intp]) -> NDArray[np.intp]:
-        """All the rows of the segments that begin at these."""
+    def segment_rows(self, firsts: NDArray[np.intp]) -> NDArray[np.intp]:
+        """All the rows of the segments that begin at the rows `firsts`."""
         starts = self.segment_starts
         return np.flatnonzero(np.repeat(np.isin(starts, firsts), np.diff(starts, append=len(self))))
 
     @property
     def reward_deviation(self) -> float:
-        """It counts an ending as the loss of a mean reward, and is 0 until something matters."""
+        """The rewards' standard deviation, in which an ending counts as losing a mean reward.
+
+        It is 0 while no step has been better than another.
+        """
         variance = self.rewards.var() if np.ptp(self.rewards) else 0
         return float(np.sqrt(variance + self.terminated.mean() * self.rewards.mean() ** 2))
-
-
-def one_hot(numbers: NDArray[np.generic], count: int) -> Array:
-    rows: Array = np.eye(count)[numbers.astype(np.intp)]
-    return rows

@@ -66,9 +66,7 @@ class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
     epsilon: float = setting(0.04, most=1)  # the chance of starting a run of one random action
 
     # Beside a baseline, or the controller that made a log.
-    dither: float = setting(
-        0.1, most=1
-    )  # the greatest σ of real actions, or the chance of a random one
+    dither: float = setting(0.1, most=1)  # the greatest σ of real actions, or ε for discrete ones
     caution: float = setting(0.5)  # in place of the bonus, the cost of a state never seen
 
     # The schedule.

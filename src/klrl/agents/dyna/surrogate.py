@@ -25,6 +25,7 @@ _LINEAR_DEVIATION = 0.3  # of the linear term's prior, likewise
 _FIRST_LENGTH, _LENGTH_RANGE = 3.0, (0.3, 30.0)
 _GRADIENT_SAMPLE = 300
 _LOGISTIC_RIDGE, _LOGISTIC_STEPS = 1e-4, 10
+_CERTAIN_LOG_ODDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ class Surrogate(Stateful, saved_as="Surrogate"):
 
     function: _core.KernelFunction
     metric: Array  # for the next fit, from this one's gradients
-    length: float
+    length: float  # the kernel's length scale, under that metric
     factors: Array  # that standardise the inputs
     errors: Array  # each output's root mean square on rows held out, in its own units
-    ridges: Array
-    regression: _core.Regression
+    ridges: Array  # one for each output
+    regression: _core.Regression  # kept for `deviations`
 
     def feature_map(self) -> Callable[[Array], Array]:
         """From inputs to the features that `regression` was given."""
@@ -58,12 +59,9 @@ class Surrogate(Stateful, saved_as="Surrogate"):
         return deviations
 
 
-class _Fit(NamedTuple):
-    length: float
-    scaler: _core.Scaler
-    dictionary: _core.Dictionary
-    weights: Array
-    loss: float
+class RidgeFit(NamedTuple):
+    weights: Array  # features × outputs
+    loss: float  # the mean log of the held-out errors, by which fits are compared
     errors: Array
     ridges: Array
     regression: _core.Regression
@@ -94,19 +92,21 @@ def refit(
     fits the log odds of one output of 0 and 1, and keeps all the rows of its 1s.
     """
     if not np.ptp(y, axis=0).any():
-        return constant_surrogate(x.shape[1], 60 * y[0] - 30 if logistic else y[0])
+        constant = _CERTAIN_LOG_ODDS * (2 * y[0] - 1) if logistic else y[0]
+        return constant_surrogate(x.shape[1], constant)
     # The latest rows are where the policy now goes.
     chances = np.where(np.arange(len(x)) < len(x) - settings.model_rows, 1.0, 4.0)
     rows = np.sort(_draw(chances + logistic * 1e3 * y[:, 0], settings.model_rows, rng))
     # Neighbours in time are alike, so rows are held out in runs.
     run = max(settings.held_out_run * len(rows), 4)
     x, y, held_out = x[rows], y[rows], rows // run % 6 == 0
+    # Each pass learns the metric for the next, so a first fit takes several.
     for _ in range(1 if earlier.function.size else 3):
-        earlier = _improve(earlier, x, y, held_out, size, settings, rng, robust, logistic)
+        earlier = _fit_once(earlier, x, y, held_out, size, settings, rng, robust, logistic)
     return earlier
 
 
-def _improve(
+def _fit_once(
     earlier: Surrogate,
     x: Array,
     y: Array,
@@ -132,29 +132,29 @@ def _improve(
         chances = needs / needs.mean() + 0.3
     candidates = x[_draw(chances, 3 * size // 2, rng)]
 
-    def fit_at(length: float) -> _Fit:
+    def fit_at(length: float) -> tuple[_core.Scaler, _core.Dictionary, RidgeFit]:
         scaler = metric_scaler(x, scales, earlier.metric, settings.metric_floor, length)
         dictionary = _core.Dictionary(KERNEL._native, x.shape[1])
         dictionary.admit_pivots(scaler(candidates), 1e-9, size)
         features = _features(dictionary, scaler, factors, x)
         if logistic:
-            return _Fit(length, scaler, dictionary, *_logistic_fit(features, y))
+            return scaler, dictionary, _logistic_fit(features, y)
         targets = (y - offset) * per_unit
-        return _Fit(
-            length,
-            scaler,
-            dictionary,
-            *ridge_fit(features, targets, row_weights, held_out, settings.ridge_tolerance),
-        )
+        fit = ridge_fit(features, targets, row_weights, held_out, settings.ridge_tolerance)
+        return scaler, dictionary, fit
 
+    # The length scale takes a random step, if that lowers the held-out loss.
     other = float(np.clip(earlier.length * rng.choice([0.6, 1.6]), *_LENGTH_RANGE))
-    fit = min(map(fit_at, [1.0] if logistic else [earlier.length, other]), key=lambda f: f.loss)
-    weights, m = fit.weights * unit, fit.dictionary.size
+    fits = {length: fit_at(length) for length in ([1.0] if logistic else [earlier.length, other])}
+    length = min(fits, key=lambda each: fits[each][2].loss)
+    scaler, dictionary, fit = fits[length]
+    # The rows of the weights are m for the kernel, then the linear term's, then the constant.
+    weights, m = fit.weights * unit, dictionary.size
     function = _core.KernelFunction(
         KERNEL._native,
-        fit.scaler,
-        fit.dictionary.points,
-        fit.dictionary.coefficients(weights[:m]),
+        scaler,
+        dictionary.points,
+        dictionary.coefficients(weights[:m]),
         offset + weights[-1],
         _linear_factors(factors)[:, None] * weights[m:-1],
     )
@@ -164,7 +164,7 @@ def _improve(
     gradients = function.gradients(sample).reshape(len(sample), y.shape[1], x.shape[1])
     metric = gradient_metric(gradients - (0 if logistic else gradients.mean(axis=0)), scales)
     return Surrogate(
-        function, metric, fit.length, factors, fit.errors * unit, fit.ridges, fit.regression
+        function, metric, length, factors, fit.errors * unit, fit.ridges, fit.regression
     )
 
 
@@ -182,7 +182,7 @@ def _inverse_deviations(y: Array) -> Array:
 
 
 def _draw(chances: Array, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """At most `count` different rows."""
+    """At most `count` rows, drawn without replacement in proportion to `chances`."""
     return np.argsort(rng.exponential(size=len(chances)) / chances)[:count]
 
 
@@ -199,7 +199,7 @@ def _features(
 
 def ridge_fit(
     features: Array, targets: Array, row_weights: Array, held_out: Mask, tolerance: float
-) -> tuple[Array, float, Array, Array, _core.Regression]:
+) -> RidgeFit:
     """Each output takes the ridge that does best on the held-out rows, or the greatest within
     `tolerance` of that, and is then fit to all.
     """
@@ -211,21 +211,22 @@ def ridge_fit(
     for each, ridge in zip(misses, _RIDGES, strict=True):
         regression.factorize(ridge)
         each[:] = _core.matmul(tested, regression.solve(sums)) - targets[held_out]
-    losses = np.average(np.abs(misses), axis=1, weights=test_weights)
-    best = len(_RIDGES) - 1 - (losses <= (1 + tolerance) * losses.min(axis=0))[::-1].argmax(axis=0)
+    losses = np.average(np.abs(misses), axis=1, weights=test_weights)  # ridges × outputs
+    is_good = losses <= (1 + tolerance) * losses.min(axis=0)
+    best = len(_RIDGES) - 1 - is_good[::-1].argmax(axis=0)
 
     regression.add(tested, test_weights)
     sums += _core.matmul(tested, targets[held_out] * test_weights[:, None], transpose_a=True)
+    weights = np.empty_like(sums)
     for choice in np.unique(best):
         regression.factorize(float(_RIDGES[choice]))
-        sums[:, best == choice] = regression.solve(sums[:, best == choice])
+        weights[:, best == choice] = regression.solve(sums[:, best == choice])
+    loss = np.log(losses.min(axis=0) + 1e-4).mean()
     errors = np.choose(best, np.sqrt(np.square(misses).mean(axis=1)))
-    return sums, np.log(losses.min(axis=0) + 1e-4).mean(), errors, _RIDGES[best], regression
+    return RidgeFit(weights, loss, errors, _RIDGES[best], regression)
 
 
-def _logistic_fit(
-    features: Array, labels: Array
-) -> tuple[Array, float, Array, Array, _core.Regression]:
+def _logistic_fit(features: Array, labels: Array) -> RidgeFit:
     """Newton's method. Rows that are surely right add nothing to the curvature."""
     weights = np.zeros((features.shape[1], 1))
     for _ in range(_LOGISTIC_STEPS):
@@ -236,4 +237,4 @@ def _logistic_fit(
         regression.factorize(_LOGISTIC_RIDGE)
         slope = _core.matmul(features, labels - chances, transpose_a=True)
         weights = weights + regression.solve(slope - _LOGISTIC_RIDGE * weights)
-    return weights, 0.0, np.zeros(1), np.zeros(1), _core.Regression()
+    return RidgeFit(weights, 0.0, np.zeros(1), np.zeros(1), _core.Regression())

@@ -21,9 +21,9 @@ class Backup:
         for_ever = rewards / (1 - discounts)
         self.lowest, self.highest = min(for_ever.min(), 0), max(for_ever.max(), 0)
         # An episode that was cut short is taken to go on earning at its recent, discounted rate.
-        earlier = np.append(decays[-2::-1], 0)
+        reversed_decays = np.append(decays[-2::-1], 0)
         total, count = (
-            _core.discounted_sums(terms[::-1], earlier)[::-1]
+            _core.discounted_sums(terms[::-1], reversed_decays)[::-1]
             for terms in (rewards, np.ones(len(rewards)))
         )
         later = np.where(continues, 0, discounts * total / count / (1 - settings.gamma))
@@ -32,7 +32,10 @@ class Backup:
         self.spread = spread if spread > 1e-6 * abs(self.best) else (abs(self.best) or 1.0)
 
     def targets(self, values: Array, taken: Array, prior: float) -> Array:
-        """λ-returns with wider action gaps, from V of each state and Q of each transition."""
+        """λ-returns, from V of each state and the Q `taken` in each transition.
+
+        Their action gaps are widened, as in advantage learning (Bellemare et al., 2016).
+        """
         settings, bounds = self.settings, (self.lowest, max(self.highest, prior))
         numbers = settings.gamma, settings.trace_decay, settings.gap_widening
         return _core.bellman_targets(self.buffer, self.rewards, values, taken, *numbers, *bounds)

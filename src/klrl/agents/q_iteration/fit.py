@@ -1,7 +1,7 @@
 """One round of GP fitted-Q: a new dictionary, then Bellman backups regressed on it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -33,7 +33,7 @@ class QFit(Stateful, saved_as="QFit"):
     explorer: _core.KernelFunction  # its prior is optimistic, so it seeks what it has not seen
     policy: _core.KernelFunction  # its prior is pessimistic, so it keeps to what it knows
     relevance: Array  # of each observed value
-    noise: float = field(default=0.1)  # the targets' variance over the prior's
+    noise: float = 0.1  # the targets' variance over the prior's
     rewarded: bool = False  # whether any reward was not 0
     error: float = math.nan  # of the policy's last regression
 
@@ -63,10 +63,11 @@ def refit(
 
     backup = Backup(buffer, settings)
     rewarded = bool(backup.highest > backup.lowest)
-    # Values from before the first reward are in no unit at all.
+    # Values from before the first reward have an arbitrary scale, so they are dropped.
     afresh = previous.policy.size == 0 or rewarded > previous.rewarded
 
     def iterate(start: _core.KernelFunction, prior: float) -> tuple[Array, Array]:
+        """The weights, a row for each action and a last that they share, and the residuals."""
         if afresh:
             values, taken = np.full(len(states), backup.best), np.full(buffer.size, backup.best)
         else:
@@ -79,19 +80,19 @@ def refit(
 
     high = backup.best + settings.optimism * backup.spread
     low = backup.best - settings.pessimism * backup.spread
-    hopeful, _ = iterate(previous.explorer, high)
-    cautious, errors = iterate(previous.policy, low)
+    optimistic, _ = iterate(previous.explorer, high)
+    pessimistic, errors = iterate(previous.policy, low)
 
     noise, relevance = previous.noise, previous.relevance
-    evidence = _evidence_noise(regression, cautious / backup.spread, errors / backup.spread)
+    evidence = _evidence_noise(regression, pessimistic / backup.spread, errors / backup.spread)
     if rewarded and math.isfinite(evidence):  # halfway, on a log scale
         noise = math.sqrt(noise * settings.noise_inflation * evidence / variance)
     if learns_relevance:
-        shared = function_of(dictionary, cautious[-1:].T / backup.spread, np.zeros(1), scaler)
+        shared = function_of(dictionary, pessimistic[-1:].T / backup.spread, np.zeros(1), scaler)
         relevance = learned_relevance(shared, states, scales, relevance, settings.relevance_power)
     return QFit(
-        function_of(dictionary, hopeful[:-1].T, np.full(actions, high), scaler),
-        function_of(dictionary, cautious[:-1].T, np.full(actions, low), scaler),
+        function_of(dictionary, optimistic[:-1].T, np.full(actions, high), scaler),
+        function_of(dictionary, pessimistic[:-1].T, np.full(actions, low), scaler),
         relevance,
         float(np.clip(noise, *_NOISE_RANGE)),
         rewarded,

@@ -31,10 +31,10 @@ class QIteration(Stateful, saved_as="QIteration"):
         "buffer",
         "fit",
         "race",
-        "defences",
         "checked_steps",
         "fitted_at",
         "next_fit",
+        defences="champion_checks",
     )
 
     def __init__(
@@ -46,7 +46,7 @@ class QIteration(Stateful, saved_as="QIteration"):
         self.buffer = _core.Buffer(observed, actions, 0, settings.buffer_size)
         self.fit = QFit.blank(self.kernel, observed, actions)
         self.race = Race(Entrant(self.fit.policy), Entrant(self.fit.policy))
-        self.defences = 0  # the champion's checks against this challenger
+        self.champion_checks = 0  # since this challenger came
         self.checked_steps = 0
         self.fitted_at, self.next_fit = 0, settings.first_fit  # in steps added to the buffer
 
@@ -60,7 +60,7 @@ class QIteration(Stateful, saved_as="QIteration"):
 
     @property
     def is_worth_checking(self) -> bool:
-        """An earlier policy could waste a whole segment, stuck in one place."""
+        """A policy from few steps, or no reward, could waste a whole segment stuck in one place."""
         return self.buffer.added >= SEGMENT_STEPS and self.fit.rewarded
 
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
@@ -72,14 +72,13 @@ class QIteration(Stateful, saved_as="QIteration"):
                 explorer, environment, self.buffer, seed, segment, 1, self.next_fit - added
             )
             return
-        # A champion that holds on is checked again, which exposes luck.
-        entrant = (
-            race.challenger if len(race.challenger.returns) <= self.defences else race.leader()
-        )
+        # A champion that stays ahead takes every other check, in case it was lucky.
+        is_challengers_turn = len(race.challenger.returns) <= self.champion_checks
+        entrant = race.challenger if is_challengers_turn else race.leader()
         score = self.play(entrant.candidate, environment, seed, segment)
         with uninterrupted():
             entrant.record(segment, score)
-            self.defences += entrant is race.champion
+            self.champion_checks += entrant is race.champion
             self.checked_steps += self.buffer.added - added
 
     def play(
@@ -98,7 +97,7 @@ class QIteration(Stateful, saved_as="QIteration"):
         cost = max(buffer.state_count, buffer.size / 5)
         with uninterrupted():
             self.fit, self.race = fit, Race(self.race.leader(), Entrant(fit.policy))
-            self.defences, self.fitted_at = 0, buffer.added
+            self.champion_checks, self.fitted_at = 0, buffer.added
             self.next_fit = buffer.added + max(
                 settings.first_fit, math.ceil(settings.fit_growth * cost)
             )
