@@ -98,7 +98,8 @@ def test_the_joint_fit_solves_its_ridge_regression():
     rng = np.random.default_rng(0)
     tasks = [Rows(x := rng.normal(size=(40, 2)), np.sin(x) * gain) for gain in (1, 2, 4)]
     codes = np.array([[-1.0], [0.0], [2.0]])
-    regression = JointRegression(tasks, codes, np.eye(2), np.ones(2), 8, rng)
+    step_weights = rng.uniform(0.1, 1, (3, 40))
+    regression = JointRegression(tasks, step_weights, codes, np.eye(2), np.ones(2), 8, rng)
     features, weights = regression.features, regression.fit(codes).weights
 
     rows = np.vstack(
@@ -107,7 +108,8 @@ def test_the_joint_fit_solves_its_ridge_regression():
     targets = np.vstack([y for _, y in tasks]) - regression.centre
     for output, choice in enumerate(regression.choices):
         penalty = np.diag(np.repeat(_RIDGES[choice], weights.shape[1]))
-        expected = np.linalg.solve(rows.T @ rows + penalty, rows.T @ targets[:, output])
+        weighted = rows.T * step_weights.ravel()
+        expected = np.linalg.solve(weighted @ rows + penalty, weighted @ targets[:, output])
         assert_allclose(rows @ weights[:, :, output].ravel(), rows @ expected, atol=1e-6)
     pool = features(features.pool + features.scaler.centre)[:, :8]
     assert_allclose(pool @ pool.T, KERNEL(features.pool), atol=1e-6)

@@ -27,7 +27,7 @@ def model_tables(results: Results, libraries: int, cap: int) -> list[Table]:
 
 
 def _steps_table(results: Results, libraries: int, cap: int) -> Table:
-    rows = []
+    rows, names = [], _methods(results)
     for family, methods in results.items():
         steps = {name: _traced(each, "steps_to_good") for name, each in methods.items()}
         capped = {name: each.clip(max=cap) for name, each in steps.items()}
@@ -37,17 +37,17 @@ def _steps_table(results: Results, libraries: int, cap: int) -> Table:
         if "nearest" in methods:
             saved = _estimate(capped["nearest"] - capped["library"], libraries)
             rows[-1] += [f"{saved:+.0f}", _winner(saved)]
-    versus = ["Mean saved on nearest", "Better"] if "nearest" in methods else []
+    versus = ["Mean saved on nearest", "Better"] if "nearest" in names else []
     return Table(
         f"New tasks: median steps to come within {MARGIN:.0%} of {cap:,} steps from scratch",
-        ["Family", *map(str.capitalize, methods), "Never", *versus],
+        ["Family", *map(str.capitalize, names), "Never", *versus],
         rows,
         [f"Brackets are 95% intervals over {libraries} libraries and their tasks."],
     )
 
 
 def _returns_table(results: Results, libraries: int) -> Table:
-    rows = []
+    rows, names = [], _methods(results)
     for family, methods in results.items():
         early = {name: _traced(each, "after_an_episode") for name, each in methods.items()}
         ends = [_traced(methods[name], "curve")[:, -1] for name in ("scratch", "library")]
@@ -55,10 +55,10 @@ def _returns_table(results: Results, libraries: int) -> Table:
         if "nearest" in methods:
             gain = _estimate(early["library"] - early["nearest"], libraries)
             rows[-1] += [f"{gain:+.3g}", _winner(gain)]
-    versus = ["Library less nearest", "Better"] if "nearest" in methods else []
+    versus = ["Library less nearest", "Better"] if "nearest" in names else []
     return Table(
         "New tasks: mean return after one episode",
-        ["Family", *map(str.capitalize, methods), "Scratch at last", "Library at last", *versus],
+        ["Family", *map(str.capitalize, names), "Scratch at last", "Library at last", *versus],
         rows,
         ["Nearest starts from the stored model and policy that best fit the task."] * bool(versus),
     )
@@ -86,6 +86,10 @@ def _old_tasks_table(results: Results, libraries: int) -> Table:
         rows,
         ["A stored task is its agent's model and policy."],
     )
+
+
+def _methods(results: Results) -> list[str]:
+    return list(next(iter(results.values())))
 
 
 def _traced(method: dict[str, Any], key: str) -> Array:

@@ -68,6 +68,7 @@ def _sparse_fit(design: Array, targets: Array, weights: Array) -> Array:
 
 
 def fit_atoms(
+    earlier: Atoms | None,
     tasks: list[Steps],
     codes: Array,
     metrics: list[Array],
@@ -75,13 +76,20 @@ def fit_atoms(
     settings: LifelongDynaSettings,
     rng: np.random.Generator,
 ) -> Atoms:
-    """From the tasks' steps, and their codes under the last atoms. The last task is new."""
+    """From the tasks' steps, and their codes under the `earlier` atoms. The last task is new."""
     # It may differ from all the others in a way of its own.
-    codes = np.column_stack([codes, _OWN_DEVIATION * (np.arange(len(tasks)) == len(tasks) - 1)])
+    wider = np.column_stack([codes, _OWN_DEVIATION * (np.arange(len(tasks)) == len(tasks) - 1)])
     regressions = []
     for part, (metric, spreads) in enumerate(zip(metrics, np.split(units, [-2]), strict=True)):
         rows = [steps.rows[part] for steps in tasks]
-        regressions.append(JointRegression(rows, codes, metric, spreads, settings.max_size, rng))
+        weights = [np.ones(len(x)) for x, _ in rows]
+        if earlier:
+            metric = earlier.functions[part].metric(rows, codes, metric)
+            if part == 0:  # a rare reward or ending is no outlier
+                weights = [*map(earlier.functions[part].step_weights, codes, rows)]
+        regressions.append(
+            JointRegression(rows, weights, wider, metric, spreads, settings.max_size, rng)
+        )
 
     # The principal directions of the tasks' models become the codes. Each is as large as its
     # direction is, so weak atoms are held nearer 0.

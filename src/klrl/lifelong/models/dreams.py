@@ -26,6 +26,11 @@ class Dreams(NamedTuple):
     ended: Mask
     states: Array  # of all the steps, in one list
 
+    @property
+    def returns(self) -> Array:
+        returns: Array = self.rewards.sum(axis=0)
+        return returns
+
     def cut(self, limits: NDArray[np.intp]) -> "Dreams":
         """Each episode to at most its limit of steps."""
         is_whole = self.lengths <= limits
@@ -53,7 +58,7 @@ class Dreamer(NamedTuple):
 
     def mean_return(self, policy: _core.KernelFunction, starts: Array) -> float:
         dreams = self.run(policy, starts, np.zeros(len(starts)), np.random.default_rng(0))
-        return float(dreams.rewards.sum(axis=0).mean())
+        return float(dreams.returns.mean())
 
     def run(
         self, policy: _core.KernelFunction, starts: Array, noise: Array, rng: np.random.Generator

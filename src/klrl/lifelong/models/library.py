@@ -68,11 +68,19 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
         chosen = np.sort(rng.permutation(known)[: self.settings.refit_tasks - 1]).astype(int)
         steps = [self.tasks[name].steps for name in [*(names[index] for index in chosen), latest]]
         codes = np.vstack([self.codes[chosen], np.zeros(self.codes.shape[1])])
-        if self.atoms and len(self.atoms.functions[0].features.factors) == len(self.metrics[0]):
-            codes[-1] = self.atoms.coded(steps[-1]).code
-        atoms = fit_atoms(steps, codes, self.metrics, self.units, self.settings, rng)
+        earlier = self.atoms
+        if earlier and len(earlier.functions[0].features.factors) == len(self.metrics[0]):
+            codes[-1] = earlier.coded(steps[-1]).code
+        else:  # the memory has grown, or this is the first task
+            earlier = None
+        atoms = fit_atoms(earlier, steps, codes, self.metrics, self.units, self.settings, rng)
         codes = np.array([atoms.coded(task.steps).code for task in self.tasks.values()])
         return replace(self, atoms=atoms, codes=codes)
+
+    def resampled(self, name: TaskName, rng: np.random.Generator) -> Self:
+        """A second opinion on that task: a library fitted on part of every task's steps."""
+        tasks = {key: task.resampled(rng) for key, task in self.tasks.items()}
+        return replace(self, tasks=tasks).refitted(name, rng)
 
     def resemblance(
         self, coded: Coded, apart_from: TaskName | None = None

@@ -16,13 +16,17 @@ from klrl._state import Stateful, entries
 from klrl.agents.acting import Mask
 from klrl.agents.dyna.surrogate import ridge_fit
 from klrl.lifelong.models.features import Features, Rows, pruned_features
+from klrl.parts.functions import even_sample
+from klrl.parts.scaling import gradient_metric, metric_scaler
 
 LEAST_ERROR = 0.01  # in spreads; the library is never believed to be more exact than this
 
 # Of the mean and of the atoms, for outputs of unit size. A smoother fit may err 2% more.
 _RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 1.02
-_RESIDUAL_TOLERANCE, _OUTLIER = 0.05, 10.0  # the latter in upper quartiles
+_RESIDUAL_TOLERANCE = 0.05
+_ATOMS_OUTLIER, _RESIDUAL_OUTLIER = 3.0, 10.0
 _ANCHOR_WEIGHT = 5.0  # of all the anchors together, in steps
+_GRADIENT_SAMPLE, _METRIC_FLOOR = 60, 0.01  # the former for each task
 
 
 @dataclass(frozen=True)
@@ -53,21 +57,47 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
         """
         weights, features = combined(self.weights, code), self.features(rows.inputs)
         misses = _scaled(rows.outputs, self.centre, self.units) - _core.matmul(features, weights)
-        sizes = misses / (np.quantile(np.abs(misses), 0.75, axis=0) + LEAST_ERROR) / _OUTLIER
-        row_weights = 1 / (1 + np.square(sizes).mean(axis=1))
         held_out = np.arange(len(misses)) // max(len(misses) // 12, 1) % 4 == 1
         if held_out.any():
             count = len(anchors)
             weights += ridge_fit(
                 np.vstack([features, self.features(anchors)]),
                 np.pad(misses, [(0, count), (0, 0)]),
-                np.r_[row_weights, np.full(count, _ANCHOR_WEIGHT / count)],
+                np.r_[
+                    _robust_weights(misses, _RESIDUAL_OUTLIER),
+                    np.full(count, _ANCHOR_WEIGHT / count),
+                ],
                 np.pad(held_out, (0, count)),
                 _RESIDUAL_TOLERANCE,
             )[0]
         weights *= self.units
         weights[-1] += self.centre
         return self.features.function(weights)
+
+    def step_weights(self, code: Array, rows: Rows) -> Array:
+        """For the next fit: low at impacts and the like, which would bend it everywhere."""
+        return _robust_weights(combined(self.explained(rows), -code), _ATOMS_OUTLIER)
+
+    def metric(self, tasks: list[Rows], codes: Array, usual: Array) -> Array:
+        """For the next pool: the directions in which the tasks' coded functions vary.
+
+        All the tasks' steps show those better than one task's do. `usual`, the mean of the tasks'
+        own metrics, sets the size, and counts as one task.
+        """
+        gradients = []
+        for code, (x, _) in zip(codes, tasks, strict=True):
+            function = self.features.function(combined(self.weights, code))
+            sample = x[even_sample(len(x), _GRADIENT_SAMPLE)]
+            each = function.gradients(sample).reshape(len(sample), -1, x.shape[1])
+            gradients.append(each - each.mean(axis=0))  # the linear term needs no metric
+        inputs = np.vstack([x for x, _ in tasks])
+        scales, centred = _core.ColumnScales(inputs), inputs - inputs.mean(axis=0)
+        directions = gradient_metric(np.vstack(gradients), scales)
+        root = metric_scaler(inputs, scales, directions, _METRIC_FLOOR, 1.0).metric
+        size = (_core.matmul(centred, usual) * centred).sum(axis=1).mean()
+        learned = size * _core.matmul(root, root.T)
+        metric: Array = learned + (usual - learned) / len(tasks)
+        return metric
 
 
 class JointRegression:
@@ -78,6 +108,7 @@ class JointRegression:
     def __init__(
         self,
         tasks: list[Rows],
+        step_weights: list[Array],
         codes: Array,
         metric: Array,
         units: Array,
@@ -87,7 +118,8 @@ class JointRegression:
         self.centre, self.units = np.vstack([y for _, y in tasks]).mean(axis=0), units
         tasks = [Rows(x, _scaled(y, self.centre, units)) for x, y in tasks]
         self.features = pruned_features(tasks, metric, size, rng)
-        tasks = [Rows(self.features(x), y) for x, y in tasks]
+        roots = [np.sqrt(each)[:, None] for each in step_weights]
+        tasks = [Rows(w * self.features(x), w * y) for w, (x, y) in zip(roots, tasks, strict=True)]
         tested = [np.arange(len(x)) * 10 // len(x) % 5 == 2 for x, _ in tasks]
         self.grams, self.sums = _moments(tasks, [~each for each in tested])
 
@@ -130,6 +162,13 @@ class JointRegression:
 def combined(weights: Array, code: Array) -> Array:
     total: Array = weights[0] + (code[:, None, None] * weights[1:]).sum(axis=0)
     return total
+
+
+def _robust_weights(misses: Array, outlier: float) -> Array:
+    """For each step, ½ if it is missed by `outlier` upper quartiles, and less if by more."""
+    sizes = misses / (np.quantile(np.abs(misses), 0.75, axis=0) + LEAST_ERROR) / outlier
+    weights: Array = 1 / (1 + np.square(sizes).mean(axis=1))
+    return weights
 
 
 def _moments(tasks: list[Rows], chosen: list[Mask]) -> tuple[Array, Array]:

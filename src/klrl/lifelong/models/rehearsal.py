@@ -41,28 +41,40 @@ def rehearsed(library: ModelLibrary, name: TaskName, kernel: Kernel, seed: int) 
     experience = Experience(buffer, buffer.size, {}, None, 0, 0, buffer.size)
     policy = learner.study(knowledge, experience, _ROUNDS)[0].guard.policy
 
-    after = dreamer.mean_return(policy, starts)
-    if after - before <= settings.rehearsal_gain * abs(before):
+    after, least_gain = dreamer.mean_return(policy, starts), settings.rehearsal_gain * abs(before)
+    if after - before <= least_gain:
+        return library
+    # The policy may only exploit the model that it was trained in, so a second one must agree.
+    second = library.resampled(name, rng).recognise(task.steps).dreamer
+    old, new = (second.mean_return(each, starts) for each in (task.policy, policy))
+    if min(after - before, new - old) <= max(least_gain, abs(new - after)):
         return library
     return pruned(library.with_changed(name, policy=policy, score=after), name, rng)
 
 
 def pruned(library: ModelLibrary, name: TaskName, rng: np.random.Generator) -> ModelLibrary:
-    """KOMP prunes the task's policy as far as its returns in the task's model allow."""
+    """KOMP prunes the task's policy as far as each of its returns in the task's model allows.
+
+    A fragile policy's mean return may stay the same by chance, while its episodes do not.
+    """
     settings, task = library.settings, library.tasks[name]
     policy, recognition = task.policy, library.recognise(task.steps)
     if recognition.error > settings.trusted_error or policy.size <= _POLICY_SIZES[0]:
         return library
     dreamer, starts = recognition.dreamer, library.starts(_JUDGED_STARTS, rng)
-    whole = dreamer.mean_return(policy, starts)
-    visits = dreamer.run(policy, starts, np.full(len(starts), _PRUNING_NOISE), rng).states
-    states = np.vstack([visits[even_sample(len(visits), _PRUNING_STATES)], task.steps.states])
+    noise, seed = np.full(len(starts), _PRUNING_NOISE), rng.integers(2**63)
+    whole = dreamer.run(policy, starts, noise, np.random.default_rng(seed))
+    visits = whole.states[even_sample(len(whole.states), _PRUNING_STATES)]
+    states = np.vstack([visits, task.steps.states])
     kernel, rows = kernel_from_state(policy.kernel.state()), policy.scaler(states)
     for size in _POLICY_SIZES:
         points, weights, _ = prune_on_rows(
             kernel, policy.points, policy.coefficients, rows, 0, size
         )
         small = _core.KernelFunction(policy.kernel, policy.scaler, points, weights, policy.offset)
-        if dreamer.mean_return(small, starts) >= whole - settings.pruning_loss * abs(whole):
+        changes = (
+            dreamer.run(small, starts, noise, np.random.default_rng(seed)).returns - whole.returns
+        )
+        if np.abs(changes).mean() <= settings.pruning_loss * abs(whole.returns.mean()):
             return library.with_changed(name, policy=small)
     return library

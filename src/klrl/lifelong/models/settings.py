@@ -17,7 +17,7 @@ class LifelongDynaSettings(Settings, saved_as="LifelongDynaSettings"):
     max_size: int = setting(200, least=8, most=500)  # points in the pool
     refit_tasks: int = setting(48, least=2)  # bounds the time per task however long the stream is
     task_states: int = setting(400, least=20)  # the most steps that are remembered of a task
-    pruning_loss: float = setting(0.01)  # of a policy's imagined return, for keeping fewer points
+    pruning_loss: float = setting(0.02)  # of a policy's imagined returns, that pruning may change
 
     # A new task. Its model starts as its code, or as the nearest task's, which is a control.
     start: Literal["code", "nearest"] = "code"

@@ -15,6 +15,8 @@ from klrl.envs.adapter import Interface
 from klrl.lifelong.models.features import Rows
 from klrl.parts.functions import with_unused_inputs
 
+_RUNS = 15
+
 
 class Steps(NamedTuple):
     states: Array
@@ -89,6 +91,13 @@ class ModelledTask(Stateful, saved_as="ModelledTask"):
     def thinned(self, count: int, rng: np.random.Generator) -> Self:
         """With at most `count` of its steps, still in order."""
         return replace(self, packed=self.packed[np.sort(rng.permutation(len(self.packed))[:count])])
+
+    def resampled(self, rng: np.random.Generator) -> Self:
+        """Without a third of its steps. Neighbours in time are alike, so they go in runs."""
+        runs = np.arange(len(self.packed)) * _RUNS // len(self.packed)
+        return replace(
+            self, packed=self.packed[~np.isin(runs, rng.permutation(runs.max() + 1)[2::3])]
+        )
 
     def widened(self, taps: Array, rng: np.random.Generator) -> Self:
         """With further taps, drawn from another task's rows, so that nothing depends on them."""
