@@ -1,5 +1,6 @@
 """Episodes that are run in a library's model of a task, to stand in for real ones."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -57,11 +58,26 @@ class Dreamer(NamedTuple):
     horizon: int
 
     def mean_return(self, policy: _core.KernelFunction, starts: Array) -> float:
-        dreams = self.run(policy, starts, np.zeros(len(starts)), np.random.default_rng(0))
-        return float(dreams.returns.mean())
+        return float(self.mean_returns([policy], starts)[0])
+
+    def mean_returns(self, policies: list[_core.KernelFunction], starts: Array) -> Array:
+        """Each policy's, from the same starts. They share each step's call of the model."""
+
+        def outputs(states: Array) -> Array:
+            blocks = states.reshape(len(policies), len(starts), -1)
+            return np.vstack([policy(x) for policy, x in zip(policies, blocks, strict=True)])
+
+        tiled = np.tile(starts, (len(policies), 1))
+        dreams = self.run(outputs, tiled, np.zeros(len(tiled)), np.random.default_rng(0))
+        means: Array = dreams.returns.reshape(len(policies), -1).mean(axis=1)
+        return means
 
     def run(
-        self, policy: _core.KernelFunction, starts: Array, noise: Array, rng: np.random.Generator
+        self,
+        policy: Callable[[Array], Array],
+        starts: Array,
+        noise: Array,
+        rng: np.random.Generator,
     ) -> Dreams:
         """An episode from each start. `noise` is each one's σ in halves of the actions' range, or
         its chance of a random discrete action.

@@ -23,8 +23,7 @@ LEAST_ERROR = 0.01  # in spreads; the library is never believed to be more exact
 
 # Of the mean and of the atoms, for outputs of unit size. A smoother fit may err 2% more.
 _RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 1.02
-_RESIDUAL_TOLERANCE = 0.05
-_ATOMS_OUTLIER, _RESIDUAL_OUTLIER = 3.0, 10.0
+_RESIDUAL_TOLERANCE, _OUTLIER = 0.05, 2.0  # the latter in upper quartiles
 _ANCHOR_WEIGHT = 5.0  # of all the anchors together, in steps
 _GRADIENT_SAMPLE, _METRIC_FLOOR = 60, 0.01  # the former for each task
 
@@ -64,7 +63,7 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
                 np.vstack([features, self.features(anchors)]),
                 np.pad(misses, [(0, count), (0, 0)]),
                 np.r_[
-                    _robust_weights(misses, _RESIDUAL_OUTLIER),
+                    _robust_weights(misses),
                     np.full(count, _ANCHOR_WEIGHT / count),
                 ],
                 np.pad(held_out, (0, count)),
@@ -76,7 +75,7 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
 
     def step_weights(self, code: Array, rows: Rows) -> Array:
         """For the next fit: low at impacts and the like, which would bend it everywhere."""
-        return _robust_weights(combined(self.explained(rows), -code), _ATOMS_OUTLIER)
+        return _robust_weights(combined(self.explained(rows), -code))
 
     def metric(self, tasks: list[Rows], codes: Array, usual: Array) -> Array:
         """For the next pool: the directions in which the tasks' coded functions vary.
@@ -164,9 +163,9 @@ def combined(weights: Array, code: Array) -> Array:
     return total
 
 
-def _robust_weights(misses: Array, outlier: float) -> Array:
-    """For each step, ½ if it is missed by `outlier` upper quartiles, and less if by more."""
-    sizes = misses / (np.quantile(np.abs(misses), 0.75, axis=0) + LEAST_ERROR) / outlier
+def _robust_weights(misses: Array) -> Array:
+    """For each step, ½ if it is missed by `_OUTLIER`, and less if by more."""
+    sizes = misses / (np.quantile(np.abs(misses), 0.75, axis=0) + LEAST_ERROR) / _OUTLIER
     weights: Array = 1 / (1 + np.square(sizes).mean(axis=1))
     return weights
 

@@ -46,7 +46,7 @@ def rehearsed(library: ModelLibrary, name: TaskName, kernel: Kernel, seed: int) 
         return library
     # The policy may only exploit the model that it was trained in, so a second one must agree.
     second = library.resampled(name, rng).recognise(task.steps).dreamer
-    old, new = (second.mean_return(each, starts) for each in (task.policy, policy))
+    old, new = second.mean_returns([task.policy, policy], starts)
     if min(after - before, new - old) <= max(least_gain, abs(new - after)):
         return library
     return pruned(library.with_changed(name, policy=policy, score=after), name, rng)

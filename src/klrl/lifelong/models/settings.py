@@ -22,7 +22,7 @@ class LifelongDynaSettings(Settings, saved_as="LifelongDynaSettings"):
     # A new task. Its model starts as its code, or as the nearest task's, which is a control.
     start: Literal["code", "nearest"] = "code"
     probe_steps: int = setting(50, least=20)  # random ones, before it is first coded
-    neighbours: int = setting(6, least=1)  # whose policies are tried in its model
+    neighbours: int = setting(16, least=1)  # whose policies are tried in its model
     dreamed_steps: int = setting(2000)  # that join its real ones, less one for each of those
     error_limit: float = setting(0.6)  # of its coded model, in spreads, past which it is alone
 

@@ -98,9 +98,9 @@ def best_start(
     policies = [library.tasks[name].policy for name in neighbours]
     if is_coded and len(code):
         policies.append(library.coded_policy(code, policies[0]))
-    own = [knowledge.guard.policy] if knowledge.guard.policy.size else []
-    starts = library.starts(_TRIAL_STARTS, rng)
-    best = max([*own, *policies], key=lambda policy: dreamer.mean_return(policy, starts))
+    if knowledge.guard.policy.size:
+        policies.insert(0, knowledge.guard.policy)
+    best = policies[dreamer.mean_returns(policies, library.starts(_TRIAL_STARTS, rng)).argmax()]
     return knowledge if best is knowledge.guard.policy else _starting_from(knowledge, best)
 
 
@@ -133,7 +133,7 @@ def _vetted(guard: Guard, earlier: Guard, dreamer: Dreamer, starts: Array) -> Gu
     """
     if guard.champion == earlier.champion:
         return guard
-    new, old = (dreamer.mean_return(each.policy, starts) for each in (guard, earlier))
+    new, old = dreamer.mean_returns([guard.policy, earlier.policy], starts).tolist()
     if new >= old - _VETO * abs(old):
         return guard
     policies = dict(sorted((guard.policies | {earlier.champion: earlier.policy}).items()))
