@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import klrl
 from helpers import assert_same_state, copies_of, ctrl_c
 from klrl.selection import trials
+from klrl.selection.validation import Finalist
 
 pytestmark = pytest.mark.portable
 
@@ -72,6 +73,18 @@ def test_the_champion_acts_from_the_start():
     before = agent.champion
     agent.champion.learn(200)
     assert_same_state(agent.champion, before)
+
+
+def test_luck_on_the_first_episodes_does_not_keep_a_champion():
+    agent = small().learn(8000)
+    validation = agent._population._validation
+    while validation.is_open:
+        agent.learn(1)
+    returns = {episode: 5000.0 if episode < 4 else -5000.0 for episode in range(20)}
+    validation.champion = lucky = Finalist(agent.champion, returns)
+    lucky.steps = 20_000
+    agent.learn(300_000, lambda _: validation.champion is lucky)
+    assert validation.champion is not lucky and set(validation.champion.returns) >= set(returns)
 
 
 def test_it_learns_mountain_car():

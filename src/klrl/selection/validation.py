@@ -8,6 +8,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._interrupts import uninterrupted
+from klrl._seeds import derive_seed
 from klrl._state import Stateful, decode, encode, entries
 from klrl.agents.connection import Log
 from klrl.agents.gp_sarsa import GPSARSA
@@ -17,22 +18,22 @@ from klrl.selection.settings import RKRLSettings
 
 
 class Finalist(Entrant[GPSARSA], saved_as="Finalist"):
-    """An agent's greedy returns on the first validation episodes, and the steps they took."""
+    """An agent's greedy returns on some of the validation episodes, and the steps they took."""
 
     _saved = entries("steps")
     steps = 0
 
-    def play(self, episodes: int, seed: int, context: Context) -> None:
-        """Run from 1 to `episodes` more: as many as surely start within `context.steps`."""
-        count = min(episodes, math.ceil(context.steps / context.longest_segment))
+    def play(self, episodes: range, seed: int, context: Context) -> None:
+        """Run the first of `episodes`, and as many more as surely start within `context.steps`."""
+        count = min(len(episodes), math.ceil(context.steps / context.longest_segment))
         actor, environment = self.candidate.learner.greedy(), context.environment
         try:
-            _core.run_episodes(actor, environment, seed, len(self.returns), count)
+            _core.run_episodes(actor, environment, seed, episodes.start, count)
         finally:
             with uninterrupted():
                 log = Log.take(environment)
-                for score in log.segment_returns:
-                    self.record(len(self.returns), score)
+                for episode, score in zip(episodes, log.segment_returns, strict=False):
+                    self.record(episode, score)
                 self.steps += max(log.segment_ends, default=0)
                 context.count(log)
 
@@ -80,10 +81,15 @@ class Validation(Stateful, saved_as="Validation"):
         known, played = len(champion.returns), len(challenger.returns)
         if played == 0 and (known < fewest or champion.steps < self._steps):
             surely_needed = math.ceil((self._steps - champion.steps) / context.longest_segment)
-            champion.play(max(fewest - known, surely_needed), self._seed, context)
+            first = max(champion.returns, default=-1) + 1
+            champion.play(
+                range(first, first + max(fewest - known, surely_needed)), self._seed, context
+            )
             return
         checkpoint = min(known, max(fewest, 1 << played.bit_length()))
-        challenger.play(max(checkpoint - played, 0), self._seed, context)
+        challenger.play(
+            self._next_episodes(champion, challenger)[: checkpoint - played], self._seed, context
+        )
         if len(challenger.returns) < checkpoint:
             return
         lead, error = Race(champion, challenger).lead()
@@ -95,3 +101,18 @@ class Validation(Stateful, saved_as="Validation"):
                     (challenger, champion) if lead > 0 else (champion, challenger)
                 )
                 self._retired_steps += loser.steps
+
+    def _next_episodes(self, champion: Finalist, challenger: Finalist) -> range:
+        """The champion's episodes are a ring, which each challenger enters at another place.
+
+        A champion that happened to do well on the first few would otherwise never be beaten.
+        """
+        ring = list(champion.returns)
+        entry = (
+            ring.index(next(iter(challenger.returns)))
+            if challenger.returns
+            else derive_seed(self._seed, self._retired_steps)
+        )
+        ahead = np.array(ring[(entry + len(challenger.returns)) % len(ring) :])
+        in_a_row = np.append(np.diff(ahead) == 1, False).argmin() + 1
+        return range(ahead[0], ahead[0] + in_a_row)
