@@ -2,6 +2,7 @@
 
 import copy
 from functools import cache, partial
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -13,6 +14,7 @@ from helpers import assert_same_state, copies_of
 from klrl.agents.dyna.surrogate import KERNEL
 from klrl.lifelong.models.features import Rows
 from klrl.lifelong.models.regression import _RIDGES, JointRegression
+from klrl.lifelong.models.rehearsal import rehearsed
 
 pytestmark = pytest.mark.portable
 
@@ -85,6 +87,29 @@ def test_rehearsal_mends_a_policy_that_its_agent_overrated():
     learner._earlier = learner._earlier.with_changed("cut", policy=idle, rehearsed_at=-1)
     assert score(learner.policy("cut"), env) < -800
     assert score(learner.learn(pendulum(), 1, "next").policy("cut"), env) > -200
+
+
+def test_rehearsal_needs_a_second_model_to_agree(monkeypatch):
+    learner = copy.deepcopy(library()[0])
+    idle = klrl.GPDyna(pendulum()).policy.function
+    spoilt = learner._library().with_changed("first", policy=idle)
+    assert rehearsed(spoilt, "first", learner.kernel, 0).tasks["first"].policy is not idle
+
+    def recognise_as_reversed(steps):
+        return spoilt.recognise(spoilt.tasks["reversed"].steps)
+
+    second = SimpleNamespace(recognise=recognise_as_reversed)
+    monkeypatch.setattr(type(spoilt), "resampled", lambda *_: second)
+    assert rehearsed(spoilt, "first", learner.kernel, 0).tasks["first"].policy is idle
+
+
+def test_policies_that_dream_together_score_as_they_do_alone():
+    known = library()[0]._library()
+    dreamer = known.recognise(known.tasks["first"].steps).dreamer
+    policies = [task.policy for task in known.tasks.values()]
+    dreamer, starts = dreamer._replace(horizon=30), known.starts(5, np.random.default_rng(0))
+    alone = [dreamer.run(each, starts, np.zeros(5), None).returns.mean() for each in policies]
+    assert_allclose(dreamer.mean_returns(policies, starts), alone, rtol=1e-6)
 
 
 def test_a_task_unlike_the_library_is_learned_alone():

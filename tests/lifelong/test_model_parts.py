@@ -10,9 +10,11 @@ from numpy.testing import assert_allclose
 
 import klrl
 from klrl.lifelong.models import folding
+from klrl.lifelong.models.atoms import fit_atoms
 from klrl.lifelong.models.dreams import Dreams
 from klrl.lifelong.models.features import Features, Rows, pruned_features
 from klrl.lifelong.models.regression import SharedFunction, combined
+from klrl.lifelong.models.task import Steps
 from klrl.parts.functions import fit_function
 
 pytestmark = pytest.mark.portable
@@ -61,6 +63,52 @@ def test_a_residual_does_not_carry_a_narrow_slope_far():
     fitted = function.of_task(np.empty(0), Rows(x, y), anchors)
     assert np.abs(fitted(x) - y).max() < 0.15
     assert np.abs(fitted(anchors)).max() < 0.7  # the slope of 5 would give 5
+
+
+def fitted_atoms(tasks, refits):
+    """Rows are [state (2), action, change (2), reward, ending]."""
+    steps = [Steps(*np.hsplit(rows, [2, 3])) for rows in tasks]
+    settings, rng = klrl.LifelongDyna.Settings(max_size=30), np.random.default_rng(0)
+    atoms, codes, units = None, np.empty((len(tasks), 0)), np.vstack(tasks)[:, 3:].std(axis=0)
+    for _ in range(1 + refits):
+        atoms = fit_atoms(atoms, steps, codes, [np.eye(3), np.eye(5)], units, settings, rng)
+        codes = np.array([atoms.coded(each).code for each in steps])
+    return atoms, codes, steps
+
+
+def plant(gain, rng):
+    x = rng.uniform(-1, 1, (300, 3))
+    changes = np.column_stack([gain * x[:, 2], 0.1 * rng.normal(size=300)])
+    return np.column_stack([x, changes, np.sin(6 * (x[:, 1] + changes[:, 1])), np.zeros(300)])
+
+
+def test_the_atoms_learn_which_inputs_matter():
+    rng = np.random.default_rng(0)
+    tasks = [plant(gain, rng) for gain in (0.5, 1, 1.5, 2)]
+    errors = []
+    for refits in (0, 3):
+        atoms, _, steps = fitted_atoms(tasks, refits)
+        errors.append(np.mean([atoms.coded(each).errors[-1] for each in steps]))
+    assert errors[1] < errors[0] / 3
+
+
+def test_impacts_do_not_bend_the_atoms():
+    rng = np.random.default_rng(0)
+    tasks = [plant(gain, rng) for gain in (0.5, 1, 1.5, 2)]
+    for rows in tasks:
+        rows[::20, 3] += 5
+    errors = []
+    for refits in (0, 2):
+        atoms, codes, steps = fitted_atoms(tasks, refits)
+        misses = combined(atoms.coded(steps[0]).explained, -codes[0])
+        errors.append(np.median(np.abs(misses[:, 0])))
+    assert errors[1] < errors[0] / 3
+
+
+def test_a_resampled_task_loses_a_third_of_its_steps_in_runs():
+    task = replace(next(iter(library().tasks.values())), packed=np.arange(150.0)[:, None])
+    kept = np.isin(task.packed, task.resampled(np.random.default_rng(0)).packed).reshape(15, 10)
+    assert kept.all(axis=1).sum() == 10 and kept.sum() == 100
 
 
 def test_a_codes_policy_follows_a_trend_in_the_tasks_policies():
