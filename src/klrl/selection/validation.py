@@ -81,15 +81,12 @@ class Validation(Stateful, saved_as="Validation"):
         known, played = len(champion.returns), len(challenger.returns)
         if played == 0 and (known < fewest or champion.steps < self._steps):
             surely_needed = math.ceil((self._steps - champion.steps) / context.longest_segment)
-            first = max(champion.returns, default=-1) + 1
-            champion.play(
-                range(first, first + max(fewest - known, surely_needed)), self._seed, context
-            )
+            first, count = max(champion.returns, default=-1) + 1, max(fewest - known, surely_needed)
+            champion.play(range(first, first + count), self._seed, context)
             return
         checkpoint = min(known, max(fewest, 1 << played.bit_length()))
-        challenger.play(
-            self._next_episodes(champion, challenger)[: checkpoint - played], self._seed, context
-        )
+        episodes = self._next_episodes(champion, challenger)
+        challenger.play(episodes[: checkpoint - played], self._seed, context)
         if len(challenger.returns) < checkpoint:
             return
         lead, error = Race(champion, challenger).lead()

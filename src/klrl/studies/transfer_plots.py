@@ -26,7 +26,9 @@ def plot_curves(results: Results, steps: list[int], stop: int | None = None) -> 
         if stop is not None:
             axis.axvline(stop, color="grey", linestyle=":", label="only scratch trains on")
         axis.set_title(family, parse_math=False)
-        axis.set(xlabel="steps on a new task", ylabel="mean return ± 2 s.e.")
+        axis.set(
+            xlabel="steps on a new task, and on to the episode's end", ylabel="mean return ± 2 s.e."
+        )
     for unused in axes.flat[len(results) :]:
         unused.axis("off")
     handles, labels = axes.flat[0].get_legend_handles_labels()

@@ -62,10 +62,7 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
             weights += ridge_fit(
                 np.vstack([features, self.features(anchors)]),
                 np.pad(misses, [(0, count), (0, 0)]),
-                np.r_[
-                    _robust_weights(misses),
-                    np.full(count, _ANCHOR_WEIGHT / count),
-                ],
+                np.r_[_robust_weights(misses), np.full(count, _ANCHOR_WEIGHT / count)],
                 np.pad(held_out, (0, count)),
                 _RESIDUAL_TOLERANCE,
             )[0]

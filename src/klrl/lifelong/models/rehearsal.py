@@ -67,14 +67,13 @@ def pruned(library: ModelLibrary, name: TaskName, rng: np.random.Generator) -> M
     visits = whole.states[even_sample(len(whole.states), _PRUNING_STATES)]
     states = np.vstack([visits, task.steps.states])
     kernel, rows = kernel_from_state(policy.kernel.state()), policy.scaler(states)
+    tolerance = settings.pruning_loss * abs(whole.returns.mean())
     for size in _POLICY_SIZES:
         points, weights, _ = prune_on_rows(
             kernel, policy.points, policy.coefficients, rows, 0, size
         )
         small = _core.KernelFunction(policy.kernel, policy.scaler, points, weights, policy.offset)
-        changes = (
-            dreamer.run(small, starts, noise, np.random.default_rng(seed)).returns - whole.returns
-        )
-        if np.abs(changes).mean() <= settings.pruning_loss * abs(whole.returns.mean()):
+        returns = dreamer.run(small, starts, noise, np.random.default_rng(seed)).returns
+        if np.abs(returns - whole.returns).mean() <= tolerance:
             return library.with_changed(name, policy=small)
     return library

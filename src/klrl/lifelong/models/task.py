@@ -15,7 +15,7 @@ from klrl.envs.adapter import Interface
 from klrl.lifelong.models.features import Rows
 from klrl.parts.functions import with_unused_inputs
 
-_RUNS = 15
+_RUNS = 15  # into which a task's steps are cut for resampling
 
 
 class Steps(NamedTuple):
@@ -95,9 +95,8 @@ class ModelledTask(Stateful, saved_as="ModelledTask"):
     def resampled(self, rng: np.random.Generator) -> Self:
         """Without a third of its steps. Neighbours in time are alike, so they go in runs."""
         runs = np.arange(len(self.packed)) * _RUNS // len(self.packed)
-        return replace(
-            self, packed=self.packed[~np.isin(runs, rng.permutation(runs.max() + 1)[2::3])]
-        )
+        dropped = rng.permutation(runs.max() + 1)[2::3]
+        return replace(self, packed=self.packed[~np.isin(runs, dropped)])
 
     def widened(self, taps: Array, rng: np.random.Generator) -> Self:
         """With further taps, drawn from another task's rows, so that nothing depends on them."""
