@@ -25,7 +25,7 @@ def main():
         wall, cpu = (
             1e3 * t / steps for t in (time.perf_counter() - start, time.process_time() - used)
         )
-        peak = peak_megabytes()  # Linux gives kB
+        peak = peak_megabytes()
         score = klrl.evaluate(agent, test_env, 20, rng=0).mean
         print(
             f"{agent.num_timesteps:8} {wall:10.2f} {cpu:8.2f} {peak:8.0f} {score:8.4g}", flush=True

@@ -67,7 +67,7 @@ def memory() -> None:
     for batch in range(1, 1001):
         model.partial_fit(*make_friedman1(1000, 8, noise=1, random_state=batch))
         if batch in (10, 100, 1000):
-            peak = peak_megabytes()  # Linux gives kB
+            peak = peak_megabytes()
             print(f"peak memory after {1000 * batch:,} rows: {peak:.0f} MB")
 
 

@@ -169,9 +169,14 @@ def _fit_once(
 
 
 def outlier_weights(misses: Array, y: Array, settings: GPDynaSettings) -> Array:
-    """1/(1 + e²) for each row, where e is its miss in `outlier_error` upper quartiles."""
-    sizes = np.abs(misses) * _inverse_deviations(y)
-    sizes /= (np.quantile(sizes, 0.75, axis=0) + 0.01) * settings.outlier_error
+    """As `robust_weights`, for misses in the units of y."""
+    return robust_weights(misses * _inverse_deviations(y), settings.outlier_error)
+
+
+def robust_weights(misses: Array, outlier: float) -> Array:
+    """1/(1 + e²) for each row, where e is its standardised miss in `outlier` upper quartiles."""
+    sizes = np.abs(misses)
+    sizes /= (np.quantile(sizes, 0.75, axis=0) + 0.01) * outlier
     weights: Array = 1 / (1 + np.square(sizes).mean(axis=1))
     return weights
 
@@ -212,8 +217,7 @@ def ridge_fit(
         regression.factorize(ridge)
         each[:] = _core.matmul(tested, regression.solve(sums)) - targets[held_out]
     losses = np.average(np.abs(misses), axis=1, weights=test_weights)  # ridges × outputs
-    is_good = losses <= (1 + tolerance) * losses.min(axis=0)
-    best = len(_RIDGES) - 1 - is_good[::-1].argmax(axis=0)
+    best = smoothest_within(losses, tolerance)
 
     regression.add(tested, test_weights)
     sums += _core.matmul(tested, targets[held_out] * test_weights[:, None], transpose_a=True)
@@ -224,6 +228,16 @@ def ridge_fit(
     loss = np.log(losses.min(axis=0) + 1e-4).mean()
     errors = np.choose(best, np.sqrt(np.square(misses).mean(axis=1)))
     return RidgeFit(weights, loss, errors, _RIDGES[best], regression)
+
+
+def smoothest_within(losses: Array, tolerance: float) -> NDArray[np.intp]:
+    """For each output, the last of the rising ridges whose loss is within `tolerance` of the least.
+
+    `losses` is ridges × outputs.
+    """
+    is_good = losses <= (1 + tolerance) * losses.min(axis=0)
+    choices: NDArray[np.intp] = len(losses) - 1 - is_good[::-1].argmax(axis=0)
+    return choices
 
 
 def _logistic_fit(features: Array, labels: Array) -> RidgeFit:

@@ -9,11 +9,12 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.lifelong.models.regression import LEAST_ERROR, JointRegression, SharedFunction, combined
+from klrl.lifelong.models.regression import JointRegression, SharedFunction, combined
 from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import Steps
 from klrl.sparse_coding import lasso_gram
 
+_LEAST_ERROR = 0.01  # in spreads; the library is never believed to be more exact than this
 _OWN_DEVIATION = 0.3  # of what is first taken to be a new task's own
 _SPARSITY = 1.0  # the LASSO's penalty on each entry of a code, in that entry's deviations
 _REWEIGHTINGS, _OUTLIER = 4, 4.0  # the latter in median errors
@@ -48,7 +49,7 @@ class Atoms(Stateful, saved_as="ModelAtoms"):
         design = explained[1:].reshape(len(self.deviations), len(targets)).T * self.deviations
         code, misses = 0 * self.deviations, explained[0]
         for _ in range(_REWEIGHTINGS):
-            scales = np.median(np.abs(misses), axis=0) + LEAST_ERROR
+            scales = np.median(np.abs(misses), axis=0) + _LEAST_ERROR
             precisions = 1 / (scales**2 + np.square(misses / _OUTLIER))
             if len(code):
                 # Neighbouring steps err alike, so they count as far fewer.

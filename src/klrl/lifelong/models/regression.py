@@ -14,15 +14,13 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.acting import Mask
-from klrl.agents.dyna.surrogate import ridge_fit
+from klrl.agents.dyna.surrogate import ridge_fit, robust_weights, smoothest_within
 from klrl.lifelong.models.features import Features, Rows, pruned_features
 from klrl.parts.functions import even_sample
 from klrl.parts.scaling import gradient_metric, metric_scaler
 
-LEAST_ERROR = 0.01  # in spreads; the library is never believed to be more exact than this
-
 # Of the mean and of the atoms, for outputs of unit size. A smoother fit may err 2% more.
-_RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 1.02
+_RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 0.02
 _RESIDUAL_TOLERANCE, _OUTLIER = 0.05, 2.0  # the latter in upper quartiles
 _ANCHOR_WEIGHT = 5.0  # of all the anchors together, in steps
 _GRADIENT_SAMPLE, _METRIC_FLOOR = 60, 0.01  # the former for each task
@@ -62,17 +60,17 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
             weights += ridge_fit(
                 np.vstack([features, self.features(anchors)]),
                 np.pad(misses, [(0, count), (0, 0)]),
-                np.r_[_robust_weights(misses), np.full(count, _ANCHOR_WEIGHT / count)],
+                np.r_[robust_weights(misses, _OUTLIER), np.full(count, _ANCHOR_WEIGHT / count)],
                 np.pad(held_out, (0, count)),
                 _RESIDUAL_TOLERANCE,
-            )[0]
+            ).weights
         weights *= self.units
         weights[-1] += self.centre
         return self.features.function(weights)
 
     def step_weights(self, code: Array, rows: Rows) -> Array:
         """For the next fit: low at impacts and the like, which would bend it everywhere."""
-        return _robust_weights(combined(self.explained(rows), -code))
+        return robust_weights(combined(self.explained(rows), -code), _OUTLIER)
 
     def metric(self, tasks: list[Rows], codes: Array, usual: Array) -> Array:
         """For the next pool: the directions in which the tasks' coded functions vary.
@@ -123,8 +121,7 @@ class JointRegression:
         for code, (x, y), held_out in zip(codes, tasks, tested, strict=True):
             for loss, fit in zip(losses, fits, strict=True):
                 loss += np.abs(_core.matmul(x[held_out], combined(fit, code)) - y[held_out]).sum(0)
-        is_good = losses <= _TOLERANCE * losses.min(axis=0)
-        self.choices = len(_RIDGES) - 1 - is_good[::-1].argmax(axis=0)
+        self.choices = smoothest_within(losses, _TOLERANCE)
 
         # Tasks × tasks: the inner products of their functions less the mean, over all the steps.
         models = np.array([combined(np.choose(self.choices, fits), code) for code in codes])
@@ -158,13 +155,6 @@ class JointRegression:
 def combined(weights: Array, code: Array) -> Array:
     total: Array = weights[0] + (code[:, None, None] * weights[1:]).sum(axis=0)
     return total
-
-
-def _robust_weights(misses: Array) -> Array:
-    """For each step, ½ if it is missed by `_OUTLIER`, and less if by more."""
-    sizes = misses / (np.quantile(np.abs(misses), 0.75, axis=0) + LEAST_ERROR) / _OUTLIER
-    weights: Array = 1 / (1 + np.square(sizes).mean(axis=1))
-    return weights
 
 
 def _moments(tasks: list[Rows], chosen: list[Mask]) -> tuple[Array, Array]:
