@@ -65,6 +65,7 @@ nav:
           - parallel.md
       - Control a plant or a fleet:
           - real-plants.md
+          - logs.md
           - export.md
           - lifelong.md
           - A library of policies: lifelong-policies.md

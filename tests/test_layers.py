@@ -15,6 +15,7 @@ PYTHON_LAYERS = [
     "parts",
     "storage capi sklearn",
     "envs",
+    "models",
     "agents export",
     "lifelong selection",
     "studies",

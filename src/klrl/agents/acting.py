@@ -11,6 +11,7 @@ from klrl._checks import Array
 from klrl._state import Model, entries
 from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
+from klrl.envs.legal import observed_masks
 
 Mask: TypeAlias = NDArray[np.bool_]
 
@@ -94,14 +95,6 @@ class Policy(Model, ABC):
         if legal is not None and not legal.any(axis=1).all():
             raise ValueError("action_masks must leave at least one action legal")
         return legal
-
-
-def observed_masks(interface: Interface, rows: Array) -> Mask | None:
-    """The legal actions (n × actions) that observations show, if they have an entry for that."""
-    if interface.actions.count and (masks := interface.observations.masks_in(rows)):
-        layout = interface.actions.mask_layout
-        return layout.stack(map(layout.read_observed, masks))
-    return None
 
 
 def best_legal(

@@ -18,11 +18,13 @@ from klrl.agents.dyna.learner import Dyna
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.learned_model import LearnedModel
 from klrl.agents.learner import LearnerAgent
-from klrl.agents.logs import legal_in, read_log
 from klrl.agents.memory import Memory
 from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Env, SpacesOnly
+from klrl.envs.legal import legal_in
 from klrl.kernels import Kernel, Matern, as_kernel
+from klrl.models.logs import read_log
+from klrl.models.report import LogReport
 
 MAX_ACTION_COUNT = 64  # a sweep tries every discrete action in every state
 
@@ -46,6 +48,7 @@ class GPDyna(LearnerAgent[Dyna], saved_as="GPDyna"):
     _action_kind = "any"
     _saved = entries(episode_return="_episode_return")
     _baseline: Baseline | None = None
+    log_report: LogReport | None = None
 
     def __init__(
         self,
@@ -147,10 +150,11 @@ class GPDyna(LearnerAgent[Dyna], saved_as="GPDyna"):
         a gap, and an episode starts. If any row is bad, none is added.
         """
         arrays = observations, actions, rewards, next_observations, terminated, truncated
-        log = read_log(self.interface, *arrays)
+        log, report = read_log(self.interface, *arrays, self.log_report)
         with self._lock, uninterrupted():
             self._require_idle("add_transitions")
             self.learner.add_log(log)
+            self.log_report = report
         return self
 
     def improve(self) -> Self:

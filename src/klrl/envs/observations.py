@@ -22,7 +22,7 @@ class Observations(Stateful, saved_as="Observations"):
         self._fields = describe_space(space)
         self.space = space
         self.size: int = spaces.flatdim(space)
-        if any(map(_is_image, _leaves(space))):
+        if any(map(_is_image, leaves(space))):
             raise ValueError(
                 f"env observes images, which klrl's kernels do not suit; wrap it to give at most "
                 f"{MAX_OBSERVATION_SIZE} features"
@@ -109,10 +109,10 @@ def _checked(space: spaces.Space[Any], value: Any) -> Any:
     return value
 
 
-def _leaves(space: spaces.Space[Any]) -> Iterator[spaces.Space[Any]]:
+def leaves(space: spaces.Space[Any]) -> Iterator[spaces.Space[Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for part in space.values() if isinstance(space, spaces.Dict) else space:
-            yield from _leaves(part)
+            yield from leaves(part)
     else:
         yield space
 

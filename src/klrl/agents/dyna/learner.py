@@ -25,12 +25,12 @@ from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.world import World
 from klrl.agents.learner import Diagnostics
-from klrl.agents.logs import Transitions
 from klrl.agents.memory import Memory
 from klrl.agents.policy import deterministic_actor, select_actions
 from klrl.envs.actions import Actions
 from klrl.envs.observations import MAX_OBSERVATION_SIZE
 from klrl.kernels import Kernel
+from klrl.models.logs import Transitions
 from klrl.parts.functions import root_mean_square
 
 _LEAST_ROWS = 10  # that a model is fitted to

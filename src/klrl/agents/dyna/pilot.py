@@ -16,9 +16,9 @@ from klrl.agents.dyna.experience import BASELINE, LOG, Checks, Experience
 from klrl.agents.dyna.exploration import Exploration
 from klrl.agents.dyna.knowledge import Knowledge
 from klrl.agents.dyna.settings import GPDynaSettings
-from klrl.agents.logs import Transitions
 from klrl.agents.memory import Trail
 from klrl.envs.actions import one_hot
+from klrl.models.logs import Transitions
 
 # From an observation, and whether to start afresh, to an action or to scores of discrete actions.
 Controller: TypeAlias = Callable[[Array, bool], Array]
