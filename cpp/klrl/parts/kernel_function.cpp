@@ -84,7 +84,7 @@ void KernelFunction::values(const double* x, Vector& scratch, double* out) const
   for (Index j = 0; j < outputs(); ++j) {
     out[j] = offset_[j] + dot(by_output_.row(j).data(), row, size());
   }
-  for (Index k = 0; k < slopes_.rows(); ++k) {
+  for (Index k = 0; slopes_.size() > 0 && k < slopes_.rows(); ++k) {
     axpy(x[k] - scaler_.centre()[k], &slopes_(k, 0), out, outputs());
   }
 }
