@@ -1,11 +1,11 @@
 """Tests a challenger against the champion, on the returns of their episodes."""
 
 import math
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Generic, TypeVar
 
 from klrl._state import Stateful, entries
+from klrl.parts.paired_test import mean_and_deviation, paired_lead
 
 _DOUBT = 2.0  # standard errors
 
@@ -24,7 +24,7 @@ class Entrant(Stateful, Generic[Candidate], saved_as="Entrant"):
     @cached_property
     def moments(self) -> tuple[float, float]:
         """The mean and the standard deviation of the returns."""
-        return _mean_and_deviation(self.returns.values())
+        return mean_and_deviation(self.returns.values())
 
     @property
     def score(self) -> float:
@@ -56,8 +56,7 @@ class Race(Stateful, Generic[Candidate], saved_as="Race"):
         """
         new, old = self.challenger.returns, self.champion.returns
         if len(new) > 1 and new.keys() <= old.keys():
-            mean, deviation = _mean_and_deviation([new[n] - old[n] for n in new])
-            return mean, deviation / math.sqrt(len(new))
+            return paired_lead(new.values(), [old[n] for n in new])
         mean, deviation = self.champion.moments
         return self.challenger.score - mean, deviation * math.sqrt(1 / len(old) + 1 / len(new))
 
@@ -69,11 +68,3 @@ class Race(Stateful, Generic[Candidate], saved_as="Race"):
             return self.champion
         lead, error = self.lead()
         return self.challenger if lead >= -doubt * error else self.champion
-
-
-def _mean_and_deviation(returns: Iterable[float]) -> tuple[float, float]:
-    if not (values := list(returns)):
-        return math.nan, math.nan
-    mean = math.fsum(values) / len(values) if min(values) < max(values) else values[0]
-    spread = math.dist(values, [mean] * len(values))
-    return mean, spread / math.sqrt(max(len(values) - 1, 1))
