@@ -1,11 +1,13 @@
 """GPDyna on plants that it must treat gently, beside their PI controllers.
 
-python bench/learning/real_plants.py tank reactor --seeds 10 --jobs 2
-python bench/learning/real_plants.py dc-motor pmsm --seeds 3      # needs gym-electric-motor
+python bench/learning/real_plants.py process tank reactor --seeds 5 --jobs 2
+python bench/learning/real_plants.py tutorial --seeds 10 --steps 2000
+python bench/learning/real_plants.py dc-motor pmsm      # needs gym-electric-motor
 python bench/learning/real_plants.py latency
 
-Each plant is learned in two ways: from nothing, and from a log of a PI with no dither plus steps
-beside that PI. The agent sees only raw observations, and the script owns the loop.
+The agent gets a log of its baseline with no dither, and then runs the plant. It sees only raw
+observations, and the script owns the loop. `process` stands for all twelve process plants, whose
+baseline is the tuned PI at half its gains.
 """
 
 import argparse
@@ -20,36 +22,61 @@ import numpy as np
 from joblib import Parallel, delayed
 
 import klrl
+import process_controls
+import process_plants
 from klrl.cli.output import Output, show
 from klrl.studies.report import Table
-from klrl.studies.statistics import median_estimate
 from plants import PI, Reactor, Tank
 
-LOGGED_STEPS, GENTLE_STEPS, FRESH_STEPS, JUDGED_EPISODES = 4000, 2000, 4000, 40
+LOGGED_STEPS, JUDGED_EPISODES = 4000, 40
+MOTORS = "dc-motor", "pmsm"
+NAMES = [*process_plants.PLANTS, "surge-tank-tuned", "tank", "tutorial", "reactor", *MOTORS]
+# The best kp and ki of a grid, on episodes that are not judged.
+TANK_GAINS, TUTORIAL_GAINS, REACTOR_GAINS = (20, 1.6), (18, 1.2), (11, 2.0)
 
 
 class Plant(NamedTuple):
     make: Callable
-    controller: Callable
+    baseline: Callable
+    tuned: Callable  # the best PI that is known
 
 
-def _motor(name):
-    import motors
+class PumpWear(gymnasium.Wrapper):
+    """The tutorial's charge for changing the flow."""
 
-    return motors.PLANTS[name]
+    def reset(self, **options):
+        self.last_flow = None
+        return self.env.reset(**options)
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        if self.last_flow is not None:
+            reward -= 0.01 * abs(action[0] - self.last_flow)
+        self.last_flow = action[0]
+        return observation, reward, *rest
 
 
-PLANTS = {
-    "tank": lambda: Plant(
-        partial(gymnasium.make, "plants:Tank-v0"), partial(PI, 6, 0.15, 8, Tank.action_space)
-    ),
-    "reactor": lambda: Plant(
-        partial(gymnasium.make, "plants:CSTR-v0"),
-        partial(PI, 7, 0.3, 300, Reactor.action_space, 1, 2),
-    ),
-    "dc-motor": lambda: Plant(*_motor("dc-motor")),
-    "pmsm": lambda: Plant(*_motor("pmsm")),
-}
+def plant_named(name):
+    tank = partial(gymnasium.make, "plants:Tank-v0")
+    slow_pi = partial(PI, 6, 0.15, 8, Tank.action_space)
+    if name == "tank":
+        return Plant(tank, slow_pi, partial(PI, *TANK_GAINS, 8, Tank.action_space))
+    if name == "tutorial":
+        tuned = partial(PI, *TUTORIAL_GAINS, 8, Tank.action_space)
+        return Plant(lambda: PumpWear(tank()), slow_pi, tuned)
+    if name == "reactor":
+        pi = partial(PI, bias=300, space=Reactor.action_space, measured=1, setpoint=2)
+        make = partial(gymnasium.make, "plants:CSTR-v0")
+        return Plant(make, partial(pi, 7, 0.3), partial(pi, *REACTOR_GAINS))
+    if name in MOTORS:
+        import motors
+
+        make, pi = motors.PLANTS[name]
+        return Plant(make, pi, pi)
+    process, pi = name.removesuffix("-tuned"), process_controls.pi
+    tuned = partial(pi, process)
+    baseline = tuned if name.endswith("-tuned") else partial(pi, process, 0.5)
+    return Plant(partial(process_plants.make, process), baseline, tuned)
 
 
 def log_of(controller, env, steps, seed):
@@ -58,7 +85,7 @@ def log_of(controller, env, steps, seed):
     while len(rows) < steps:
         if has_ended:
             observation, _ = env.reset(seed=(seed := seed + 1))
-            controller.reset()
+            getattr(controller, "reset", lambda: None)()
         action = controller(observation)
         reached, reward, terminated, truncated, _ = env.step(action)
         rows.append((observation, action, reward, reached, terminated, truncated))
@@ -66,7 +93,7 @@ def log_of(controller, env, steps, seed):
     return [np.array(column) for column in zip(*rows, strict=True)]
 
 
-def operate(agent, env, steps, seed):
+def operate(agent, env, steps, seed, after_step=lambda: None):
     """The sum of the rewards, and the number of terminations, on the same episodes as `log_of`."""
     total, trips, has_ended = 0.0, 0, True
     for _ in range(steps):
@@ -75,6 +102,7 @@ def operate(agent, env, steps, seed):
         observation, reward, terminated, truncated, _ = env.step(agent.act(observation))
         agent.observe(reward, observation, terminated, truncated)
         agent.improve()
+        after_step()
         total, trips, has_ended = total + reward, trips + terminated, terminated or truncated
     return total, trips
 
@@ -91,57 +119,66 @@ class Predicting:
         return self.controller(observation), None
 
 
-def run(name, seed):
-    plant = PLANTS[name]()
-    env, first = plant.make(), 10_000 * (seed + 1)
+def run(name, seed, steps):
+    """Costs are minus the returns. Each policy is judged at the moment when it is handed out."""
+    plant = plant_named(name)
+    env, first, handed_out = plant.make(), 10_000 * (seed + 1), {}
+
+    def cost(policy):
+        return -klrl.evaluate(policy, plant.make(), JUDGED_EPISODES, rng=seed).mean
+
+    def judge():
+        if not agent.defers and agent.supervisor.incumbent.trial not in handed_out:
+            policy = agent.supervisor.incumbent
+            handed_out[policy.trial] = {
+                "step": agent.num_timesteps,
+                "cost": cost(agent.policy),
+                "is_retuned": policy.policy.memory is agent.supervisor.clone.memory,
+            }
+
     spaces = env.observation_space, env.action_space
-
-    def score(policy):
-        return klrl.evaluate(policy, plant.make(), JUDGED_EPISODES, rng=seed).mean
-
-    fresh = klrl.GPDyna.from_spaces(*spaces, rng=seed)
-    _, fresh_trips = operate(fresh, env, FRESH_STEPS, first)
-
-    agent = klrl.GPDyna.from_spaces(*spaces, baseline=plant.controller(), rng=seed)
-    agent.add_transitions(*log_of(plant.controller(), env, LOGGED_STEPS, first)).improve()
-    from_log = score(agent)
-    paid, trips = operate(agent, env, GENTLE_STEPS, first + 5000)
-    _, _, rewards, _, tripped, _ = log_of(plant.controller(), env, GENTLE_STEPS, first + 5000)
+    agent = klrl.GPDyna.from_spaces(*spaces, baseline=plant.baseline(), rng=seed)
+    agent.add_transitions(*log_of(plant.baseline(), env, LOGGED_STEPS, first)).improve()
+    paid, trips = operate(agent, env, steps, first + 5000, judge)
+    _, _, rewards, _, tripped, _ = log_of(plant.baseline(), env, steps, first + 5000)
+    baseline, policies = cost(Predicting(plant.baseline())), [*handed_out.values()]
     return {
-        "PI": score(Predicting(plant.controller())),
-        "nothing": score(fresh),
-        "trips from nothing": fresh_trips,
-        "log": from_log,
-        "log and steps": score(agent),
-        "paid": paid,
-        "PI paid": rewards.sum(),
+        "baseline": baseline,
+        "tuned": cost(Predicting(plant.tuned())),
+        "klrl": baseline if agent.defers else policies[-1]["cost"],
+        "handed out": policies,
+        "live ratio": paid / rewards.sum(),
         "trips": trips,
-        "PI trips": int(tripped.sum()),
+        "baseline's trips": int(tripped.sum()),
     }
 
 
-def column(runs):
-    each = {name: np.array([run[name] for run in runs]) for name in runs[0]}
-    ratios, overall = each["paid"] / each["PI paid"], each["paid"].sum() / each["PI paid"].sum()
-    worst = max((each[name] / each["PI"]).max() for name in ("log", "log and steps"))
-    return {
-        "The PI": f"{median_estimate(each['PI']):.3g}",
-        f"From nothing, {FRESH_STEPS:,} steps": f"{median_estimate(each['nothing']):.3g}",
-        "From the log alone": f"{median_estimate(each['log']):.3g}",
-        f"With {GENTLE_STEPS:,} steps more": f"{median_estimate(each['log and steps']):.3g}",
-        "The worst seed's cost, over its PI's": f"{worst:.2f}",
-        "Cost of those steps, over the PI's: all seeds": f"{overall:.2f}",
-        "The same: median and worst seed": f"{np.median(ratios):.2f}, {ratios.max():.2f}",
-        "Trips a seed: from nothing, beside the PI, of the PI": ", ".join(
-            f"{each[name].mean():.3g}" for name in ("trips from nothing", "trips", "PI trips")
-        ),
-    }
+COLUMNS = ["Plant", "Baseline", "Tuned PI", "klrl", "Took over", "Worst policy", "Live", "Trips"]
+
+
+def row(name, runs):
+    def each(key):
+        return np.array([run[key] for run in runs])
+
+    ratios = [policy["cost"] / run["baseline"] for run in runs for policy in run["handed out"]]
+    takeovers = sum(bool(run["handed out"]) for run in runs)
+    return [
+        name,
+        *(f"{np.median(each(key)):.3g}" for key in ("baseline", "tuned")),
+        f"{np.median(each('klrl')):.3g} [{each('klrl').min():.3g}, {each('klrl').max():.3g}]",
+        f"{takeovers} of {len(runs)}",
+        f"{max(ratios):.2f}" if ratios else "",
+        f"{np.median(each('live ratio')):.2f}, {each('live ratio').max():.2f}",
+        "{}, {}".format(each("trips").sum(), each("baseline's trips").sum()),
+    ]
 
 
 def latency():
-    """Of `act` plus `observe`, at 500 Hz, while another thread keeps calling `improve`."""
-    env, seconds, done = gymnasium.make("plants:Tank-v0"), [], threading.Event()
-    agent = klrl.GPDyna(env, rng=0).learn(1000)
+    """Of `act` plus `observe` beside a PI, at 500 Hz, while another thread calls `improve`."""
+    plant, seconds, done = plant_named("tank"), [], threading.Event()
+    env = plant.make()
+    agent = klrl.GPDyna(env, baseline=plant.baseline(), rng=0)
+    agent.add_transitions(*log_of(plant.baseline(), env, LOGGED_STEPS, 0)).improve()
 
     def keep_improving():
         while not done.wait(0.01):
@@ -170,23 +207,30 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("plants", nargs="+", choices=[*PLANTS, "latency"])
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("plants", nargs="+", choices=[*NAMES, "process", "latency"])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=3000, help="live ones")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--json", action="store_true", help="print every run")
     arguments = parser.parse_args()
     if "latency" in arguments.plants:
         latency()
-    if not (names := [name for name in arguments.plants if name in PLANTS]):
+    names = [*process_plants.PLANTS] * ("process" in arguments.plants)
+    if not (names := names + [name for name in arguments.plants if name in NAMES]):
         return
+    job, seeds = delayed(run), range(arguments.seeds)
     results = {
-        name: Parallel(arguments.jobs)(delayed(run)(name, seed) for seed in range(arguments.seeds))
+        name: Parallel(arguments.jobs)(job(name, seed, arguments.steps) for seed in seeds)
         for name in names
     }
-    columns = [column(runs) for runs in results.values()]
-    rows = [[label, *(each[label] for each in columns)] for label in columns[0]]
-    notes = ["Returns are medians over seeds, with 95% intervals."]
-    table = Table(f"Seeds 0 to {arguments.seeds - 1}", ["", *names], rows, notes)
+    notes = [
+        "Costs are medians over seeds; klrl's, of the controller in charge at the end, has their "
+        "range. Worst policy: of all that were handed out, over the baseline's cost. Live: the "
+        "live steps' cost over the baseline's, as the median and the worst seed. Trips: in all live "
+        "steps, and the baseline's in the same episodes."
+    ]
+    rows = [row(name, runs) for name, runs in results.items()]
+    table = Table(f"Seeds 0 to {arguments.seeds - 1}", COLUMNS, rows, notes)
     show(Output([table], results), as_json=arguments.json)
 
 

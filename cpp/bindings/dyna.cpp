@@ -74,7 +74,7 @@ void bind_roll_out(py::module_& module) {
       "simulator"_a, "policy"_a, "starts"_a, "paths"_a, "length"_a, "noise"_a, "tolerance"_a,
       "restart_chance"_a, "seed"_a, "bonus"_a = py::none(), "earlier"_a = py::none(), ReleaseGil());
   module.def("imagined_returns", &imagined_returns, "simulator"_a, "policy"_a, "starts"_a,
-             "length"_a, "edge_cost"_a = 0.0, "relived"_a = false, ReleaseGil());
+             "length"_a, "edge_cost"_a = 0.0, ReleaseGil());
   module.def("action_values", &action_values, "simulator"_a, "roll_out"_a, "actions"_a, "value"_a,
              "corrections"_a, "gamma"_a, "bonus"_a = py::none(), ReleaseGil());
   module.def(

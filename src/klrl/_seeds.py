@@ -22,6 +22,8 @@ class Stream(IntEnum):
     EXPLORATION = 2**62 + 4
     DREAMS = 2**62 + 5
     REDRAWS = 2**62 + 6
+    DITHER = 2**62 + 7
+    REVIEW = 2**62 + 8
     EVALUATION = 2**63
 
 

@@ -115,7 +115,7 @@ def test_a_proven_policy_returns_when_a_flattered_one_fails_its_checks():
 @pytest.mark.parametrize("reward", [-10_000, 10_000])
 def test_a_glitch_during_a_check_does_not_decide_the_champion(reward):
     agent = small(Faulty(gymnasium.make(PENDULUM), 500, reward=reward), rng=0).learn(1000)
-    assert agent.learner.pilot.checked_steps == 200  # the third episode
+    assert agent.learner.collector.checked_steps == 200  # the third episode
     assert np.abs(agent.history.updates["champion"]).max() < 1500
 
 

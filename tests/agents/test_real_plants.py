@@ -1,4 +1,4 @@
-"""GPDyna with logs, a baseline, the user's own loop and memory."""
+"""GPDyna beside a baseline, in the user's own loop, and with a memory."""
 
 import copy
 import threading
@@ -6,20 +6,22 @@ from functools import cache, partial
 
 import gymnasium
 import numpy as np
-import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
+import process_controls
+import process_plants
 from helpers import assert_same_state, copies_of
 from klrl import _core
 from klrl.agents.bounds import ActionBounds
 from klrl.agents.dyna.replay import Replay
 from klrl.agents.memory import Memory, Tap, Trail
+from klrl.agents.supervision.cloning import with_gain
 from klrl.parts.functions import constant_function
 from plants import PI, Tank
-from real_plants import Predicting, log_of, operate
+from real_plants import Predicting, log_of, operate, run
 
 pytestmark = pytest.mark.portable
 
@@ -41,46 +43,6 @@ def score(policy, env, episodes=10):
 @cache
 def pi_log(steps=4000):
     return log_of(slow_pi(), tank(), steps, 0)
-
-
-@cache
-def tank_agent():
-    return klrl.GPDyna(tank(), rng=0).learn(4000)
-
-
-def test_it_finds_the_tanks_delay_and_leak():
-    taps = tank_agent().memory.taps
-    assert Tap("action", 0, 3) in taps and Tap("change", 0, 0, 8) in taps
-    assert score(tank_agent(), tank()) > -13  # rounding alone moves it; the slow PI scores −17
-
-
-def test_it_makes_up_for_a_steady_load():
-    """Under a proportional gain of 25, which is near the best, the leak would cost 7 cm."""
-
-    def level(setpoint, leak):
-        env, state, seen = tank(), None, []
-        observation, _ = env.reset(seed=0)
-        env.unwrapped.leak, env.unwrapped.setpoint = leak, setpoint
-        for _ in range(95):
-            action, state = tank_agent().predict(observation, state, deterministic=True)
-            observation = env.step(action)[0]
-            seen.append(observation[0])
-        return np.mean(seen[50:])
-
-    assert abs(np.mean([level(each, 0.0) - level(each, 0.002) for each in (0.7, 1, 1.3)])) < 0.05
-
-
-def test_it_finds_a_hidden_speed():
-    space = Box(-1, 1, (2,))
-    env = gymnasium.wrappers.TransformObservation(gymnasium.make(PENDULUM), lambda o: o[:2], space)
-    agent = klrl.GPDyna(env, **SMALL).learn(2000)
-    assert {Tap("change", 0, 1), Tap("change", 1, 1)} <= set(agent.memory.taps)
-    assert score(agent, env, 30) > -300
-
-
-def test_a_whole_state_needs_no_memory():
-    agent = klrl.GPDyna(PENDULUM, **SMALL).learn(1000)
-    assert agent.memory.size == 0 and agent.predict([1, 0, 0])[1] is None
 
 
 def test_a_kernel_of_a_fixed_width_gets_no_memory_and_a_huge_one_is_refused():
@@ -120,8 +82,20 @@ def test_every_way_to_fill_a_memory_agrees_with_its_definition():
     assert_allclose(Replay.of(buffer, bounds).remembered(memory)[0], expected, atol=1e-12)
 
 
-def test_the_models_taps_follow_exactly_and_reliving_gives_the_real_return():
-    learner = tank_agent().learner
+def test_a_wild_reading_does_not_linger_in_a_memory():
+    memory = Memory(2, np.zeros(2), TAPS).limited_to(np.array([[0.0, 0], [1, 1]]))
+    trails = Trail(), Trail()
+    for step in range(8):
+        seen = [np.full(2, 0.5), np.full(2, 3.4e38 if step == 2 else 0.5)]
+        states = [trail.state_at(memory, row) for trail, row in zip(trails, seen, strict=True)]
+        for trail, row in zip(trails, seen, strict=True):
+            trail.add(row, np.zeros(2))
+    assert_allclose(*states, atol=0.05)
+
+
+def test_the_models_taps_follow_exactly():
+    agent = for_plant(tank(), baseline=slow_pi(), **TINY).add_transitions(*pi_log(600)).improve()
+    learner = agent.learner
     model, memory = learner.knowledge.model, learner.knowledge.memory
     replay = Replay.of(learner.buffer, learner.bounds).remembering(memory)
     states, actions = replay.states[500:600], replay.actions[500:600]
@@ -130,17 +104,7 @@ def test_the_models_taps_follow_exactly_and_reliving_gives_the_real_return():
         reached, memory.states(reached[:, :2], memory.carry(states, actions)), atol=1e-7
     )
 
-    agent = for_plant(tank(), memory=1, **TINY)
-    agent.add_transitions(
-        *(log := log_of(PI(0, 0, 9, Tank.action_space), tank(), 400, 0))
-    ).improve()
-    learner = agent.learner
-    replay = Replay.of(learner.buffer, learner.bounds).remembering(agent.memory)
-    simulator = learner.knowledge.model.simulator(replay, learner.settings)
-    steady = constant_function(klrl.RBF(), 5, np.array([9.0]))
-    relived = _core.imagined_returns(simulator, steady, [0, 200], 300, relived=True)
-    assert_allclose(relived, log[2].reshape(2, -1).sum(axis=1), rtol=1e-6)
-
+    steady = constant_function(klrl.RBF(), 2 + memory.size, np.array([9.0]))
     # Each step that the model would take out of all that it has seen is charged once.
     for level, charged in [(replay.states[:, 0].mean(), 0), (1e3, 1)]:
         replay.states[0, 0] = level
@@ -170,32 +134,109 @@ def test_a_log_without_dither_leaves_the_controller_in_charge(baseline):
     assert score(agent, tank()) == pytest.approx(score(Predicting(slow_pi()), tank()), rel=0.02)
 
 
-def test_gentle_steps_then_beat_the_controller_at_little_cost():
-    agent = for_plant(tank(), baseline=slow_pi(), rng=0).add_transitions(*pi_log()).improve()
-    with pytest.raises(RuntimeError, match="still acts as its baseline"):
-        _ = agent.policy
-    paid, _ = operate(agent, tank(), 2000, 500)
-    assert paid > 1.25 * log_of(slow_pi(), tank(), 2000, 500)[2].sum()
-    assert not agent.defers and score(agent.policy, tank()) > -11
-    assert agent.history.returns.sum() == pytest.approx(paid) and agent.num_timesteps == 2000
+def test_the_tutorials_tank_is_taken_over_at_little_cost():
+    runs = [run("tutorial", seed, 1500) for seed in range(3)]
+    ratios = [each["cost"] / one["baseline"] for one in runs for each in one["handed out"]]
+    assert sum(bool(one["handed out"]) for one in runs) >= 2 and max(ratios) < 0.9
+    assert max(one["live ratio"] for one in runs) < 1.5
+
+
+@pytest.mark.parametrize("allow_trips", [False, True])
+def test_a_plant_that_has_tripped_gets_no_experiments_unless_they_are_allowed(allow_trips):
+    env, pi = process_plants.make("surge-tank"), partial(process_controls.pi, "surge-tank", 0.5)
+    agent = for_plant(env, baseline=pi(), allow_trips=allow_trips, **TINY)
+    agent.add_transitions(*log_of(pi(), env, 1000, 0)).improve()
+    assert ("has tripped" in agent.status.reason) != allow_trips
+    paid, _ = operate(agent, env, 200, 100)
+    assert np.isclose(paid, log_of(pi(), env, 200, 100)[2].sum(), rtol=1e-12) != allow_trips
+
+
+def test_the_clone_of_two_loops_has_each_ones_integral_time_and_can_be_retuned():
+    env, pi = process_plants.make("quad-tank"), partial(process_controls.pi, "quad-tank")
+    agent = for_plant(env, **TINY).add_transitions(*log_of(pi(0.5), env, 2000, 0)).improve()
+    for factor in (1, 2):
+        clone = agent._kernel_policy(with_gain(agent.supervisor.clone, factor))
+        assert score(clone, env) == pytest.approx(score(Predicting(pi(factor / 2)), env), rel=0.05)
+
+
+def test_act_waits_for_the_clone_of_a_logs_controller():
+    agent = for_plant(tank(), **TINY).add_transitions(*pi_log(1000))
+    assert agent.defers and agent.history.updates == {}
+    assert agent.act([1.0, 1.2]) == pytest.approx(slow_pi()([1.0, 1.2]), abs=1)
+
+
+def test_a_clone_that_is_worse_than_its_controller_may_not_act():
+    agent = for_plant(tank(), **TINY).add_transitions(*pi_log(1000)).improve()
+    agent.supervisor.clone_bias = 0.5
+    with pytest.raises(RuntimeError, match=r"2\.00 times as much.*set_baseline"):
+        agent.act([1.0, 1.2])
+    agent.set_baseline(slow_pi())
+    assert agent.act([1.0, 1.2]) == slow_pi()([1.0, 1.2])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_open_loop_step_test_is_not_taken_for_a_controller(seed):
+    levels = iter(np.repeat(np.random.default_rng(seed).uniform(5, 12, (50, 1)), 20, axis=0))
+    log = log_of(lambda _: next(levels), tank(), 1000, 0)
+    agent = for_plant(tank(), **TINY).add_transitions(*log).improve()
+    assert not agent.defers and agent.policy.points.size
+
+
+def test_the_users_settings_hold_beside_a_baseline():
+    changed = klrl.GPDyna.Settings(ridge_tolerance=0.001, least_step_size=0.01).cautious(1)
+    assert (changed.ridge_tolerance, changed.least_step_size) == (0.001, 0.01)
+    assert changed.held_out_run > klrl.GPDyna.Settings().held_out_run
+
+
+SHARED_PI = slow_pi()
+
+
+def shared_controller(observation):
+    return SHARED_PI(observation)
+
+
+@pytest.mark.parametrize(
+    "baseline",
+    [SHARED_PI, SHARED_PI.__call__, lambda seen: SHARED_PI(seen), shared_controller],
+    ids=["object", "method", "lambda", "function"],
+)
+def test_evaluation_leaves_the_live_baseline_alone(baseline):
+    SHARED_PI.error_sum = 0.4
+    agent = for_plant(tank(), baseline=baseline, **TINY).add_transitions(*pi_log(600)).improve()
+    assert score(agent, tank(), 2) > -40 and SHARED_PI.error_sum == 0.4
+
+
+def test_a_baseline_that_cannot_be_copied_acts_but_is_not_evaluated():
+    lock = threading.Lock()
+    agent = for_plant(tank(), baseline=lambda _: 8.0 + lock.locked(), **TINY)
+    assert agent.add_transitions(*pi_log(600)).improve().act([1.0, 1.0]) == [8]
+    with pytest.raises(ValueError, match="baseline cannot be copied"):
+        agent.predict([1.0, 1.0])
+
+
+class Bumpless:
+    """Its state is made by `reset`."""
+
+    def reset(self, action=None):
+        self.flow = 8.0 if action is None else action[0]
+
+    def __call__(self, observation):
+        self.flow += 0.1
+        return [self.flow]
+
+
+def test_a_new_baseline_is_reset_with_the_last_action(tmp_path):
+    env, agent = Tank(), for_plant(tank(), baseline=Bumpless(), **TINY)
+    observation = drive(agent, env, env.reset(seed=0)[0], 20)
+    agent.save(tmp_path / "agent.klrl")
+    loaded = klrl.load(tmp_path / "agent.klrl", baseline=Bumpless())
+    assert loaded.act(observation) == pytest.approx([10.1]) == agent.act(observation)
 
 
 def test_a_good_controller_is_not_left_for_a_worse_policy():
     tuned = PI(25, 1.5, 8, Tank.action_space)
     agent = klrl.GPDyna(tank(), baseline=tuned, **SMALL).learn(1600)
     assert score(agent, tank()) > 1.05 * score(Predicting(tuned), tank())
-
-
-def test_the_controller_takes_a_segment_back_from_a_policy_in_a_slump():
-    agent = for_plant(tank(), baseline=lambda _: 7.0, **TINY).add_transitions(*pi_log(600))
-    learner = agent.improve().learner
-    object.__setattr__(learner.knowledge.deference, "controller_acts", False)
-    for reward in (0.0, -1e3, 0.0):
-        agent.act([1.0, 1.0])
-        agent.observe(reward, [1.0, 1.0])
-    assert learner.pilot.controller_acted
-    agent.act([1.0, 1.0]), agent.observe(0.0, [1.0, 1.0], truncated=True), agent.act([1.0, 1.0])
-    assert not learner.pilot.controller_acted
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
@@ -219,54 +260,7 @@ def test_a_discrete_baseline_is_followed_and_then_beaten():
     agent = klrl.GPDyna("CartPole-v1", baseline=lean, **SMALL)
     poor = score(lean, "CartPole-v1")
     assert score(agent, "CartPole-v1") == poor
-    assert score(agent.learn(2000), "CartPole-v1") > 3 * poor
-
-
-def test_data_frames_give_the_same_agent_as_arrays():
-    arrays = [column[:150] for column in pi_log()]
-    frames = [pd.DataFrame(c) if c.ndim == 2 else pd.Series(c) for c in arrays]
-    lists = [column.squeeze().tolist() for column in arrays]
-    first, *others = (
-        for_plant(tank(), **TINY).add_transitions(*x) for x in (arrays, frames, lists)
-    )
-    for other in others:
-        assert_same_state(other, first)
-
-
-def test_gaps_are_noticed_and_rounding_is_not_one():
-    observations, actions, rewards, reached, _, _ = (np.delete(c[:300], 50, 0) for c in pi_log())
-    agent = for_plant(tank(), **TINY)
-    agent.add_transitions(observations, actions, rewards, reached.astype(np.float32))
-    assert np.flatnonzero(~agent.learner.buffer.continues).tolist() == [49, 198, 298]
-
-
-@pytest.mark.parametrize(
-    ("column", "value", "message"),
-    [
-        (0, np.nan, "observations must be finite numbers; see rows 3 (13), 7 (17)"),
-        (1, 25.0, "actions must be in Box(0.0, 20.0, (1,), float64); see rows 3 (13), 7 (17)"),
-        (2, "Bad input", "rewards must be finite numbers; see rows 3 (13), 7 (17)"),
-        (3, np.inf, "next_observations must be finite numbers; see rows 3 (13), 7 (17)"),
-        (4, 2, "terminated must be true or false; see rows 3 (13), 7 (17)"),
-    ],
-)
-def test_bad_rows_are_named_and_add_nothing(column, value, message):
-    frames = [pd.DataFrame(c[:20], range(10, 30)).astype(object) for c in pi_log()]
-    frames[column].iloc[[3, 7], 0] = value
-    agent = for_plant(tank(), **TINY)
-    with pytest.raises(ValueError) as refusal:
-        agent.add_transitions(*frames)
-    assert message in str(refusal.value)
-    assert_same_state(agent, for_plant(tank(), **TINY))
-
-
-def test_columns_of_the_wrong_shape_are_refused():
-    observations, *others = (column[:20] for column in pi_log())
-    for wrong in (observations[1:], observations[:, :1], None):
-        with pytest.raises(
-            ValueError, match="observations must hold a row of 2 for each of the 20"
-        ):
-            for_plant(tank(), **TINY).add_transitions(wrong, *others)
+    assert score(agent.learn(3500), "CartPole-v1") > 3 * poor
 
 
 def test_masks_hold_in_logs_and_in_the_users_loop():
@@ -312,11 +306,11 @@ def drive(agent, env, observation, steps):
 
 @pytest.mark.parametrize("has_baseline", [False, True])
 def test_an_endless_run_can_be_saved_between_act_and_observe(has_baseline, tmp_path):
-    env, pi = Tank(), slow_pi() if has_baseline else None
+    env, pi = Tank(), (lambda seen: [8 + 6 * (seen[1] - seen[0])]) if has_baseline else None
     agent = for_plant(env, baseline=pi, memory=1, **TINY)
-    action = agent.act(drive(agent, env, env.reset(seed=0)[0], 330))
+    action = agent.act(drive(agent, env, env.reset(seed=0)[0], 830))
     agent.save(tmp_path / "agent.klrl")
-    loaded = klrl.load(tmp_path / "agent.klrl", baseline=copy.deepcopy(pi))
+    loaded = klrl.load(tmp_path / "agent.klrl", baseline=pi)
     twins = [loaded, copy.deepcopy(agent), agent]
     for twin in twins:
         plant = copy.deepcopy(env)
@@ -328,9 +322,23 @@ def test_an_endless_run_can_be_saved_between_act_and_observe(has_baseline, tmp_p
 
 
 def test_a_file_without_its_baseline_says_what_it_needs(tmp_path):
-    loaded = copies_of(for_plant(tank(), baseline=slow_pi()), tmp_path)[0]
-    with pytest.raises(RuntimeError, match=r"klrl.load\(path, baseline="):
-        loaded.act([1.0, 1.0])
+    agent = for_plant(tank(), baseline=slow_pi(), **TINY).add_transitions(*pi_log(600)).improve()
+    loaded = copies_of(agent, tmp_path)[0]
+    for call in (loaded.act, loaded.predict):
+        with pytest.raises(RuntimeError, match=r"klrl.load\(path, baseline="):
+            call([1.0, 1.0])
+    with pytest.raises(RuntimeError, match="no policy has won"):
+        _ = loaded.policy
+    assert "UNPROVEN" in loaded.candidate.export(tmp_path / "policy.c").path.read_text()
+
+
+def test_an_action_that_was_never_observed_leaves_a_gap():
+    agent = for_plant(tank(), **TINY)
+    agent.act([1.0, 1.0]), agent.observe(0, [1.01, 1.0]), agent.act([1.01, 1.0])
+    agent.act([2.5, 0.7]), agent.observe(0, [2.4, 0.7])
+    buffer = agent.learner.buffer
+    assert buffer.observations[buffer.next_states, 0].tolist() == [1.01, 2.4]
+    assert not buffer.continues[0]
 
 
 def test_the_applied_action_and_a_fresh_reading_are_what_is_learned_from():

@@ -60,13 +60,9 @@ def test_a_task_of_a_library(run):
     assert_allclose(as_function("policy.c")([0.6, 0.8, 1]), expected, rtol=1e-6)
 
 
-def test_an_agent_with_nothing_to_export_is_one_line(run, monkeypatch):
-    def no_policy(agent):
-        raise RuntimeError("it still acts as its baseline")
-
+def test_an_agent_with_nothing_to_export_is_one_line(run):
     klrl.GPSARSA("klrl/CaptureGo-v0").save("go.klrl")
-    klrl.GPDyna("Pendulum-v1").save("dyna.klrl")
-    monkeypatch.setattr(klrl.GPDyna, "policy", property(no_policy), raising=False)
+    klrl.GPDyna("Pendulum-v1", baseline=lambda _: [0.0]).save("dyna.klrl")
     for model, cause in [("go.klrl", "afterstates"), ("dyna.klrl", "baseline")]:
         printed = run(f"export {model}", fails=True)
         assert cause in printed and printed.count("\n") == 1

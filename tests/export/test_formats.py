@@ -196,6 +196,19 @@ def test_a_huge_reading_is_merely_far_away(path):
     assert_array_equal(action, policy.predict([0, 1e200, 0], deterministic=True)[0])
 
 
+def test_a_wild_reading_is_clipped_before_it_is_remembered(path):
+    taps = [Tap("change", 0, 0, 8), Tap("change", 1, 1)]
+    policy = random_policy(Sampled(), taps=taps)
+    policy.memory = policy.memory.limited_to(np.array([[-1.0, -1, -np.inf], [1, 1, np.inf]]))
+    exported, memory, state = open_exported(policy.export(path).path), np.zeros(3), None
+    for observation in ([0.1, 0.2, 0], [3.4e38, -3.4e38, 0], [0.1, 0.2, 0], [0.1, 0.2, 0]):
+        action, memory = exported(memory, observation)
+        expected, state = policy.predict(observation, state, deterministic=True)
+        assert_allclose(action, expected, atol=1e-12)
+        assert_allclose(memory, state, atol=1e-12)
+        assert np.abs(memory).max() <= 3
+
+
 def test_onnx_takes_a_batch(tmp_path, rng):
     policy = random_policy(Sampled(), kernel=KERNELS[3], taps=TAPS, slopes=True)
     session = OnnxPolicy(policy.export(tmp_path / "policy.onnx").path).session
@@ -234,14 +247,18 @@ def test_c_plus_plus_links_two_policies(tmp_path):
     policies = {name: random_policy(Sampled(), seed=len(name)) for name in ("pump", "valve")}
     program = "#include <cstdio>\n"
     for (name, policy), language in zip(policies.items(), ("c", "c++"), strict=True):
+        policy.observed_range = np.array([[0, 0, -np.inf], [1, len(name) / 10, np.inf]])
         policy.export(tmp_path / f"{name}.c")
         command = ["cc", "-x", language, *STRICT, f"-Dklrl_act={name}", "-c", f"{name}.c"]
         subprocess.run(command, cwd=tmp_path, check=True)
         program += f'extern "C" void {name}(double*, const double*, double*);\n'
+        program += f'extern "C" int {name}_in_range(const double*);\n'
     program += """int main() {
       double memory[1] = {}, observation[3] = {0.1, 0.2, 0.3}, action[4];
       pump(memory, observation, action), valve(memory, observation, action + 2);
       for (double value : action) std::printf("%.17g ", value);
+      observation[1] = 0.45;
+      return pump_in_range(observation) || !valve_in_range(observation);
     }"""
     (tmp_path / "main.cpp").write_text(program)
     subprocess.run(["c++", "main.cpp", "pump.o", "valve.o"], cwd=tmp_path, check=True)

@@ -160,7 +160,7 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
 }
 
 Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy,
-                        const Indices& starts, Index length, double edge_cost, bool relived) {
+                        const Indices& starts, Index length, double edge_cost) {
   const RealSteps& real = simulator.real();
   simulator.require_policy(policy);
   simulator.require_steps(starts);
@@ -169,8 +169,8 @@ Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy
   const auto run_block = [&](Index task) {
     const Index first = task * kReturnsPerTask, count = std::min(kReturnsPerTask, paths - first);
     const Indices block_starts(starts.begin() + first, starts.begin() + first + count);
-    Indices anchors = relived ? block_starts : Indices(count, kNoAnchor);
-    const Vector nearness = Vector::Constant(count, relived);
+    const Indices anchors(count, kNoAnchor);
+    const Vector nearness = Vector::Zero(count);
     Matrix states = real.states(block_starts, Eigen::placeholders::all);
     Vector survival = Vector::Ones(count);
     for (Index t = 0; t < length && survival.maxCoeff() > kLeastSurvival; ++t) {
@@ -183,12 +183,6 @@ Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy
       returns.segment(first, count) += survival.cwiseProduct(steps.rewards);
       survival.array() *= 1 - steps.payoffs.ending.array();
       states = std::move(steps.next_states);
-      for (Index i = 0; i < count; ++i) {
-        if (anchors[i] == kNoAnchor) continue;
-        const Index following = real.following[anchors[i]];
-        if (following == kNoAnchor && !real.terminated[anchors[i]]) survival[i] = 0;
-        anchors[i] = following;
-      }
     }
   };
   parallel_for(ceil_div(paths, kReturnsPerTask), simulator.model().work_per_step() * paths * length,

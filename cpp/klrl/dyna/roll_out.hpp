@@ -45,10 +45,7 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
 
 // The undiscounted return of `length` steps from each start, in the model alone and without noise.
 // A step costs `edge_cost` more if it is held at the edge of the states that have been seen.
-// If `relived`, each step adds the whole residual of the real step at that time, and the path is
-// truncated where the real episode was. The real actions would then give the real return, so the
-// two can be compared in pairs.
 Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy,
-                        const Indices& starts, Index length, double edge_cost, bool relived);
+                        const Indices& starts, Index length, double edge_cost);
 
 }  // namespace klrl

@@ -73,7 +73,6 @@ def imagined_returns(
     starts: Sequence[int],
     length: int,
     edge_cost: float = 0.0,
-    relived: bool = False,
 ) -> Array: ...
 def action_values(
     simulator: Simulator,

@@ -9,6 +9,7 @@ from klrl._migrations import (
     v2_regression,
     v2_selection,
     v3_agents,
+    v4_agents,
 )
 from klrl._migrations.tree import Rules, rewrite
 
@@ -20,6 +21,7 @@ _RULES: dict[int, Rules] = {
     | v2_selection.RULES
     | v2_lifelong.RULES,
     3: v3_agents.RULES,
+    4: v4_agents.RULES,
 }
 
 FORMAT_VERSION = max(_RULES)

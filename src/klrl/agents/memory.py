@@ -32,11 +32,15 @@ class Memory(Stateful, saved_as="PolicyMemory"):
 
     The first term is *carried* from step to step, after a flag that is 0 when an episode starts.
     `rest` stands in for the actions before that. A lag needs the tap of the lag before it.
+    In this formula observations are clipped to `limits`, so that one wild reading does not linger.
     """
 
-    _saved = entries("observed", "rest", "taps")
+    _saved = entries("observed", "rest", "taps", "limits")
 
-    def __init__(self, observed: int, rest: Array, taps: Sequence[Tap] = ()) -> None:
+    def __init__(
+        self, observed: int, rest: Array, taps: Sequence[Tap] = (), limits: Array | None = None
+    ) -> None:
+        self.limits = limits  # a row of least observed values, over a row of greatest ones
         self.observed, self.rest, self.taps = observed, rest, [Tap(*tap) for tap in taps]
         self.size, width = len(taps), observed + len(taps)
         self.initial = np.zeros(self.size)
@@ -64,20 +68,34 @@ class Memory(Stateful, saved_as="PolicyMemory"):
 
     def extended(self, taps: Iterable[Tap]) -> Self:
         """With those of `taps` that it lacks, after its own."""
-        return type(self)(self.observed, self.rest, [*dict.fromkeys([*self.taps, *taps])])
+        every = [*dict.fromkeys([*self.taps, *taps])]
+        return type(self)(self.observed, self.rest, every, self.limits)
+
+    def limited_to(self, observed_range: Array) -> Self:
+        """Its limits lie one width beyond each end of the range, which leaves room to explore."""
+        width = observed_range[1] - observed_range[0]
+        limits = observed_range + np.stack([-width, width])
+        return type(self)(self.observed, self.rest, self.taps, limits)
+
+    def _limited(self, observations: Array) -> Array:
+        if self.limits is None:
+            return observations
+        clipped: Array = np.minimum(np.maximum(observations, self.limits[0]), self.limits[1])
+        return clipped
 
     def _restore(self, state: dict[str, Any]) -> None:
         Memory.__init__(self, **state)
 
     def states(self, observations: Array, carried: Array) -> Array:
         """x for observations (n × observed) and what was carried to them (n × (1 + size))."""
-        values = carried[:, 1:] + observations @ self.coupling
+        values = carried[:, 1:] + self._limited(observations) @ self.coupling
         return np.concatenate([observations, np.where(carried[:, :1], values, self.initial)], 1)
 
     def carry(self, states: Array, actions: Array) -> Array:
         """[1, [x, a]·transition] for each row, which `states` takes at the next step."""
         carried = np.ones((len(states), 1 + self.size))
-        carried[:, 1:] = np.concatenate([states, actions], axis=1) @ self.transition
+        observations, taps = self._limited(states[:, : self.observed]), states[:, self.observed :]
+        carried[:, 1:] = np.concatenate([observations, taps, actions], axis=1) @ self.transition
         return carried
 
     def at_rest(self, observations: Array, actions: Array) -> Array:
@@ -121,8 +139,9 @@ class Trail(Stateful, saved_as="Trail"):
     def state_at(self, memory: Memory, observation: Array) -> Array:
         if not memory.size:
             return observation
-        if self.memory is None or self.memory.taps != memory.taps:
-            self.memory, self.carried = memory, np.zeros((1, 1 + memory.size))
+        earlier, self.memory = self.memory, memory
+        if earlier is None or earlier.taps != memory.taps:
+            self.carried = np.zeros((1, 1 + memory.size))
             for step in self.steps:
                 self._advance(*step)
         state: Array = memory.states(observation[None], self.carried)[0]

@@ -25,9 +25,12 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
     discrete actions the sum is a score for each, and `noise` holds the chance of a random one.
     x is the observation, followed by the values of any `memory`. Some agents' `function` also
     scales x for the kernel, and adds a linear term.
+
+    `observed_range` holds the least and the greatest value of each flattened observation that it
+    was trained for, if its agent records them. `is_unproven` marks an agent's `candidate`.
     """
 
-    _saved = entries("function", "noise", "memory")
+    _saved = entries("function", "noise", "memory", "observed_range", "is_unproven")
 
     def __init__(
         self,
@@ -36,11 +39,16 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
         noise: Array,
         seed: int,
         memory: Memory | None = None,
+        *,
+        observed_range: Array | None = None,
+        is_unproven: bool = False,
     ) -> None:
         super().__init__(interface, seed)
         self.function = function
         self.noise = noise
         self.memory = memory
+        self.observed_range = observed_range
+        self.is_unproven = is_unproven
 
     @property
     def kernel(self) -> Kernel:
@@ -61,6 +69,14 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
     def centre(self) -> Array:
         """The constant term of each action."""
         return self.function.offset
+
+    def in_range(self, observation: Any) -> Any:
+        """Whether an observation, or each of a batch, lies within `observed_range`."""
+        if self.observed_range is None:
+            raise ValueError("this policy has no observed_range; only a trained GPDyna's has one")
+        rows, is_batch = self.interface.observations.rows(observation)
+        inside = ((rows >= self.observed_range[0]) & (rows <= self.observed_range[1])).all(axis=1)
+        return inside if is_batch else bool(inside[0])
 
     def export(
         self,

@@ -8,6 +8,18 @@ from klrl.export.c_text import array, comment, number, statement, weighted_sum
 from klrl.export.controller import Controller, ObservedMask
 
 _ACT = "void klrl_act(double *memory, const double *observation, double *action)"
+_IN_RANGE = "int klrl_in_range(const double *observation)"
+_RENAMING = """\
+#ifdef klrl_act /* -Dklrl_act=NAME renames the other entry points too */
+#define KLRL_PASTE(name, suffix) name##suffix
+#define KLRL_NAMED(name, suffix) KLRL_PASTE(name, suffix)
+#ifndef klrl_in_range
+#define klrl_in_range KLRL_NAMED(klrl_act, _in_range)
+#endif
+#ifndef klrl_act_masked
+#define klrl_act_masked KLRL_NAMED(klrl_act, _masked)
+#endif
+#endif"""
 _ACT_MASKED = """\
 void klrl_act_masked(double *memory, const double *observation, const unsigned char *legal,
                      double *action)"""
@@ -27,6 +39,7 @@ def c_source(controller: Controller, description: list[str]) -> bytes:
         ),
         _function(controller.function),
         *([_mask_test(controller.observed_mask)] if controller.observed_mask else ()),
+        *_range_test(controller),
         _act(controller),
     ]
     if controller.masked:
@@ -39,14 +52,17 @@ def _width(controller: Controller) -> int:
 
 
 def _declarations(controller: Controller) -> str:
+    has_range = controller.observed_range is not None
     lines = [
         f"#define KLRL_OBSERVATION {controller.interface.observations.size}",
         f"#define KLRL_ACTION {controller.action_size}",
         f"#define KLRL_MEMORY {1 + controller.memory.size}",
         "",
+        *([_RENAMING, ""] if has_range or controller.masked else ()),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         f"{_ACT};",
         *([f"{_ACT_MASKED};"] if controller.masked else ()),
+        *([f"{_IN_RANGE};"] if has_range else ()),
         "#ifdef __cplusplus\n}\n#endif",
     ]
     return "\n".join(lines)
@@ -142,14 +158,31 @@ static int klrl_allows(const double *x, int a) {{
 }}"""
 
 
-def _act(controller: Controller) -> str:
-    observed = "observation[k]"
+def _observed(controller: Controller) -> str:
     if controller.normaliser:
-        observed = "(observation[k] - klrl_mean[k]) / klrl_deviation[k]"
+        return "(observation[k] - klrl_mean[k]) / klrl_deviation[k]"
+    return "observation[k]"
+
+
+def _range_test(controller: Controller) -> Iterator[str]:
+    if controller.observed_range is not None:
+        yield f"""\
+/* 1 if the policy was trained for such an observation, and 0 if not. */
+{_IN_RANGE} {{
+{array("range", "[2][KLRL_OBSERVATION]", controller.observed_range, "  ")}
+  for (int k = 0; k < KLRL_OBSERVATION; ++k) {{
+    const double x = {_observed(controller)};
+    if (!(isfinite(x) && x >= range[0][k] && x <= range[1][k])) return 0;
+  }}
+  return 1;
+}}"""
+
+
+def _act(controller: Controller) -> str:
     lines = [
         f"{_ACT_MASKED if controller.masked else _ACT} {{",
         "  double x[KLRL_INPUTS], f[KLRL_OUTPUTS];",
-        f"  for (int k = 0; k < KLRL_OBSERVATION; ++k) x[k] = {observed};",
+        f"  for (int k = 0; k < KLRL_OBSERVATION; ++k) x[k] = {_observed(controller)};",
         "  for (int j = 0; j < KLRL_ACTION; ++j) action[j] = NAN;",
         "  for (int k = 0; k < KLRL_OBSERVATION; ++k) {",
         "    if (!isfinite(x[k])) return;",
@@ -186,11 +219,24 @@ def _choose(controller: Controller) -> Iterator[str]:
     yield "  for (int j = 0; j < KLRL_ACTION; ++j) action[j] = klrl_choices[best][j];"
 
 
+def _remembered_observation(controller: Controller) -> list[str]:
+    memory = controller.memory
+    name = "o" if memory.size and memory.limits is not None else "x"
+    return [f"{name}[{k}]" for k in range(memory.observed)]
+
+
 def _recall(controller: Controller) -> Iterator[str]:
     memory = controller.memory
     if memory.size:
         yield "\n  const int started = memory[0] != 0.0;"
-    observed = [f"x[{k}]" for k in range(memory.observed)]
+    if memory.size and memory.limits is not None:
+        yield array("limits", "[2][KLRL_OBSERVATION]", memory.limits, "  ")
+        yield "  double o[KLRL_OBSERVATION]; /* clipped, so that a wild reading does not linger */"
+        yield "  for (int k = 0; k < KLRL_OBSERVATION; ++k) {"
+        yield "    o[k] = fmin(fmax(x[k], limits[0][k]), limits[1][k]);"
+        yield "  }"
+        yield "  (void)o;"
+    observed = _remembered_observation(controller)
     for i, (coupling, initial) in enumerate(zip(memory.coupling.T, memory.initial, strict=True)):
         value = weighted_sum([1, *coupling], [f"memory[{1 + i}]", *observed])
         yield statement(f"x[{memory.observed + i}] = started ? {value} : {number(initial)};")
@@ -198,7 +244,8 @@ def _recall(controller: Controller) -> Iterator[str]:
 
 def _remember(controller: Controller) -> Iterator[str]:
     applied = "(best == {})" if controller.interface.actions.count else "action[{}]"
-    terms = [f"x[{k}]" for k in range(_width(controller))]
+    terms = _remembered_observation(controller)
+    terms += [f"x[{k}]" for k in range(len(terms), _width(controller))]
     terms += map(applied.format, range(len(controller.function.offset)))
     yield "  memory[0] = 1.0; /* the episode has started */"
     for i, weights in enumerate(controller.memory.transition.T):

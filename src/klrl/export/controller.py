@@ -47,6 +47,8 @@ class Controller:
     normaliser: Normaliser | None
     observed_mask: ObservedMask | None
     masked: bool  # whether the caller passes the legal actions
+    observed_range: Array | None  # of the observations after any normalising
+    is_unproven: bool
 
     @classmethod
     def of(cls, policy: KernelPolicy, normalise: bool, masked: bool) -> Self:
@@ -67,6 +69,8 @@ class Controller:
             _normaliser(interface) if normalise else None,
             _observed_mask(interface) if actions.count else None,
             masked,
+            policy.observed_range,
+            policy.is_unproven,
         )
 
     @property

@@ -15,6 +15,19 @@ def describe(controller: Controller) -> list[str]:
         f"memory: {_count(1 + controller.memory.size)}, zeroed when an episode starts and carried "
         "from each step to the next.",
     ]
+    if controller.is_unproven:
+        paragraphs.insert(
+            1,
+            "UNPROVEN: this is an agent's candidate, which has not won a trial on the plant. Test "
+            "it in a simulator before it controls anything.",
+        )
+    if controller.observed_range is not None:
+        ranges = ", ".join(f"{low:.6g} to {high:.6g}" for low, high in controller.observed_range.T)
+        normalised = ", after normalising" * bool(controller.normaliser)
+        paragraphs.append(
+            f"range: it was trained for observed values of {ranges}{normalised}. Outside that, let "
+            "another controller act."
+        )
     if controller.masked:
         paragraphs.append(
             f"legal: a flag for each of the {controller.interface.actions.count} actions, in "

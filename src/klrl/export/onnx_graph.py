@@ -53,7 +53,11 @@ def onnx_model(controller: Controller, description: list[str]) -> bytes:
     # x − x sums to 0 for a finite row, and to NaN for any other.
     fault = graph("ReduceSum", graph("Sub", observed, observed), [1])
     is_sound = graph("Equal", fault, 0.0)
-    x = _recall(graph, controller, observed)
+    limited = observed  # as the memory sees it
+    if memory.limits is not None:
+        limited = graph("Min", graph("Max", observed, memory.limits[0]), memory.limits[1])
+    taps = _recall(graph, controller, limited)
+    x = graph("Concat", observed, *taps, axis=1)
     f = _function(graph, controller, x)
     if actions.count:
         if legal := _legal(graph, controller, observed):
@@ -66,7 +70,7 @@ def onnx_model(controller: Controller, description: list[str]) -> bytes:
     else:
         action = applied = graph("Min", graph("Max", f, actions.low), actions.high)
     with_flag = np.pad(memory.transition, [(0, 0), (1, 0)])
-    carried = graph.product(graph("Concat", x, applied, axis=1), with_flag)
+    carried = graph.product(graph("Concat", limited, *taps, applied, axis=1), with_flag)
     carried = graph("Add", carried, np.eye(1, 1 + memory.size))
     graph("Where", is_sound, action, math.nan, name="action")
     graph("Where", is_sound, carried, "memory", name="next_memory")
@@ -90,13 +94,14 @@ def _batch(name: str, width: int, kind: int = _DOUBLE) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, kind, ["batch", width])
 
 
-def _recall(graph: _Graph, controller: Controller, observed: Tensor) -> Tensor:
+def _recall(graph: _Graph, controller: Controller, observed: Tensor) -> list[Tensor]:
+    """The remembered values, if there are any."""
     if not (memory := controller.memory).size:
-        return observed
+        return []
     carried = graph("Gather", "memory", np.arange(1, 1 + memory.size), axis=1)
     values = graph("Add", carried, graph.product(observed, memory.coupling))
     is_start = graph("Equal", graph("Gather", "memory", [0], axis=1), 0.0)
-    return graph("Concat", observed, graph("Where", is_start, memory.initial, values), axis=1)
+    return [graph("Where", is_start, memory.initial, values)]
 
 
 def _function(graph: _Graph, controller: Controller, x: Tensor) -> Tensor:

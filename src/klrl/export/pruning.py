@@ -1,6 +1,7 @@
 """Drops a policy's points by KOMP, and measures what that does to its actions."""
 
 from bisect import bisect_left
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -110,7 +111,8 @@ class _Pruner:
             function.offset,
             function.slopes,
         )
-        pruned = KernelPolicy(small, policy.interface, policy.noise, 0, policy.memory)
+        pruned = copy(policy)
+        pruned.function = small
         return pruned, self._error(small)
 
     def _error(self, small: _core.KernelFunction) -> ActionError:

@@ -1,13 +1,13 @@
-"""What the pilot hands to an update."""
+"""What an update is given."""
 
 from typing import NamedTuple, TypeAlias
 
 from klrl import _core
+from klrl._checks import Array
 
 # A check is a real segment that one policy plays without noise.
 # checks[policy's name][segment's first step] is its return.
 Checks: TypeAlias = dict[int, dict[int, float]]
-BASELINE, LOG = -1, -2  # the names of the user's controller, and of whatever made the log
 
 
 class Experience(NamedTuple):
@@ -20,3 +20,4 @@ class Experience(NamedTuple):
     own_steps: int  # that are not from a log
     explored_steps: int  # of those, with noise
     new_steps: int  # since the last update
+    baseline_spread: Array | None = None  # the σ of a baseline's actions; None without one

@@ -31,7 +31,7 @@ class Exploration(Stateful, saved_as="DynaExploration"):
         self.noise = correlation * self.noise + math.sqrt(1 - correlation**2) * fresh
         return mean + sigma * self.noise
 
-    def choose(self, scores: Array, legal: Mask, epsilon: float, *, in_runs: bool) -> int:
+    def choose(self, scores: Array, legal: Mask, epsilon: float) -> int:
         """The best legal action, or with chance ε the start of a run of one random action.
 
         A run lasts more than n steps with chance 1/n, and so gets further than dithering does.
@@ -39,7 +39,7 @@ class Exploration(Stateful, saved_as="DynaExploration"):
         if self.run_left <= 0 or not legal[self.run_action]:
             self.run_left = 0
             if self.rng.random() < epsilon:
-                self.run_left = 1 / (1 - self.rng.random()) if in_runs else 1
+                self.run_left = 1 / (1 - self.rng.random())
                 self.run_action = self._any_of(legal)
         is_in_run = self.run_left > 0
         self.run_left -= 1

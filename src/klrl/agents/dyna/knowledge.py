@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.dyna.deference import Deference
 from klrl.agents.dyna.guard import Guard
 from klrl.agents.dyna.model import Model
 from klrl.agents.dyna.planner import Plan
@@ -17,7 +17,7 @@ class Knowledge(Stateful, saved_as="DynaKnowledge"):
         "explorer",
         "refined",
         "guard",
-        "deference",
+        "observed_range",
         "model",
         "is_rewarded",
         "updated_at",
@@ -29,16 +29,16 @@ class Knowledge(Stateful, saved_as="DynaKnowledge"):
     explorer: Plan  # takes the exploring steps
     refined: Plan  # is improved without the bonus, and challenges the guard's champion
     guard: Guard
-    deference: Deference | None = None  # to a controller that was there first
+    observed_range: Array | None = None  # the least and greatest values that it is trained for
     model: Model | None = None
     is_rewarded: bool = False  # whether any step has been better than another
     updated_at: int = 0  # in steps
     searched_at: int = 0  # for memory, in explored steps
     has_unconfirmed_taps: bool = False  # from that search; the next must find some too
 
-    @property
-    def defers(self) -> bool:
-        return self.deference is not None and self.deference.controller_acts
+    def trained_on(self, observed_range: Array) -> "Knowledge":
+        memory = self.memory.limited_to(observed_range)
+        return replace(self, memory=memory, observed_range=observed_range)
 
     def remembering(self, memory: Memory) -> "Knowledge":
         """The same policies, on the states of a memory that has gained taps. The model is lost."""

@@ -12,21 +12,22 @@ from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
 from klrl.agents.acting import Mask
 from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.deference import LEAST_DITHERED_STEPS, Deference, with_clone
-from klrl.agents.dyna.experience import LOG, Experience
+from klrl.agents.dyna.collector import Collector
+from klrl.agents.dyna.experience import Experience
 from klrl.agents.dyna.guard import Guard, imagined_score
 from klrl.agents.dyna.knowledge import Knowledge
-from klrl.agents.dyna.memory_search import longer_memory
+from klrl.agents.dyna.memory_search import longer_memory, process_memory
 from klrl.agents.dyna.model import Model
 from klrl.agents.dyna.novelty import novelty_bonus, novelty_cost
-from klrl.agents.dyna.pilot import Controller, Pilot
 from klrl.agents.dyna.planner import Plan, imitating, improve, refine
 from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.world import World
+from klrl.agents.fixed_policy import FixedPolicy
 from klrl.agents.learner import Diagnostics
 from klrl.agents.memory import Memory
 from klrl.agents.policy import deterministic_actor, select_actions
+from klrl.agents.recorder import Outcome, Recorder
 from klrl.envs.actions import Actions
 from klrl.envs.observations import MAX_OBSERVATION_SIZE
 from klrl.kernels import Kernel
@@ -36,30 +37,28 @@ from klrl.parts.functions import root_mean_square
 _LEAST_ROWS = 10  # that a model is fitted to
 _LOGGED_HORIZON = 200  # the fewest steps over which policies are compared, given only a log
 _SEARCH_GROWTH = 1.3  # of the explored steps, from one search for memory to the next
+_LEAST_TESTED_STEPS = 200  # of its own, for the search to test on those alone
+_RANGE_MARGIN = 0.1  # by which a policy's range passes that of the observations, on each side
 _MOST_ROUNDS = 8  # of one update, which makes up for those that a log or a late call has missed
 
 
 class Dyna(Stateful, saved_as="Dyna"):
-    """The `pilot` takes the real steps. An update turns them into new `knowledge`: see `study`."""
+    """The `collector` takes real steps. An update turns them into new `knowledge`: see `study`."""
 
-    _saved = entries("settings", "kernel", "seed", "pilot", "knowledge", "next_update")
-    baseline: Controller | None = None  # files hold no code
+    _saved = entries(
+        "settings", "kernel", "seed", "recorder", "collector", "knowledge", "next_update"
+    )
 
     def __init__(
-        self,
-        observed: int,
-        actions: Actions,
-        kernel: Kernel,
-        settings: GPDynaSettings,
-        seed: int,
-        baseline: Controller | None = None,
+        self, observed: int, actions: Actions, kernel: Kernel, settings: GPDynaSettings, seed: int
     ) -> None:
         if max(settings.ignored, default=0) >= observed:
             raise ValueError(f"ignored must name columns below {observed}, got {settings.ignored}")
-        self.settings, self.kernel, self.seed, self.baseline = settings, kernel, seed, baseline
+        self.settings, self.kernel, self.seed = settings, kernel, seed
         bounds = None if actions.count else ActionBounds(actions.low, actions.high)
         buffer = _core.Buffer(observed, actions.count, len(actions.low), settings.buffer_size)
-        self.pilot, self.next_update = Pilot(buffer, bounds, seed), settings.first_update
+        self.recorder, self.collector = Recorder(buffer, bounds), Collector(len(actions.low), seed)
+        self.next_update = settings.first_update
         centre = bounds.centre if bounds else np.zeros(actions.count)
         width = observed + (settings.memory or 0) * (observed + len(centre))
         if width > MAX_OBSERVATION_SIZE:
@@ -69,51 +68,41 @@ class Dyna(Stateful, saved_as="Dyna"):
             )
         memory = Memory.of_length(observed, centre, settings.memory or 0)
         plan = Plan.blank(kernel, observed + memory.size, centre, settings.step_size)
-        self.knowledge = Knowledge(
-            memory,
-            plan,
-            plan,
-            Guard({0: plan.policy}),
-            Deference(has_baseline=True) if baseline else None,
-        )
+        self.knowledge = Knowledge(memory, plan, plan, Guard({0: plan.policy}))
 
     @property
     def bounds(self) -> ActionBounds | None:
-        return self.pilot.bounds
+        return self.recorder.bounds
 
     @property
     def buffer(self) -> _core.Buffer:
-        return self.pilot.buffer
+        return self.recorder.buffer
 
     @property
     def update_is_due(self) -> bool:
         return self.buffer.added >= max(self.next_update, _LEAST_ROWS)
 
-    def add_log(self, log: Transitions) -> None:
-        self.pilot.add_log(log)
-        self.next_update = 0 if len(log.rewards) else self.next_update
+    @property
+    def is_trained(self) -> bool:
+        return self.knowledge.is_rewarded
+
+    def add_log(self, log: Transitions) -> list[range]:
+        if segments := self.recorder.add_log(log):
+            self.next_update, self.collector.playing = 0, None
+        return segments
 
     def choose(self, observation: Array, legal: Mask) -> Array:
-        return self.pilot.act(self.knowledge, self.settings, self.baseline, observation, legal)
+        return self.collector.choose(
+            self.recorder, self.knowledge, self.settings, observation, legal
+        )
+
+    def observe(self, outcome: Outcome) -> None:
+        self.collector.observe(self.recorder, self.knowledge, outcome)
 
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
         """To the end of the segment, or until an update is due."""
-        pilot = self.pilot
-        if not environment.running:
-            if not environment.paused:
-                pilot.start_episode()
-                pilot.has_environment = True
-            environment.begin_segment(_core.episode_seed(seed, segment))
-        observation, legal = environment.observation(), environment.legal_actions()
-        while environment.running and not self.update_is_due:
-            action = self.choose(observation, legal)
-            if self.bounds:
-                reward, terminated, truncated = environment.step_continuous(action)
-            else:
-                reward, terminated, truncated = environment.step_discrete(int(action[0]))
-            observation, legal = environment.observation(), environment.legal_actions()
-            is_cut = truncated and not environment.paused
-            pilot.observe(self.knowledge, reward, observation, legal, terminated, is_cut)
+        episode_seed = _core.episode_seed(seed, segment)
+        self.recorder.run(self, environment, episode_seed, lambda: self.update_is_due)
 
     def update(self) -> Diagnostics:
         knowledge, diagnostics = self.study(self.knowledge, self.experience())
@@ -121,13 +110,23 @@ class Dyna(Stateful, saved_as="Dyna"):
         return diagnostics
 
     def experience(self) -> Experience:
-        return self.pilot.experience(self.knowledge.updated_at)
+        """It copies the buffer, so that an update can read that while another thread acts."""
+        buffer, collector, own_steps = self.buffer, self.collector, self.recorder.own_steps
+        return Experience(
+            buffer.latest(buffer.size),
+            buffer.added,
+            collector.checks,
+            collector.playing,
+            own_steps,
+            own_steps - collector.checked_steps,
+            buffer.added - self.knowledge.updated_at,
+        )
 
     def replay(self, experience: Experience) -> Replay:
         """Its states are bare observations, with no memory."""
         plain = Replay.of(experience.buffer, self.bounds, self.settings.ignored)
         # A log may be all gaps, and then says nothing of how long episodes are.
-        least = _LOGGED_HORIZON if LOG in experience.checks and not experience.own_steps else 1
+        least = _LOGGED_HORIZON if self.recorder.logged_steps == experience.steps else 1
         return replace(plain, first_step=experience.steps - len(plain), least_horizon=least)
 
     def world(self, knowledge: Knowledge, experience: Experience) -> World:
@@ -149,23 +148,18 @@ class Dyna(Stateful, saved_as="Dyna"):
         The gap doubles twice, and updates fall on round numbers of steps, as budgets do.
         """
         first, last = self.settings.first_update, knowledge.updated_at
-        own_steps = last - self.pilot.logged_steps
+        own_steps = last - self.recorder.logged_steps
         gap = first * (1 if own_steps < 16 * first else 2 if own_steps < 32 * first else 4)
-        has_unread_log = max(self.pilot.checks.get(LOG, [-1])) >= last
+        has_unread_log = self.recorder.log_end > last
         self.knowledge, self.next_update = knowledge, 0 if has_unread_log else last + gap
 
     def study(
         self, knowledge: Knowledge, experience: Experience, rounds: int = 0
     ) -> tuple[Knowledge, Diagnostics]:
-        """Computes an update. It changes nothing, so the pilot may go on meanwhile."""
+        """Computes an update. It changes nothing, so real steps may go on meanwhile."""
         settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
-        replay, deference = self.replay(experience), knowledge.deference
-
-        # Clone: a baseline, or the controller behind a log, is what the agent has to beat.
-        if deference or not knowledge.is_rewarded:
-            deference = with_clone(deference, replay, experience, self.bounds, settings, rng)
-            knowledge = replace(knowledge, deference=deference)
+        replay = self.replay(experience)
 
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
         usual_gap = np.clip(knowledge.updated_at, settings.first_update, 4 * settings.first_update)
@@ -173,27 +167,47 @@ class Dyna(Stateful, saved_as="Dyna"):
             knowledge, world = self._fit_model(knowledge, replay, experience, rng)
             knowledge = self._plan(knowledge, world, experience, rng)
 
-        # Check: the champion takes over from the controller only if it is clearly better.
-        if deference:
-            deference = deference.retested(knowledge.guard.policy, world, experience, rng)
-        knowledge = replace(knowledge, deference=deference, updated_at=steps)
+        knowledge = replace(knowledge, updated_at=steps).trained_on(self._observed_range(replay))
         return knowledge, self._diagnostics(knowledge, world, experience.new_steps)
+
+    def _observed_range(self, replay: Replay) -> Array:
+        """It has no margin on a side where episodes end, and no limits for a clock."""
+        ends = np.stack([replay.scales.low, replay.scales.high])
+        margins = np.tile(_RANGE_MARGIN * (ends[1] - ends[0]), (2, 1))
+        if len(last := replay.next_states[replay.terminated]):
+            inner = np.stack([replay.states.min(axis=0), replay.states.max(axis=0)])
+            is_fatal = np.stack([last.min(axis=0) < inner[0], last.max(axis=0) > inner[1]])
+            ends, margins = np.where(is_fatal, inner, ends), margins * ~is_fatal
+        margins += 1e-6 * np.abs(ends).max(axis=0)
+        margins[:, replay.scales.drifting] = margins[:, list(self.settings.ignored)] = np.inf
+        widened: Array = ends + margins * [[-1], [1]]
+        return widened
 
     def _fit_model(
         self, knowledge: Knowledge, plain: Replay, experience: Experience, rng: np.random.Generator
     ) -> tuple[Knowledge, World]:
         """Refits the model, and now and then looks for more to remember. `plain` has no memory."""
-        deference, has_unconfirmed_taps = knowledge.deference, knowledge.has_unconfirmed_taps
-        settings = deference.adapted(self.settings, self.bounds) if deference else self.settings
-        replay = plain.remembering(knowledge.memory)
-        model = Model.fit(knowledge.model, replay, knowledge.memory, self.bounds, settings, rng)
+        settings, has_unconfirmed_taps = self.settings, knowledge.has_unconfirmed_taps
+        may_remember = settings.memory is None and _takes_any_width(self.kernel)
+        setpoints: list[int] = []
+        if (spread := experience.baseline_spread) is not None:
+            # Under feedback a setpoint gives the actions away, and would take their credit.
+            setpoints = plain.held_columns
+            share = float((spread / self.bounds.unit).mean()) if self.bounds else 0
+            settings = settings.cautious(share)
+            if may_remember and self.bounds and not knowledge.model:
+                knowledge = knowledge.remembering(process_memory(knowledge.memory, setpoints))
+        replay, bounds = plain.remembering(knowledge.memory), self.bounds
+        model = Model.fit(
+            knowledge.model, replay, knowledge.memory, bounds, settings, rng, setpoints
+        )
 
         explored = experience.explored_steps
         search_is_due = has_unconfirmed_taps or explored >= _SEARCH_GROWTH * knowledge.searched_at
-        if settings.memory is None and search_is_due and _takes_any_width(self.kernel):
+        if may_remember and search_is_due:
             # A log without dither would hide what the agent's own steps show.
-            tested = experience.own_steps if explored >= LEAST_DITHERED_STEPS else len(replay)
-            is_eager = bool(deference or knowledge.memory.size)
+            tested = experience.own_steps if explored >= _LEAST_TESTED_STEPS else len(replay)
+            is_eager = spread is not None or knowledge.memory.size > 0
             memory = longer_memory(model, replay, tested, settings, eager=is_eager)
             is_found = memory is not knowledge.memory
             is_confirmed = is_found and (is_eager or has_unconfirmed_taps)
@@ -202,7 +216,7 @@ class Dyna(Stateful, saved_as="Dyna"):
             )
             if is_confirmed:
                 knowledge, replay = knowledge.remembering(memory), plain.remembering(memory)
-                model = Model.fit(None, replay, memory, self.bounds, settings, rng)
+                model = Model.fit(None, replay, memory, bounds, settings, rng, setpoints)
 
         simulator = model.simulator(replay, settings)
         world = World(replay, model, simulator, self.bounds, self.kernel, None, settings)
@@ -215,7 +229,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         settings, replay, simulator = world.settings, world.replay, world.simulator
         explorer, observed = knowledge.explorer, knowledge.memory.observed
         bonus = None
-        if knowledge.deference:  # new states cost both plans something
+        if experience.baseline_spread is not None:  # new states cost both plans something
             explorer = explorer if explorer.policy.size else imitating(explorer, world)
             bonus = novelty_cost(replay, observed, settings, rng)
             world = world._replace(bonus=bonus)
@@ -237,9 +251,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         explorer, batch = knowledge.explorer, slice(-new_steps, None)
         errors = model.change.errors * replay.inverse_spreads[: knowledge.memory.observed]
         noise = settings.noise * explorer.step_size if self.bounds else settings.epsilon
-        if knowledge.deference:
-            noise = float((self.noise / (self.bounds.unit if self.bounds else 1)).max())
-        diagnostics = {
+        return {
             "reward": (replay.rewards + replay.glitches)[batch].mean(),
             "noise": noise,
             "critic_error": explorer.error,
@@ -252,41 +264,28 @@ class Dyna(Stateful, saved_as="Dyna"):
             "replay_share": explorer.replay_share,
             "memory_size": knowledge.memory.size,
         }
-        return diagnostics | ({"lead": knowledge.deference.lead} if knowledge.deference else {})
 
-    @property
-    def policy(self) -> tuple[_core.KernelFunction, Memory]:
-        """What the user gets, unless that is the baseline itself."""
-        knowledge = self.knowledge
-        if knowledge.deference and knowledge.deference.controller_acts:
-            clone = knowledge.deference.require_clone()
-            return clone.function, clone.memory
-        return knowledge.guard.policy, knowledge.memory
+    def proposal(self, knowledge: Knowledge) -> tuple[FixedPolicy, Model | None]:
+        policy = FixedPolicy(knowledge.guard.policy, knowledge.memory, knowledge.observed_range)
+        return policy, knowledge.model
 
     @property
     def noise(self) -> Array:
         """The exploration of `act`: each action's σ, or the chance of a random discrete one."""
-        settings, knowledge = self.settings, self.knowledge
         if not self.bounds:
-            return np.array([settings.dither if knowledge.deference else settings.epsilon])
-        if knowledge.deference:
-            return knowledge.deference.dither(self.bounds, settings, self.pilot.own_steps)
-        return knowledge.explorer.step_size * self.bounds.unit
+            return np.array([self.settings.epsilon])
+        return self.knowledge.explorer.step_size * self.bounds.unit
 
     def act(
         self, states: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
-        return self.actions_for(self.policy[0](states), masks, rng)
-
-    def actions_for(
-        self, outputs: Array, masks: Mask | None, rng: np.random.Generator | None
-    ) -> NDArray[Any]:
+        outputs = self.knowledge.guard.policy(states)
         return select_actions(outputs, self.noise, masks, rng, discrete=not self.bounds)
 
     def native_policy(self) -> _core.Actor | None:
-        if (self.baseline and self.knowledge.defers) or self.policy[1].size:
+        if self.knowledge.memory.size:
             return None
-        return deterministic_actor(self.policy[0], discrete=not self.bounds)
+        return deterministic_actor(self.knowledge.guard.policy, discrete=not self.bounds)
 
 
 def _takes_any_width(kernel: Kernel) -> bool:

@@ -61,13 +61,28 @@ def longer_memory(
     return memory
 
 
+def process_memory(memory: Memory, setpoints: list[int]) -> Memory:
+    """Adds what nearly every plant needs, and a controller's steps would hide from the search.
+
+    That is the last action, for the cost of moving it, and the means that reveal a load.
+    """
+    actions = range(len(memory.rest))
+    outputs = [column for column in range(memory.observed) if column not in setpoints]
+    longer = memory.extended(
+        [Tap("action", column, 1) for column in actions]
+        + [Tap("action", column, 0, _MEAN_SPAN) for column in actions]
+        + [Tap("change", column, 0, _MEAN_SPAN) for column in outputs]
+    )
+    return longer if longer.size <= MAX_TAPS // 2 else memory
+
+
 def _groups(model: Model, replay: Replay, settings: GPDynaSettings) -> Iterator[list[Tap]]:
     """The candidates: delays of the actions, and recent and mean changes of each column."""
     observed, actions = model.memory.observed, range(replay.actions.shape[1])
     for depth in range(1, min(settings.max_delay, MAX_TAPS // len(actions)) + 1):
         yield [Tap("action", column, lag) for lag in range(1, depth + 1) for column in actions]
     worst = np.argsort(-model.change.errors * replay.inverse_spreads[:observed])[:_SEARCHED_COLUMNS]
-    for column in worst.tolist():
+    for column in worst[model.change.errors[worst] > 0].tolist():
         yield [Tap("change", column, 1)]
         yield [Tap("change", column, 1), Tap("change", column, 2)]
         # An unmeasured load shows as a mean change that the mean action does not explain.

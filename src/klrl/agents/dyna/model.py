@@ -1,9 +1,11 @@
 """The learned model of dynamics, rewards, endings and legal actions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import expit  # type: ignore[import-untyped]
 
 from klrl import _core
 from klrl._checks import Array
@@ -52,7 +54,10 @@ class Model(Stateful, saved_as="DynaModel"):
         bounds: ActionBounds | None,
         settings: GPDynaSettings,
         rng: np.random.Generator,
+        setpoints: Sequence[int] = (),
     ) -> Self:
+        """The dynamics leave the observed columns `setpoints` as they are, and do not read them."""
+
         def fitted(name: str, x: Array, y: Array, size: int, **options: bool) -> Surrogate:
             zero = constant_surrogate(x.shape[1], np.zeros(y.shape[1]))
             start = getattr(earlier, name, None) or zero
@@ -63,6 +68,7 @@ class Model(Stateful, saved_as="DynaModel"):
         size, ending, legal = settings.model_size, None, None
 
         inputs, changes = np.hstack([states, actions]), (next_states - states)[:, : memory.observed]
+        inputs[:, [*setpoints]] = changes[:, [*setpoints]] = 0
         change = fitted("change", inputs[sound], changes[sound], size, robust=True)
         inputs = reward_inputs(states, actions, next_states)
         reward = fitted("reward", inputs[sound & ~ended], rewards[sound & ~ended], size // 2)
@@ -75,6 +81,20 @@ class Model(Stateful, saved_as="DynaModel"):
 
         ranges = _ranges(replay, memory.observed, bounds)
         return cls(change, reward, ending, ending_reward, legal, *ranges, memory)
+
+    def changes(self, states: Array, actions: Array) -> Array:
+        """The expected change of the observation."""
+        return self.change.function(np.hstack([states, actions]))
+
+    def payoffs(self, states: Array, actions: Array, next_states: Array) -> tuple[Array, Array]:
+        """Each step's expected reward, and the chance that it terminates the episode."""
+        inputs, (usual, last) = reward_inputs(states, actions, next_states), self.reward_range.T
+        rewards = self.reward.function(inputs)[:, 0].clip(*usual)
+        if not self.ending:
+            return rewards, np.zeros(len(rewards))
+        chances = expit(self.ending.function(next_states)[:, 0])
+        ending_rewards = self.ending_reward.function(inputs)[:, 0].clip(*last)
+        return rewards + chances * (ending_rewards - rewards), chances
 
     def native(self) -> _core.WorldModel:
         return _core.WorldModel(

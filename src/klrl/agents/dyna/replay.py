@@ -16,6 +16,8 @@ from klrl.envs.actions import one_hot
 from klrl.parts import believed_rewards
 from klrl.parts.scaling import inverse_spreads
 
+_HELD_SHARE = 0.05
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -96,6 +98,12 @@ class Replay:
     def inverse_spreads(self) -> Array:
         """What gives each column of the states a spread of 1."""
         return inverse_spreads(self.scales)
+
+    @property
+    def held_columns(self) -> list[int]:
+        """Those that change at few steps, as setpoints do."""
+        changing = (self.next_states != self.states).mean(axis=0)
+        return [*np.flatnonzero(changing <= _HELD_SHARE).tolist()]
 
     @property
     def segment_starts(self) -> NDArray[np.intp]:

@@ -1,16 +1,19 @@
 """GPDyna's settings."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from klrl._checks import as_count
-from klrl.parts.settings import Settings, setting
+from klrl.agents.supervision.settings import SupervisorSettings
+from klrl.parts.settings import setting
+
+_STEP_SPREADS = 8.0  # of a baseline's actions, that count as half their range if that is less
 
 
 @dataclass(frozen=True, kw_only=True)
-class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
+class GPDynaSettings(SupervisorSettings, saved_as="GPDynaSettings"):
     """Every number of GPDyna. Actions are measured in halves of their range."""
 
     # The model.
@@ -65,8 +68,7 @@ class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
     noise_correlation: float = setting(0.7, most=1)  # from one step to the next
     epsilon: float = setting(0.04, most=1)  # the chance of starting a run of one random action
 
-    # Beside a baseline, or the controller that made a log.
-    dither: float = setting(0.1, most=1)  # the greatest σ of real actions, or ε for discrete ones
+    # Beside a baseline, or the controller that made a log. See also `SupervisorSettings`.
     caution: float = setting(0.5)  # in place of the bonus, the cost of a state never seen
 
     # The schedule.
@@ -80,15 +82,24 @@ class GPDynaSettings(Settings, saved_as="GPDynaSettings"):
         columns = (as_count(column, "ignored", minimum=0) for column in np.ravel(self.ignored))
         object.__setattr__(self, "ignored", tuple(sorted(set(columns))))
 
-    def beside_a_controller(self) -> Self:
-        """A controller's steps lie in a narrow band, which a better policy will leave.
+    def cautious(self, spread: float) -> Self:
+        """Other defaults for steps beside a controller, whose actions have this σ in half ranges.
 
-        A model that is tested on near neighbours would learn each setpoint's disturbance by heart,
-        and be wrong outside the band. Short policy steps would take too long to get there.
+        Its steps lie in a narrow band, which a better policy will leave. A model that is tested on
+        near neighbours would learn each setpoint's disturbance by heart, and be wrong outside the
+        band. Policy steps must be long enough to get there, yet not carry every path out of the
+        data. A value that the user has changed is kept.
         """
-        return replace(
-            self,
-            held_out_run=max(self.held_out_run, 0.04),
-            ridge_tolerance=max(self.ridge_tolerance, 0.02),
-            least_step_size=self.step_size / 2,
-        )
+        step_size = self.step_size * (min(_STEP_SPREADS * spread, 1) if spread > 1e-6 else 1)
+        wanted = {
+            "held_out_run": 0.04,
+            "ridge_tolerance": 0.02,
+            "step_size": step_size,
+            "least_step_size": step_size / 2,
+        }
+        changes: dict[str, Any] = {
+            name: value
+            for name, value in wanted.items()
+            if getattr(self, name) == getattr(GPDynaSettings, name)
+        }
+        return replace(self, **changes)

@@ -82,7 +82,7 @@ def _surveyed(
     steps: Steps, settings: LifelongDynaSettings, rng: np.random.Generator
 ) -> tuple[Steps, list[Array]]:
     """The steps worth keeping, and the metrics of small models of the dynamics and the payoffs."""
-    options, functions, metrics = settings.agent.beside_a_controller(), [], []
+    options, functions, metrics = settings.agent.cautious(0), [], []
     for part, (x, y) in enumerate(steps.rows):
         blank = constant_surrogate(x.shape[1], np.zeros(y.shape[1]))
         function = refit(blank, x, y, _METRIC_POINTS, options, rng, robust=part == 0).function
