@@ -203,6 +203,16 @@ def test_a_fault_does_not_stop_learning(env_id, least, fault):
     assert median_score(lambda: FAULTS[fault](gymnasium.make(env_id)), judge, 2000) > least
 
 
+def test_noise_in_the_rewards_does_not_scale_the_bonus(rng):
+    learner = tiny("CartPole-v1", rng=0).learn(400).learner
+    clean = Replay.of(learner.buffer, learner.bounds)
+    noise = rng.normal(0, 2, len(clean))
+    noisy = replace(clean, rewards=clean.rewards + noise)
+    assert 0 < noisy.reward_deviation < 3 * clean.reward_deviation < 1
+    smooth = replace(clean, rewards=clean.rewards + np.sort(noise))
+    assert smooth.reward_deviation > 1.5
+
+
 def test_several_actions_at_once():
     untrained = score(small(Mixer(6)), Mixer(6), 5)
     assert score(small(Mixer(6), rng=0).learn(2000), Mixer(6), 5) > 0.15 * untrained

@@ -129,7 +129,20 @@ class Replay:
     def reward_deviation(self) -> float:
         """The rewards' standard deviation, in which an ending counts as losing a mean reward.
 
-        It is 0 while no step has been better than another.
+        It is 0 while no step has been better than another. If only the endings tell steps apart,
+        noise in the rewards is left out, or the bonus that this scales would outweigh the task.
         """
         variance = self.rewards.var() if np.ptp(self.rewards) else 0
-        return float(np.sqrt(variance + self.terminated.mean() * self.rewards.mean() ** 2))
+        of_endings = self.terminated.mean() * self.rewards.mean() ** 2
+        if of_endings and _is_white_noise(ordinary := self.rewards[~self.terminated]):
+            variance = max(variance - ordinary.var(), 0)
+        return float(np.sqrt(variance + of_endings))
+
+
+def _is_white_noise(values: Array) -> bool:
+    """Whether most values differ, and their autocorrelation is within 3 standard errors of 0."""
+    if len(np.unique(values)) <= max(len(values) // 2, 1):
+        return False
+    centred = values - values.mean()
+    correlation = (centred[1:] * centred[:-1]).sum() / np.square(centred).sum()
+    return bool(abs(correlation) < 3 / np.sqrt(len(values)))
