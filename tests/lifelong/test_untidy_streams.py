@@ -1,6 +1,9 @@
 """Streams of tasks that are cut short, interleaved, shifted, rescaled or misread."""
 
 import copy
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
 
 import gymnasium
 import numpy as np
@@ -73,20 +76,51 @@ def test_tasks_taken_in_turns(turn, tmp_path):
     assert min(score(learner.policy(name), env) for name, env in enumerate(envs)) > -220
 
 
-@pytest.mark.parametrize(("steps", "seeds"), [(200, 1), (2000, 1), (10_000, 5)])
-def test_a_known_plant_with_a_new_delay_starts_from_its_stored_policy(steps, seeds):
-    def tank(**params):
-        return wrappers.TimeLimit(Tank(integral=True, **{"delay": 0} | params), 200)
+def tank(**params):
+    return wrappers.TimeLimit(Tank(integral=True, **{"delay": 0} | params), 200)
 
-    def cost_over_stored(seed):
-        learner = klrl.LifelongPG(rng=seed).learn(tank(), 20_000, "known")
-        learner.learn(tank(area=1.0), 10_000)
-        stored = max(score(learner.policy(name), tank(delay=1)) for name in learner.tasks)
-        learner.learn(tank(delay=1), steps, "late")
-        return score(learner.policy("late"), tank(delay=1)) / stored
 
-    # Longer training loses the good start on some seeds, which docs/lifelong-policies.md says.
-    assert np.median([*map(cost_over_stored, range(seeds))]) < 2
+@cache
+def costs_with_a_new_delay(seed):
+    """By the steps trained, over the cost of the best stored policy."""
+    learner = klrl.LifelongPG(rng=seed).learn(tank(), 20_000, "known")
+    learner.learn(tank(area=1.0), 10_000)
+    stored = max(score(learner.policy(name), tank(delay=1)) for name in learner.tasks)
+    costs = {}
+    for before, steps in pairwise([0, 200, 2000, 10_000]):
+        learner.learn(tank(delay=1), steps - before, "late")
+        costs[steps] = score(learner.policy("late"), tank(delay=1)) / stored
+    return costs
+
+
+@pytest.mark.parametrize(("steps", "most"), [(200, 2), (2000, 1.1), (10_000, 1.1)])
+def test_a_known_plant_with_a_new_delay_starts_from_its_stored_policy(steps, most):
+    assert np.median([costs_with_a_new_delay(seed)[steps] for seed in range(7)]) < most
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_more_training_does_not_lose_a_good_start(seed):
+    costs = costs_with_a_new_delay(seed)
+    assert costs[10_000] < 1.3 * costs[2000]
+
+
+def test_training_that_goes_wrong_does_not_replace_a_known_tasks_policy(learner):
+    before = score(learner.policy("known"), pendulum())
+    learner.learn(pendulum(g=9), 200).learn(pendulum(), 200, "known")
+    training = learner._latest[1].learner.own.candidate
+    training.settings = replace(training.settings, step_size=10, greatest_move=100, gamma=0.01)
+    training.guard.record = lambda *_: None  # as if its noisy returns had hidden the harm
+    learner.learn(pendulum(), 10_000, "known")
+    assert learner.history.returns[-20:].min() < 4 * before
+    assert score(learner.policy("known"), pendulum()) > 1.2 * before
+
+
+def test_turns_of_a_few_long_episodes_add_up():
+    long = gymnasium.make("klrl.envs:klrl/Pendulum-v0", max_episode_steps=1000)
+    learner = klrl.LifelongPG(rng=0).learn(long, 6000, "long")
+    for _ in range(2):
+        learner.learn(long, 1000, "other").learn(long, 6000, "long")
+    assert learner._latest[1].learner.incumbent.trained_episodes >= 8
 
 
 @pytest.mark.parametrize("shift", [10, -10])

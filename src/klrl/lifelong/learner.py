@@ -335,7 +335,10 @@ class LifelongPG(Model, ABC, saved_as="LifelongPG"):
             name, agent = self._latest
             if not agent.has_played:
                 self._other_timesteps += agent.num_timesteps - self._turn_began
-            elif agent.num_timesteps - self._turn_began < self.settings.stage_steps:
+            elif (
+                agent.num_timesteps - self._turn_began < self.settings.stage_steps
+                or agent.learner.awaits_first_race
+            ):
                 self._open[name] = agent
                 if len(self._open) > self.settings.open_tasks:
                     del self._open[next(iter(self._open))]

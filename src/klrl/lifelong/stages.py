@@ -1,12 +1,14 @@
 """Learns one task of a stream, in stages. Every step of every stage counts as the task's.
 
 probe      act at random, so that the library can recognise the task
-trial      try the library's start, and if it falls short, race its other suggestions against it
+trial      try the library's start, and race its other suggestions against it
 refine     if the best came close to the return expected of it, train it with little noise
 recover    if it fell short, train it boldly: with wide noise and long steps
 challenge  train a rival, since a start can sit in a poor local optimum: a bold copy after
            refining, or a learner from zero if recovery did not succeed
 train      go on with the better one
+
+Through all of them the start stays the task's policy, until training beats it: see `Incumbent`.
 """
 
 import copy
@@ -25,7 +27,9 @@ from klrl.agents.actor_critic.exploration import Exploration
 from klrl.agents.actor_critic.learner import ActorCritic
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
+from klrl.agents.policy import deterministic_actor, with_noise
 from klrl.kernels import Kernel
+from klrl.lifelong.incumbent import Incumbent
 from klrl.lifelong.settings import LifelongPGSettings
 from klrl.parts.race import Entrant, Race
 
@@ -34,7 +38,7 @@ Adviser: TypeAlias = Callable[[_core.Buffer], tuple[list[_core.KernelFunction], 
 
 
 class StagedLearner(Stateful, saved_as="StagedLearner"):
-    """The task's policy is that of `own`. A `rival` plays instead while there is one."""
+    """It trains `own`, and a `rival` instead while there is one."""
 
     _saved = entries(
         "settings",
@@ -47,6 +51,7 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
         "expected",
         "first_steps",
         "episode",
+        "incumbent",
     )
     adviser: Adviser  # lent by `LifelongPG` for each call of `learn`
 
@@ -56,10 +61,22 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
         self.own = Entrant(learner)
         self.rival: Entrant[ActorCritic] | None = None
         self.reserve: Entrant[ActorCritic] | None = None  # the next rival
-        self.starts: list[_core.KernelFunction] = []  # that have not been tried
+        self.starts: list[_core.KernelFunction] = []  # that have not finished their trial
         self.expected = 0.0  # the return that the task's neighbours suggest
         self.first_steps = learner.buffer.latest(0)  # for its model: like a later task's probe
         self.episode = 0  # the number of the one that is being played
+        start = learner.policy
+        self.incumbent = Incumbent(start) if start.coefficients.any() else None
+
+    @property
+    def policy(self) -> _core.KernelFunction:
+        """What users get, and what the library stores."""
+        return self.incumbent.policy if self.incumbent else self.own.candidate.policy
+
+    @property
+    def awaits_first_race(self) -> bool:
+        """Whether all of its training would be lost if only `policy` were kept."""
+        return self.incumbent is not None and not self.incumbent.raced_at
 
     def fix_kernel(self, kernel: Kernel) -> None:
         for entrant in filter(None, (self.own, self.rival, self.reserve)):
@@ -74,10 +91,15 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
 
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
         player, learner = self._player, self._player.candidate
+        incumbent = self.incumbent
         if not environment.running:
+            if incumbent and incumbent.race_is_due and self.stage in ("refine", "train"):
+                incumbent.race(learner.policy, environment, learner.buffer.latest(0), seed, segment)
+                return
             self.episode = self._episode_to_replay(default=segment)
         before, is_last_stage = learner.buffer.added, self.stage == "train"
-        returns = learner.collect(environment, seed, self.episode, steps if is_last_stage else 1)
+        stride = steps if is_last_stage and not incumbent else 1
+        returns = learner.collect(environment, seed, self.episode, stride)
         with uninterrupted():
             taken = learner.buffer.added - before
             wanted = min(taken, max(SEGMENT_STEPS - self.first_steps.added, 0))
@@ -86,6 +108,8 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
             for score in returns:
                 player.record(self.episode, score, keep=learner.settings.race_batches)
                 self.episode += 1
+            if incumbent and self.stage != "trial":
+                incumbent.trained_episodes += len(returns)
         if returns and not is_last_stage:
             after_episode = {
                 "probe": self._after_probe,
@@ -99,10 +123,10 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
     def act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> Array:
-        return self.own.candidate.act(observations, masks, rng)
+        return with_noise(self.policy(observations), self.own.candidate.exploration.sigma, rng)
 
     def native_policy(self) -> _core.Actor:
-        return self.own.candidate.native_policy()
+        return deterministic_actor(self.policy, discrete=False)
 
     @property
     def _player(self) -> Entrant[ActorCritic]:
@@ -120,6 +144,7 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
             (start, *others), expected = self.adviser(self.first_steps)
             with uninterrupted():
                 self.starts, self.expected = others, expected
+                self.incumbent = Incumbent(start)
                 self._enter("trial", self._started_from(start), reserve=self.own)
 
     @uninterrupted()
@@ -130,18 +155,23 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
             is_ahead = Race(self.own, self.rival).lead()[0] > 0
             if is_ahead and len(self.rival.returns) < len(self.own.returns):
                 return
-            self.own, self.rival = self.rival if is_ahead else self.own, None
+            start = self.starts.pop(0)
+            if is_ahead:
+                self.own, self.incumbent = self.rival, Incumbent(start)
+            self.rival = None
         elif len(self.own.returns) < min(settings.trial_episodes, settings.agent.race_batches):
             return
         shortfall = _shortfall(self.own.score, self.expected, from_zero.score)
-        if shortfall < settings.close_shortfall:
+        if self.starts:
+            self.rival = self._started_from(self.starts[0])
+        elif shortfall < settings.close_shortfall:
             self._enter("refine", self.own, reserve=self._bold_copy())
-        elif self.starts:
-            self.rival = self._started_from(self.starts.pop(0))
         elif shortfall < settings.failing_shortfall:
+            self.incumbent = Incumbent(self.policy, self.own.returns)
             self._enter("recover", self._bold_copy(), reserve=Entrant(from_zero.candidate))
         else:
             self._enter("train", from_zero)
+            self.incumbent = None
 
     def _after_refine(self) -> None:
         if self.settings.stage_steps == 0:
@@ -150,6 +180,9 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
             self._enter("challenge", self.own, rival=self.reserve)
 
     def _after_recover(self) -> None:
+        # A start that is beaten in spite of wider noise needs no more protection.
+        if self.incumbent and self.incumbent.is_clearly_behind(self.own.returns):
+            self.incumbent = None
         if self.stage_steps >= self.settings.stage_steps:
             returns = np.array([*self.own.returns.values()])
             recovered = returns.mean() + 2 * returns.std() >= self.expected

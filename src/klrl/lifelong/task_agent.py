@@ -58,8 +58,8 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
 
     @property
     def policy(self) -> KernelPolicy:
-        own = self.learner.own.candidate
-        return KernelPolicy(own.policy, self.interface, own.exploration.sigma, self.seed)
+        sigma = self.learner.own.candidate.exploration.sigma
+        return KernelPolicy(self.learner.policy, self.interface, sigma, self.seed)
 
     def as_task(self, earlier: Task | None) -> Task:
         """What to remember. A brief visit does not replace the model of a longer one."""
@@ -73,7 +73,7 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
         if own.guard.trails:  # the policy is then the guard's champion, not the one in training
             scores.insert(0, own.guard.race.champion.score)
         return Task(
-            summarise(own.policy, states, earlier, staged.settings.task_states),
+            summarise(staged.policy, states, earlier, staged.settings.task_states),
             self.interface,
             own.exploration.sigma,
             own.progress,
