@@ -233,7 +233,7 @@ def test_a_challenger_leads_unless_it_is_clearly_worse(champion, challenger, win
         (klrl.GPDyna, ["CartPole-v1"], "max_size"),
         (klrl.GPFittedQ, ["CartPole-v1"], "max_size"),
         (klrl.GPSARSA, ["CartPole-v1"], "max_size"),
-        (klrl.RKRL, ["CartPole-v1"], "challengers"),
+        (klrl.RKRL, ["CartPole-v1"], "n_particles"),
         (klrl.LifelongPG, [], "max_size"),
     ],
 )

@@ -78,7 +78,7 @@ def test_the_champion_acts_from_the_start():
 def test_luck_on_the_first_episodes_does_not_keep_a_champion():
     agent = small().learn(8000)
     validation = agent._population._validation
-    while validation.is_open:
+    while validation.has_challengers:
         agent.learn(1)
     returns = {episode: 5000.0 if episode < 4 else -5000.0 for episode in range(20)}
     validation.champion = lucky = Finalist(agent.champion, returns)
@@ -108,6 +108,40 @@ def test_a_few_children_redraw_parameters_from_the_prior():
 
     assert 1 <= changed(0.03).sum() <= 3
     assert not changed(0).any()
+
+
+def test_the_share_of_redraws_is_independent_of_the_perturbation():
+    def redrawn(**options):
+        agent = small(n_particles=20, episodes=1, **options)
+        first, second = (np.log(each.parameters) for each in agent.learn(8000).generations[:2])
+        return (np.abs(second[:, None] - first).max(axis=2).min(axis=1) > 0).sum()
+
+    assert 5 <= redrawn(perturbation=0, redraw_share=0.5) <= 10
+    assert redrawn(perturbation=0) == 0
+
+
+@pytest.mark.parametrize(
+    ("agent", "kind", "particles", "foreign"),
+    [
+        (klrl.GPSARSA, klrl.RKRL.SarsaSettings, 12, "trial_share"),
+        (klrl.GPFittedQ, klrl.RKRL.FittedQSettings, 8, "score"),
+        (klrl.GPDyna, klrl.RKRL.DynaSettings, 6, "inherit"),
+    ],
+)
+def test_each_population_has_its_own_settings(agent, kind, particles, foreign):
+    def settings(**options):
+        return klrl.RKRL(CAR, agent=agent, **options).settings
+
+    assert settings() == kind() and kind().n_particles == particles
+    assert settings(settings=kind(n_particles=3)) == kind(n_particles=3)
+    assert settings(settings=klrl.RKRL.Settings(expanded=False)) == kind(expanded=False)
+    with pytest.raises(TypeError, match=f"no option '{foreign}'"):
+        settings(**{foreign: 1})
+
+
+def test_another_populations_settings_are_refused():
+    with pytest.raises(TypeError, match="settings must be a SarsaSettings"):
+        klrl.RKRL(CAR, settings=klrl.RKRL.DynaSettings())
 
 
 def test_only_the_default_action_kernel_is_stretched():

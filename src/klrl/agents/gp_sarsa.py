@@ -27,24 +27,27 @@ from klrl.envs.adapter import Env, FlatEnv, as_env
 from klrl.kernels import Kernel
 from klrl.parts.settings import Settings, setting
 
+# The observations' ranges are checked whenever the steps have grown by the first factor. The
+# default kernel is rebuilt if a range has grown by the second.
+_CHECK_GROWTH, _RANGE_GROWTH = 1.2, 1.5
+
 
 @dataclass(frozen=True, kw_only=True)
 class GPSARSASettings(Settings, saved_as="GPSARSASettings"):
-    """Every number of GP-SARSA."""
+    """The hyperparameters of GP-SARSA."""
 
-    gamma: float = setting(0.99, most=1)  # the discount
-    epsilon: float = setting(0.01, most=1)  # the chance of a random action
+    gamma: float = setting(0.99, most=1)
+    # The probability of a random action.
+    epsilon: float = setting(0.01, most=1)
     # "posterior" also acts on one draw from the posterior in each episode.
     exploration: Literal["epsilon", "posterior"] = "epsilon"
-    # The variance of a return about its value. None is 1, but multiplies both it and the kernel
-    # by the factor that makes the rewards likeliest.
+    # The variance of a return about its value. With None it is 1, and both it and the kernel are
+    # multiplied by a maximum-likelihood scale.
     noise: float | None = setting(None, above=True)
-    novelty: float = setting(0.01, most=0.999)  # the share of k(x, x) that admits a pair
-    max_size: int = setting(200, least=1, most=2000)  # inheriting and sampling cost size³/6
-    # The default kernel is checked when the steps have grown by the first of these factors, and is
-    # replaced if an observed value's range has grown by the second.
-    check_growth: float = setting(1.2, least=1)
-    range_growth: float = setting(1.5, least=1)
+    # A point joins the dictionary if this share of its prior variance k(x, x) is unexplained.
+    novelty: float = setting(0.01, most=0.999)
+    # The dictionary's capacity. Inheriting values and sampling the posterior cost size³/6.
+    max_size: int = setting(200, least=1, most=2000)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,7 +79,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         fits_scale="_fits_scale",
         next_check="_next_check",
         next_report="_next_report",
-        built_in_rules="_built_in_rules",
+        built_in_rules="_built_in_env_name",
     )
 
     def __init__(
@@ -94,14 +97,16 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         super().__init__(env, rng=rng)
         assert self.env is not None
         self.settings = GPSARSASettings.of(settings, changes)
-        self._fits_scale = self.settings.noise is None  # also in a variant that has a noise
+        # A `variant` keeps this flag, even if it is given a noise.
+        self._fits_scale = self.settings.noise is None
         self._describe_actions(self.env, action_kernel, action_features, afterstates)
 
         size = self.interface.observations.size
-        # The ranges that the default kernel was made for; None for a kernel that stays.
+        # The ranges that the default kernel was built for, or None if the kernel is fixed.
         self.ranges: Array | None = None
         self._next_check, self._next_report = 1, SEGMENT_STEPS
-        if kernel is None:  # it acts at random, and stores nothing, until it has seen some ranges
+        if kernel is None:
+            # The agent acts at random, and stores nothing, until it has observed some ranges.
             self.ranges = np.zeros(size)
             self.kernel = self.default_kernel(self.ranges)
             self.learner = self._new_learner(None, epsilon=1.0, max_size=0)
@@ -111,12 +116,12 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
 
     @property
     def gamma(self) -> float:
-        """The discount."""
+        """The discount factor γ."""
         return self.settings.gamma
 
     @property
     def policy(self) -> "KernelPolicy | AfterstatePolicy":
-        """A copy of the present policy, which later learning leaves alone."""
+        """A copy of the present policy, which later learning does not change."""
         with self._lock:
             if self.action_kernel is None:
                 copied = AfterstatePolicy.__new__(AfterstatePolicy)
@@ -149,7 +154,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         """
         rows, is_batch = self.interface.observations.rows(observation)
         with self._lock:
-            mean, std = self.learner.predict(rows, self._rules(), bool(return_std))
+            mean, std = self.learner.predict(rows, self._afterstate_source(), bool(return_std))
         if return_std:
             return (mean, std) if is_batch else (mean[0], std[0])
         return mean if is_batch else mean[0]
@@ -158,22 +163,22 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         self, env: Env, kernel: Kernel | None, features: ArrayLike | None, afterstates: bool | None
     ) -> None:
         offered = FlatEnv(env, self.interface).has_afterstates
-        by_pairs = kernel is not None or features is not None
+        uses_action_kernel = kernel is not None or features is not None
         if afterstates and not offered:
             raise ValueError("afterstates=True needs env to have a method afterstates(observation)")
-        if afterstates and by_pairs:
+        if afterstates and uses_action_kernel:
             raise ValueError("afterstates=True leaves no use for action_kernel or action_features")
         self.action_kernel: Kernel | None = None
         self.action_features: Array = np.empty((self.interface.actions.count, 0))
         if afterstates is None:
-            afterstates = offered and not by_pairs
+            afterstates = offered and not uses_action_kernel
         if not afterstates:
             self.action_features, self.action_kernel = describe_actions(
                 env, self.interface.actions, features, kernel
             )
         # A loaded agent has no env, but can make a built-in one to list afterstates.
         spec = env.unwrapped.spec
-        self._built_in_rules = spec.name if spec and spec.namespace == "klrl" else None
+        self._built_in_env_name = spec.name if spec and spec.namespace == "klrl" else None
 
     def default_kernel(self, ranges: Array) -> Kernel:
         """The kernel that it would choose for observed values with these ranges."""
@@ -187,17 +192,16 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         if self.action_kernel is not None:
             state_part = on_columns(self.kernel, columns[:size])
             joint = state_part * on_columns(self.action_kernel, columns[size:])
-        ours = self.settings
-        numbers: dict[str, Any] = {
-            "gamma": ours.gamma,
-            "epsilon": ours.epsilon,
-            "noise": ours.noise or 1.0,
-            "novelty": ours.novelty,
-            "max_size": ours.max_size,
-            "samples_posterior": ours.exploration == "posterior",
+        options: dict[str, Any] = {
+            "gamma": self.settings.gamma,
+            "epsilon": self.settings.epsilon,
+            "noise": self.settings.noise or 1.0,
+            "novelty": self.settings.novelty,
+            "max_size": self.settings.max_size,
+            "samples_posterior": self.settings.exploration == "posterior",
             "fits_scale": self._fits_scale,
         }
-        settings = _core.GpSarsaSettings(**numbers | changes)
+        settings = _core.GpSarsaSettings(**options | changes)
         if parent is not None:
             return parent.child(joint._native, settings)
         dictionary = _core.Dictionary(joint._native, len(columns))
@@ -217,12 +221,13 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
     def _advance(self, environment: _core.Environment, steps: int) -> None:
         if self.ranges is not None:
             if self.num_timesteps >= self._next_check:
-                self._follow_ranges(self.ranges)
+                self._update_default_kernel(self.ranges)
             steps = min(steps, self._next_check - self.num_timesteps)
         steps = min(steps, self._next_report - self.num_timesteps)
         self.learner.learn(environment, self.seed, self.num_segments, steps, MAX_COUNT)
         self._record(environment)
-        if self.num_timesteps >= self._next_report:  # every step is an update, so few are recorded
+        # Every step is an update, so diagnostics are recorded only at intervals.
+        if self.num_timesteps >= self._next_report:
             self._next_report = self.num_timesteps + SEGMENT_STEPS
             self.history.add_update(self.num_timesteps, self.diagnostics())
 
@@ -234,30 +239,30 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
             "dictionary_size": self.learner.size,
         }
 
-    def _follow_ranges(self, before: Array) -> None:
+    def _update_default_kernel(self, before: Array) -> None:
         low, high = self.learner.bounds
         with uninterrupted():
-            if self._next_check == 1 or (high - low > self.settings.range_growth * before).any():
+            if self._next_check == 1 or (high - low > _RANGE_GROWTH * before).any():
                 self.kernel, self.ranges = self.default_kernel(high - low), high - low
                 self.learner = self._new_learner(self.learner)
-            self._next_check = int(self.settings.check_growth * self.num_timesteps) + 1
+            self._next_check = int(_CHECK_GROWTH * self.num_timesteps) + 1
 
-    def _rules(self) -> _core.Environment | None:
-        """What lists afterstates, if the values need them."""
+    def _afterstate_source(self) -> _core.Environment | None:
+        """The environment that lists afterstates, or None if the agent values actions."""
         if self.action_kernel is not None:
             return None
-        if self.env is None and self._built_in_rules is None:
+        if self.env is None and self._built_in_env_name is None:
             raise ValueError(
                 "this agent needs its env to list afterstates; use klrl.load(path, env=...)"
             )
-        env = as_env(f"klrl/{self._built_in_rules}-v0") if self.env is None else self.env
+        env = as_env(f"klrl/{self._built_in_env_name}-v0") if self.env is None else self.env
         return self.interface.connect(env)
 
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
         draws = rng is not None and self.settings.exploration == "posterior"
-        values, std = self.learner.predict(observations, self._rules(), draws)
+        values, std = self.learner.predict(observations, self._afterstate_source(), draws)
         legal = ~np.isnan(values) if masks is None else ~np.isnan(values) & masks
         if not legal.any(axis=1).all():
             raise ValueError("no action is legal for this observation")

@@ -223,12 +223,13 @@ def _new_agent(recipe: _Recipe, env: Env) -> Agent:
 
 
 def _agent_kinds(maker: Callable[..., Agent]) -> Kinds:
-    """RKRL hands the options that it does not know to its agents."""
+    """The types of the agent's options. RKRL also takes the options of the agents it trains."""
     kind: Any = getattr(maker, "func", maker)
-    kinds: list[Any] = (
-        [kind, klrl.GPSARSA, klrl.GPFittedQ, klrl.GPDyna] if kind is klrl.RKRL else [kind]
-    )
-    return expected_kinds([*kinds, *(each.Settings for each in kinds)])
+    if kind is not klrl.RKRL:
+        return expected_kinds([kind, kind.Settings])
+    agents: list[Any] = [klrl.GPSARSA, klrl.GPFittedQ, klrl.GPDyna]
+    populations = [kind.SarsaSettings, kind.FittedQSettings, kind.DynaSettings]
+    return expected_kinds([kind, *agents, *populations, *(each.Settings for each in agents)])
 
 
 def _default_directory(env_id: str, agent: AgentName, seed: int, seeds: int) -> Path:

@@ -1,9 +1,9 @@
-"""What `RKRL` asks of a population of agents, and what it offers one."""
+"""The interface between `RKRL` and its populations."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
 
 from klrl import _core
 from klrl._seeds import Stream, derive_seed
@@ -14,45 +14,48 @@ from klrl.envs.adapter import Env
 from klrl.envs.layers import time_limit_of
 from klrl.selection.priors import Prior
 from klrl.selection.sampler import Sampler
-from klrl.selection.settings import RKRLSettings
+from klrl.selection.settings import PopulationSettings
+
+SettingsType = TypeVar("SettingsType", bound=PopulationSettings)
 
 
 @dataclass(frozen=True)
 class Context:
-    """One call of `Population.advance`."""
+    """The arguments of one call of `Population.advance`.
+
+    - `environment` is `env`, connected to the core.
+    - `steps`: once this many have been taken, the calling process starts no further segment.
+    - `budget` is what remains of `learn`'s budget. Workers may take this many steps at once.
+    - `num_timesteps` is the number of steps that the agent has taken so far.
+    - `count` adds episodes to the agent's history, and `report` adds an update's diagnostics.
+    """
 
     env: Env
-    environment: _core.Environment  # `env`, connected
-    steps: int  # begin no segment in this process once this many have been taken
-    budget: int  # what is left of `learn`'s budget; workers may take up to this many at once
-    spent: int  # the agent's steps so far
+    environment: _core.Environment
+    steps: int
+    budget: int
+    num_timesteps: int
     n_jobs: int | None
-    count: Callable[[Log], None]  # adds a log that the population took to the agent's history
-    report: Callable[[Mapping[str, float]], None]  # adds an update's diagnostics
+    count: Callable[[Log], None]
+    report: Callable[[Mapping[str, float]], None]
 
     @property
     def longest_segment(self) -> int:
         return min(time_limit_of(self.env) or SEGMENT_STEPS, SEGMENT_STEPS)
 
 
-class Population(Stateful, ABC):
-    """Agents of one class that differ in their kernels.
-
-    A subclass is made as `cls(env, seed, settings, agent_options)`.
-    """
+class Population(Stateful, ABC, Generic[SettingsType]):
+    """Agents of one class that differ in their kernels."""
 
     _saved = entries("settings", "sampler")
     agent_class: ClassVar[type[Agent]]
-    defaults: ClassVar[dict[str, Any]]  # for the settings that are None
+    settings_class: ClassVar[type[PopulationSettings]]
 
     @abstractmethod
     def __init__(
-        self, env: Env, seed: int, settings: RKRLSettings, agent_options: dict[str, Any]
+        self, env: Env, seed: int, settings: SettingsType, agent_options: dict[str, Any]
     ) -> None:
-        unset = {
-            name: value for name, value in self.defaults.items() if getattr(settings, name) is None
-        }
-        self.settings: Any = replace(settings, **unset)
+        self.settings = settings
 
     def _start_sampling(self, prior: Prior, seed: int) -> None:
         self.sampler = Sampler(

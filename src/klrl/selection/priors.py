@@ -88,7 +88,7 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
         self.variances = None if variances is None else _as_one_range(variances, "variances")
         self.noise = None if noise is None else _as_one_range(noise, "noise")
         if self.expanded:
-            self.kernel.diag(np.zeros((1, self.expanded)))  # refuses a kernel of another width
+            self.kernel.diag(np.zeros((1, self.expanded)))  # This raises if the widths differ.
 
     @property
     def size(self) -> int:
@@ -106,7 +106,7 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
         if factors.shape != (self.size,) or (factors <= 0).any():
             raise ValueError(f"parameters must be {self.size} positive factors, got {parameters!r}")
         remaining, kernel = iter(factors), self.kernel
-        stretches = [
+        length_factors = [
             next(remaining)
             for part in kernel_parts(kernel)
             for _ in range(self._factor_count(part))
@@ -120,7 +120,7 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
             kernel = kernel.with_params(
                 **{name: value * next(remaining) for name, value in variances.items()}
             )
-        kernel = self._stretched(kernel, iter(stretches))
+        kernel = self._rescaled(kernel, iter(length_factors))
         return kernel if self.noise is None else NoisyKernel(kernel, float(next(remaining)))
 
     def _ranges(self) -> list[Array]:
@@ -135,9 +135,9 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
             return len(part.params["dims"] or range(self.expanded))
         return 1
 
-    def _stretched(self, kernel: Kernel, remaining: Iterator[float]) -> Kernel:
+    def _rescaled(self, kernel: Kernel, remaining: Iterator[float]) -> Kernel:
         if isinstance(kernel, Sum | Product):
-            first, second = (self._stretched(part, remaining) for part in (kernel.k1, kernel.k2))
+            first, second = (self._rescaled(part, remaining) for part in (kernel.k1, kernel.k2))
             return type(kernel)(first, second)
         factors = np.fromiter(remaining, float, self._factor_count(kernel))
         if _has_lengths(kernel):
@@ -148,8 +148,8 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
         if len(weights) > 1:
             return _weighted_dot_product(kernel, weights)
         if isinstance(kernel, Polynomial):
-            stretched = kernel.with_params(offset=kernel.offset / weights[0])
-            return stretched * weights[0] ** kernel.degree
+            rescaled = kernel.with_params(offset=kernel.offset / weights[0])
+            return rescaled * weights[0] ** kernel.degree
         return kernel * weights[0]
 
 
@@ -175,7 +175,9 @@ def sample_log_uniform(low: Array, high: Array, count: int, rng: np.random.Gener
 
 def kernel_parts(kernel: Kernel) -> list[Kernel]:
     """The basic kernels in a tree of sums and products, from left to right."""
-    return kernel._parts()
+    if isinstance(kernel, Sum | Product):
+        return kernel_parts(kernel.k1) + kernel_parts(kernel.k2)
+    return [kernel]
 
 
 def _has_lengths(part: Kernel) -> bool:

@@ -1,7 +1,8 @@
 """Finds the observed values that nothing of interest depends on, by held-out likelihood.
 
-Each value's change, the reward and the endings get their *parents* by forward selection. A value
-matters if actions reach it, or if it reaches such a value, the reward or an ending.
+Forward selection finds the *parents* of each value's change, of the reward and of termination:
+the inputs that predict it. A value is relevant if it depends on the actions, or if such a value,
+the reward or termination depends on it. Dependence may be indirect, through a chain of parents.
 """
 
 import math
@@ -16,84 +17,93 @@ from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.surrogate import KERNEL
 from klrl.parts.functions import even_sample, root_mean_square
 
-_ROWS, _POINTS, _RIDGE, _LENGTH = 900, 40, 1e-2, 2.0
-_FOLDS, _RUNS = 3, 9  # Long runs are held out, or any slow signal would pass for a clock.
-_LEAST_GAIN = 0.04  # in log likelihood a step, for a parent
-_NEGLIGIBLE = 0.02  # an error, in deviations of its target
-_MOST_PARENTS, _CACHED_FITS = 6, 256
-_TAIL = 0.03  # of the rows on each side, which are clipped so that impacts and jumps do not decide
+_MAX_ROWS, _INDUCING_POINTS, _RIDGE, _LENGTH_SCALE = 900, 40, 1e-2, 2.0
+# The folds are made of long contiguous blocks. With shuffled rows, any slowly changing input
+# would identify the time, and so seem to predict the target.
+_FOLDS, _BLOCKS = 3, 9
+# A parent must raise the held-out log likelihood of a step by this much.
+_MIN_GAIN = 0.04
+# This is added to the error of a standardised target, so that gains on tiny errors do not count.
+_ERROR_FLOOR = 0.02
+_MAX_PARENTS, _CACHED_FITS = 6, 256
+# This share of each tail is winsorized, so that impacts and jumps do not dominate the errors.
+_TAIL = 0.03
 
 
 def irrelevant_columns(replay: Replay) -> tuple[int, ...]:
-    """None, if nothing is yet seen to matter."""
-    rows = np.sort(np.flatnonzero(replay.sound)[even_sample(int(replay.sound.sum()), _ROWS)])
+    """The columns to ignore. The result is empty until some column is found to be relevant."""
+    rows = np.sort(np.flatnonzero(replay.sound)[even_sample(int(replay.sound.sum()), _MAX_ROWS)])
     states, reached, actions = replay.states[rows], replay.next_states[rows], replay.actions[rows]
-    d, payoffs = states.shape[1], np.column_stack([replay.rewards, replay.terminated])[rows]
+    d, outcomes = states.shape[1], np.column_stack([replay.rewards, replay.terminated])[rows]
     inputs, changes = _standardised(np.hstack([states, actions])), _standardised(reached - states)
     parents = _parents(inputs, changes)
-    paid = _parents(*map(_standardised, (np.hstack([reached, actions]), payoffs)))[:, :d].any(
-        axis=0
+    outcome_parents = _parents(
+        _standardised(np.hstack([reached, actions])), _standardised(outcomes)
     )
+    affects_outcome = outcome_parents[:, :d].any(axis=0)
 
-    depends = np.isfinite(shortest_path(parents[:, :d]))  # a row on a column
+    depends = np.isfinite(shortest_path(parents[:, :d]))  # [i, j] is whether i depends on j.
     is_controlled = depends[:, parents[:, d:].any(axis=1)].any(axis=1)
-    if not (matters := depends[is_controlled | paid].any(axis=0)).any():
+    if not (is_relevant := depends[is_controlled | affects_outcome].any(axis=0)).any():
         return ()
 
     # A value may follow from many others at once, as a fingertip does from an arm's joints.
-    left = np.hstack(
-        [_held_out_misses(inputs[:, [j]], changes[:, [j]], _POINTS, _RIDGE) for j in range(d)]
+    unexplained = np.hstack(
+        [
+            _held_out_residuals(inputs[:, [j]], changes[:, [j]], _INDUCING_POINTS, _RIDGE)
+            for j in range(d)
+        ]
     )
-    causes = inputs[:, np.r_[matters, np.ones(actions.shape[1], bool)]]
+    causes = inputs[:, np.r_[is_relevant, np.ones(actions.shape[1], bool)]]
     errors = [
-        _held_out_misses(causes, left, 4 * _POINTS, ridge).std(axis=0)
+        _held_out_residuals(causes, unexplained, 4 * _INDUCING_POINTS, ridge).std(axis=0)
         for ridge in (_RIDGE, _RIDGE / 100)
     ]
-    matters |= np.minimum(*errors) < math.exp(-2 * _LEAST_GAIN) * left.std(axis=0)
-    return tuple(np.flatnonzero(~matters).tolist())
+    is_relevant |= np.minimum(*errors) < math.exp(-2 * _MIN_GAIN) * unexplained.std(axis=0)
+    return tuple(np.flatnonzero(~is_relevant).tolist())
 
 
 def _parents(x: Array, y: Array) -> Array:
-    """Targets × inputs: 1 for each input that raises the target's held-out likelihood."""
+    """Shape (targets, inputs), with 1 where the input raises the target's held-out likelihood."""
 
     @lru_cache(_CACHED_FITS)
-    def misses_with(columns: tuple[int, ...]) -> Array:
-        return _held_out_misses(x[:, list(columns)], y, _POINTS, _RIDGE)
+    def residuals_with(columns: tuple[int, ...]) -> Array:
+        return _held_out_residuals(x[:, list(columns)], y, _INDUCING_POINTS, _RIDGE)
 
     def log_likelihood(target: int, columns: tuple[int, ...]) -> float:
-        """A step and less a constant, with the noise that fits best."""
-        return -math.log(root_mean_square(misses_with(columns)[:, target]) + _NEGLIGIBLE)
+        """The mean over steps, up to a constant, with the maximum-likelihood noise."""
+        return -math.log(root_mean_square(residuals_with(columns)[:, target]) + _ERROR_FLOOR)
 
     parents, usable = np.zeros((y.shape[1], x.shape[1])), np.flatnonzero(x.any(axis=0)).tolist()
     for target in np.flatnonzero(y.any(axis=0)).tolist():
         chosen: tuple[int, ...] = ()
-        while len(chosen) < min(_MOST_PARENTS, len(usable)):
+        while len(chosen) < min(_MAX_PARENTS, len(usable)):
             # Two inputs may count only as a product, as a sine and a speed do.
-            products = np.abs(_core.matmul(x * misses_with(chosen)[:, [target]], x, True))
+            products = np.abs(_core.matmul(x * residuals_with(chosen)[:, [target]], x, True))
             pair = np.unravel_index(np.triu(products, 1).argmax(), products.shape)
             additions = [[*map(int, pair)], *([each] for each in usable)]
             options = sorted({tuple(sorted({*chosen, *each})) for each in additions} - {chosen})
-            worth = {
-                each: log_likelihood(target, each) - _LEAST_GAIN * len(each)
+            scores = {
+                each: log_likelihood(target, each) - _MIN_GAIN * len(each)
                 for each in (chosen, *options)
             }
-            if (best := max(worth, key=worth.__getitem__)) == chosen:
+            if (best := max(scores, key=scores.__getitem__)) == chosen:
                 break
             chosen = best
         parents[target, list(chosen)] = 1
     return parents
 
 
-def _held_out_misses(x: Array, y: Array, points: int, ridge: float) -> Array:
-    inputs = x / (_LENGTH * math.sqrt(x.shape[1] or 1))
-    near = KERNEL(inputs, inputs[even_sample(len(x), points)]) if x.size else inputs
-    features, misses = np.hstack([near, inputs, np.ones((len(x), 1))]), np.empty_like(y)
-    for held_out in np.arange(len(x)) * _RUNS // len(x) % _FOLDS == np.arange(_FOLDS)[:, None]:
+def _held_out_residuals(x: Array, y: Array, points: int, ridge: float) -> Array:
+    inputs = x / (_LENGTH_SCALE * math.sqrt(x.shape[1] or 1))
+    similarities = KERNEL(inputs, inputs[even_sample(len(x), points)]) if x.size else inputs
+    features, residuals = np.hstack([similarities, inputs, np.ones((len(x), 1))]), np.empty_like(y)
+    for held_out in np.arange(len(x)) * _BLOCKS // len(x) % _FOLDS == np.arange(_FOLDS)[:, None]:
         (regression := _core.Regression()).add(features[~held_out])
         regression.factorize(ridge)
         weights = regression.fit(features[~held_out], y[~held_out])
-        misses[held_out] = _core.matmul(features[held_out], weights) - y[held_out]
-    return misses
+        residuals[held_out] = _core.matmul(features[held_out], weights) - y[held_out]
+    return residuals
 
 
 def _standardised(x: Array) -> Array:

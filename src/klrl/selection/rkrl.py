@@ -5,28 +5,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from klrl import _core
-from klrl._checks import Array, Seed, as_count
+from klrl._checks import Seed, as_count
 from klrl._parallel import as_jobs
 from klrl._state import entries
-from klrl.agents.acting import Mask
 from klrl.agents.base import Agent, Callback
+from klrl.agents.delegating import DelegatingAgent
 from klrl.agents.gp_dyna import GPDyna
 from klrl.agents.gp_sarsa import GPSARSA, AfterstatePolicy
-from klrl.agents.memory import Memory
 from klrl.agents.policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
 from klrl.selection.sampler import Generation
 from klrl.selection.sarsa_population import SarsaPopulation
-from klrl.selection.settings import RKRLSettings
+from klrl.selection.settings import (
+    DynaSettings,
+    FittedQSettings,
+    PopulationSettings,
+    RKRLSettings,
+    SarsaSettings,
+)
 from klrl.selection.shared_model import SharedModelPopulation
 from klrl.selection.shared_replay import SharedReplayPopulation
 
-_POPULATIONS: list[type[Population]] = [
+_POPULATIONS: list[type[Population[Any]]] = [
     SarsaPopulation,
     SharedReplayPopulation,
     SharedModelPopulation,
@@ -44,22 +46,30 @@ _SLIDES: dict[str, Any] = {
 }
 
 
-class RKRL(Agent, saved_as="RKRL"):
-    """A population of `agent`s whose kernels are scored, resampled and perturbed. It acts as its
-    champion, which is picked on separate episodes; `num_timesteps` counts those too.
+class RKRL(DelegatingAgent, saved_as="RKRL"):
+    """A population of `agent`s whose kernels are scored, resampled and perturbed.
 
-    `settings` is an `RKRL.Settings`, and any of those may also be given by name. Other options go
-    to the agent, such as the `kernel` whose family is searched. With `GPSARSA`, `noise` and `gamma`
-    are selected along with the kernel, unless they are given. With `GPFittedQ` the particles share
-    one replay, and the champion learns with the kernel at their weighted centre. With `GPDyna`,
-    which is the default for continuous actions, they share its model and cost no steps. It then
-    also selects the kind of kernel, and the observed values to ignore.
+    It acts as its champion, which is chosen on separate episodes. `num_timesteps` includes them.
+
+    - With `GPSARSA`, each particle is a whole agent. `noise` and `gamma` are selected along with
+      the kernel, unless they are given.
+    - With `GPFittedQ`, the particles share one replay buffer, and the champion learns with the
+      kernel at their weighted centre.
+    - With `GPDyna`, the default for continuous actions, the particles share the model and take no
+      real steps. The kind of kernel and the observed values to ignore are selected too.
+
+    `settings` is an `RKRL.SarsaSettings`, `RKRL.FittedQSettings` or `RKRL.DynaSettings` to match
+    `agent`, or an `RKRL.Settings`, which suits any agent. Each setting may also be given by name.
+    Other options go to the agent, such as the `kernel` whose family is searched.
 
     `n_jobs` does not change the result, and is not saved. With workers, callbacks run after each
     batch of particles and not after each of its episodes.
     """
 
     Settings = RKRLSettings
+    SarsaSettings = SarsaSettings
+    FittedQSettings = FittedQSettings
+    DynaSettings = DynaSettings
     _action_kind = "any"
     _saved = entries(population="_population")
     n_jobs: int | None = None
@@ -70,7 +80,7 @@ class RKRL(Agent, saved_as="RKRL"):
         env: Env | str,
         *,
         agent: type[Agent] | None = None,
-        settings: RKRLSettings | None = None,
+        settings: PopulationSettings | RKRLSettings | None = None,
         n_jobs: int | None = None,
         rng: Seed = None,
         **options: Any,
@@ -84,24 +94,22 @@ class RKRL(Agent, saved_as="RKRL"):
         if not isinstance(agent, type) or agent not in kinds:
             names = " or ".join(f"klrl.{known.__name__}" for known in kinds)
             raise TypeError(f"agent must be the class {names}, got {agent!r}")
-        ours = {
-            each.name: options.pop(each.name)
-            for each in fields(RKRLSettings)
-            if each.name in options
-        }
-        self._population = kinds[agent](
-            self.env, self.seed, RKRLSettings.of(settings, ours), options
+        population_class = kinds[agent]
+        names = {each.name for each in fields(population_class.settings_class)}
+        changes = {name: options.pop(name) for name in names & options.keys()}
+        self._population = population_class(
+            self.env, self.seed, population_class.settings_class.of(settings, changes), options
         )
 
     @property
-    def settings(self) -> RKRLSettings:
-        """The numbers of the selection. The champion has its own."""
-        settings: RKRLSettings = self._population.settings
+    def settings(self) -> PopulationSettings:
+        """The population's settings. The agent's own are in `champion.settings`."""
+        settings: PopulationSettings = self._population.settings
         return settings
 
     @classmethod
     def from_slides(cls, env: Env | str, **options: Any) -> Self:
-        """With the settings of Reisinger, Stone and Miikkulainen's slides, but for `options`."""
+        """Use the settings of Reisinger, Stone and Miikkulainen's slides, changed by `options`."""
         return cls(env, **_SLIDES | options)
 
     @property
@@ -109,14 +117,14 @@ class RKRL(Agent, saved_as="RKRL"):
         """A copy of the best agent so far, with its `kernel` and `values`."""
         with self._lock:
             champion = self._population.champion
-            champion.env = None  # shared, not copied
+            champion.env = None  # The copy shares the environment, so deepcopy must not see it.
             copied = copy.deepcopy(champion)
             copied.env, copied.interface = self.env, self.interface
             return copied
 
     @property
     def policy(self) -> KernelPolicy | AfterstatePolicy:
-        """A copy of the champion's present policy, which later learning leaves alone."""
+        """A copy of the champion's present policy, which later learning does not change."""
         champion: Any = self.champion
         policy: KernelPolicy | AfterstatePolicy = champion.policy
         return policy
@@ -137,7 +145,7 @@ class RKRL(Agent, saved_as="RKRL"):
         *,
         progress_bar: bool = False,
     ) -> Self:
-        """Take `total_timesteps` more steps, as any agent does. Trials and races count."""
+        """Take `total_timesteps` more steps, as any agent does. Trials and validation count."""
         with self._lock:
             budget = as_count(total_timesteps, "total_timesteps", minimum=0)
             self._last_timestep = self.num_timesteps + budget
@@ -145,26 +153,16 @@ class RKRL(Agent, saved_as="RKRL"):
 
     def _advance(self, environment: _core.Environment, steps: int) -> None:
         assert self.env is not None
-        spent = self.num_timesteps
-        budget = self._last_timestep - spent
+        taken = self.num_timesteps
+        budget = self._last_timestep - taken
         self._population.advance(
             Context(
-                self.env, environment, steps, budget, spent, self.n_jobs, self.count, self._report
+                self.env, environment, steps, budget, taken, self.n_jobs, self.count, self._report
             )
         )
 
     def _report(self, diagnostics: Mapping[str, float]) -> None:
         self.history.add_update(self.num_timesteps, diagnostics)
 
-    def _act(
-        self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
-    ) -> NDArray[Any]:
-        champion = self._population.champion
-        champion.env = self.env
-        return champion._act(observations, masks, rng)
-
-    def _memory(self) -> Memory | None:
-        return self._population.champion._memory()
-
-    def _actor(self) -> _core.Actor | None:
-        return self._population.champion._actor()
+    def _delegate(self) -> Agent:
+        return self._population.champion

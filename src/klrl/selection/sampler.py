@@ -15,8 +15,11 @@ from klrl.kernels import Kernel
 from klrl.selection.priors import Prior, as_prior
 
 MAX_PARTICLES = 10_000
-_RANK_PRESSURE = 4.0  # the best particle outweighs the worst by e⁴, whatever the scores' scale
-_FURTHEST_DRIFT = 1e6  # beyond the first generation's range, which keeps every kernel finite
+# With weights by rank, the best particle outweighs the worst by e⁴, whatever the scores' scale.
+_RANK_PRESSURE = 4.0
+# Parameters stay within this factor of the first generation's range, so that kernels stay finite.
+_MAX_DRIFT = 1e6
+_REDRAW_PROBABILITY = 0.35
 
 
 class Generation(Stateful, saved_as="Generation"):
@@ -29,7 +32,7 @@ class Generation(Stateful, saved_as="Generation"):
 
     @property
     def effective_size(self) -> float:
-        """1/Σw²: how many particles the weights really keep."""
+        """The effective sample size, 1/Σw²."""
         return float(1 / np.square(self.weights).sum())
 
     @property
@@ -70,7 +73,7 @@ class Sampler(Stateful, saved_as="Sampler"):
         if drawn.ndim != 2 or len(drawn) != count or (drawn <= 0).any():
             raise ValueError(f"the prior's sample must be {count} rows of positive numbers")
         self.parameters = drawn
-        self._limits = drawn.min(axis=0) / _FURTHEST_DRIFT, drawn.max(axis=0) * _FURTHEST_DRIFT
+        self._limits = drawn.min(axis=0) / _MAX_DRIFT, drawn.max(axis=0) * _MAX_DRIFT
 
     def advance(self, scores: ArrayLike) -> NDArray[np.intp]:
         """Replace `parameters` by the next generation's, and return each new particle's parent."""
@@ -79,12 +82,25 @@ class Sampler(Stateful, saved_as="Sampler"):
         rng = self._generator(len(self.generations) + 1)
         # Systematic resampling: a particle of weight w has ⌊Nw⌋ or ⌈Nw⌉ children.
         cumulative = np.cumsum(weights)
-        marks = (np.arange(len(weights)) + 1 - rng.random()) / len(weights)
-        parents = np.searchsorted(cumulative / cumulative[-1], marks)
+        positions = (np.arange(len(weights)) + 1 - rng.random()) / len(weights)
+        parents = np.searchsorted(cumulative / cumulative[-1], positions)
         noise = np.exp(self.perturbation * rng.standard_normal(self.parameters.shape))
         self.generations.append(Generation(self.parameters, values, weights))
         self.parameters = np.clip(self.parameters[parents] * noise, *self._limits)
         return parents
+
+    def redraw(self, prior: Prior, share: float, seed: int) -> None:
+        """Let a random `share` of the particles draw about a third of their parameters again.
+
+        Resampling soon leaves one lineage, which small perturbations cannot move out of a poor
+        region. Call this after `advance`.
+        """
+        rng, count = np.random.default_rng(seed), len(self.parameters)
+        rows = rng.permutation(count)[: round(share * count)]
+        if len(rows):
+            fresh = prior.sample(len(rows), rng)
+            is_redrawn = rng.random(fresh.shape) < _REDRAW_PROBABILITY
+            self.parameters[rows] = np.where(is_redrawn, fresh, self.parameters[rows])
 
     def _weigh(self, scores: Array) -> Array:
         if not (scores < np.inf).all():
@@ -92,8 +108,10 @@ class Sampler(Stateful, saved_as="Sampler"):
         if (scores == -np.inf).all():
             raise ValueError("score returned -inf for every particle; widen the prior")
         if self.temperature is None:
-            ordered = np.sort(scores)  # equal scores share their mean rank
-            ranks = (ordered.searchsorted(scores) + ordered.searchsorted(scores, "right") - 1) / 2
+            # scipy.stats is slow to import, so it loads on first use.
+            from scipy.stats import rankdata  # type: ignore[import-untyped]
+
+            ranks = rankdata(scores) - 1
             logits = np.where(scores > -np.inf, _RANK_PRESSURE * ranks / (len(scores) - 1), -np.inf)
         else:
             logits = (scores - scores.max()) / self.temperature

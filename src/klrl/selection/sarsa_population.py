@@ -1,7 +1,7 @@
 """The slides' population: GP-SARSA agents that each learn from their own episodes."""
 
 from itertools import starmap, zip_longest
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +14,19 @@ from klrl.envs.adapter import Env
 from klrl.kernels import RBF
 from klrl.selection.population import Context, Population
 from klrl.selection.priors import KernelFamily, sample_log_uniform
-from klrl.selection.settings import RKRLSettings
-from klrl.selection.trials import Trial, run_trials, trial_steps
+from klrl.selection.settings import SarsaSettings
+from klrl.selection.trials import MIN_TRIAL_STEPS, Trial, run_trials, trial_steps
 from klrl.selection.validation import Validation
 
-DEFAULT_FACTORS = (0.25, 2.5)
-# The priors of the agent's options that are selected too, unless given. γ's is on 1/(1 − γ).
+# The priors of the agent's options that are selected unless given. The one for γ is on 1/(1 − γ).
 OPTION_RANGES = {"noise": (0.3, 3.0), "gamma": (10.0, 200.0)}
-# Of the default kernel on ordered actions. A child seldom tries an action that its parent avoided,
-# so it must learn that action's value from the neighbouring ones.
-_ACTION_STRETCH = 3.0
-_REDRAWN_SHARE = 0.35  # of a child's parameters, if it redraws any
+# The prior for ordered actions is centred on this multiple of the default length scale. A child
+# seldom tries an action that its parent avoided, so it must learn its value from nearby actions.
+_ACTION_LENGTH_FACTOR = 3.0
 
 
 class SarsaPrior(Stateful, saved_as="SarsaPrior"):
-    """Factors of the state kernel, then of the action kernel, then the options not `given`."""
+    """A particle has the state kernel's factors, the action kernel's, then options not `given`."""
 
     _saved = entries(
         "template", states="_states", actions="_actions", options="options", bounds="_bounds"
@@ -44,13 +42,13 @@ class SarsaPrior(Stateful, saved_as="SarsaPrior"):
         self._actions: KernelFamily | None = None
         if kernel := template.action_kernel:
             if isinstance(kernel, RBF) and given.get("action_kernel") is None:
-                lengths = np.multiply(_ACTION_STRETCH, kernel.length_scale)
+                lengths = np.multiply(_ACTION_LENGTH_FACTOR, kernel.length_scale)
                 kernel = kernel.with_params(length_scale=lengths)
             self._actions = KernelFamily(kernel, expanded=action_width, factors=factors)
         self.options = [name for name in OPTION_RANGES if name not in given]
         self._bounds: Array = template.learner.bounds
 
-    def follow_ranges(self, agents: list[GPSARSA]) -> None:
+    def update_ranges(self, agents: list[GPSARSA]) -> None:
         """Fit the default kernel, which the factors multiply, to all that has been observed."""
         if self.template.ranges is not None:
             lows, highs = np.stack([self._bounds, *(a.learner.bounds for a in agents)], axis=1)
@@ -64,50 +62,48 @@ class SarsaPrior(Stateful, saved_as="SarsaPrior"):
 
     def build(self, parameters: Array, parent: GPSARSA | None = None) -> GPSARSA:
         first_option = len(parameters) - len(self.options)
-        of_states, of_actions, rest = np.split(parameters, [self._states.size, first_option])
+        state_factors, action_factors, rest = np.split(
+            parameters, [self._states.size, first_option]
+        )
         options = dict(zip(self.options, rest.tolist(), strict=True))
         if "gamma" in options:
-            # An inherited policy scores well even with no horizon, but can then never improve.
+            # γ has a lower bound, since an inherited policy scores well even with γ near 0,
+            # but can then never improve.
             options["gamma"] = 1 - 1 / max(options["gamma"], OPTION_RANGES["gamma"][0])
-        action_kernel = self._actions.build(of_actions) if self._actions else None
+        action_kernel = self._actions.build(action_factors) if self._actions else None
         return self.template.variant(
-            self._states.build(of_states), action_kernel, parent, **options
+            self._states.build(state_factors), action_kernel, parent, **options
         )
 
 
-class SarsaPopulation(Population, saved_as="SarsaPopulation"):
+class SarsaPopulation(Population[SarsaSettings], saved_as="SarsaPopulation"):
     agent_class = GPSARSA
-    defaults: ClassVar[dict[str, Any]] = {
-        "n_particles": 12,
-        "perturbation": 0.15,
-        "factors": DEFAULT_FACTORS,
-        "generation_share": 0.07,
-    }
+    settings_class = SarsaSettings
     _saved = entries(
         prior="_prior",
         seed="_seed",
         validation="_validation",
         trials="_trials",
         parents="_parents",
-        scouting="_scouting",
+        warming_up="_warming_up",
     )
 
     def __init__(
-        self, env: Env, seed: int, settings: RKRLSettings, agent_options: dict[str, Any]
+        self, env: Env, seed: int, settings: SarsaSettings, agent_options: dict[str, Any]
     ) -> None:
         super().__init__(env, seed, settings, agent_options)
         template = GPSARSA(env, rng=seed, **agent_options)
-        self._prior = SarsaPrior(template, settings.expanded, self.settings.factors, agent_options)
+        self._prior = SarsaPrior(template, settings.expanded, settings.factors, agent_options)
         self._start_sampling(self._prior, seed)
         self._seed = seed
         self._validation = Validation(derive_seed(seed, Stream.VALIDATION))
-        self._parents: list[GPSARSA] = []  # of the next generation, if it inherits
+        self._parents: list[GPSARSA] = []  # It stays empty unless children inherit.
         self._trials: list[Trial] = []
-        # The default kernel needs ranges, so random play comes first.
-        self._scouting = template.ranges is not None
-        if self._scouting:
-            scout = GPSARSA(env, rng=seed, **agent_options)
-            self._trials = [Trial(scout, seed, steps=settings.shortest_trial, episodes=MAX_COUNT)]
+        # The default kernel needs the observations' ranges, so a random warm-up comes first.
+        self._warming_up = template.ranges is not None
+        if self._warming_up:
+            random_agent = GPSARSA(env, rng=seed, **agent_options)
+            self._trials = [Trial(random_agent, seed, steps=MIN_TRIAL_STEPS, episodes=MAX_COUNT)]
 
     @property
     def champion(self) -> GPSARSA:
@@ -121,35 +117,40 @@ class SarsaPopulation(Population, saved_as="SarsaPopulation"):
         if self._trials and self._trials[-1].finished:
             with uninterrupted():
                 self._end_generation(context)
-        if self._validation.is_open:
-            self._validation.advance(context, self.settings)
+        if self._validation.has_challengers:
+            self._validation.advance(context)
         else:
-            self._trials = self._trials or self._new_trials(context.spent)
+            self._trials = self._trials or self._new_trials(context.num_timesteps)
             run_trials(self._trials, context)
 
-    def _new_trials(self, spent: int) -> list[Trial]:
-        """They share a seed, so that the luck of the starts does not decide their ranks."""
+    def _new_trials(self, num_timesteps: int) -> list[Trial]:
+        """The trials share a seed, so that every particle is scored from the same start states."""
         particles = self.sampler.parameters
         seed = derive_seed(self._seed, len(self.sampler.generations))
-        steps = trial_steps(spent, len(particles), self.settings)
-        steps, episodes = (
-            (MAX_COUNT, fixed) if (fixed := self.settings.episodes) else (steps, MAX_COUNT)
-        )
+        if self.settings.episodes:
+            steps, episodes = MAX_COUNT, self.settings.episodes
+        else:
+            steps, episodes = trial_steps(num_timesteps, len(particles), self.settings), MAX_COUNT
         agents = starmap(self._prior.build, zip_longest(particles, self._parents))
         return [Trial(agent, seed, steps=steps, episodes=episodes) for agent in agents]
 
     def _end_generation(self, context: Context) -> None:
         agents = [trial.agent for trial in self._trials]
-        self._prior.follow_ranges(agents)
-        if not self._scouting:
+        self._prior.update_ranges(agents)
+        if not self._warming_up:
             rewards = np.array([trial.returns.mean() for trial in self._trials])
             likelihoods = [agent.learner.log_likelihood for agent in agents]
             parents = self.sampler.advance(
                 rewards if self.settings.score == "reward" else likelihoods
             )
-            self._redraw_some()
+            share = self.settings.redraw_share
+            self.sampler.redraw(
+                self._prior,
+                self.settings.perturbation if share is None else share,
+                derive_seed(self._seed, Stream.REDRAWS, len(self.sampler.generations)),
+            )
             self._parents = [agents[i] for i in parents] if self.settings.inherit else []
-            self._validation.enter_leaders(agents, rewards, context.spent, self.settings)
+            self._validation.add_challengers(agents, rewards, context.num_timesteps, self.settings)
             context.report(
                 self.champion.diagnostics()
                 | {
@@ -159,17 +160,4 @@ class SarsaPopulation(Population, saved_as="SarsaPopulation"):
                     else np.nan,
                 }
             )
-        self._trials, self._scouting = [], False
-
-    def _redraw_some(self) -> None:
-        """A few children take part of their parameters from the prior again.
-
-        Resampling soon leaves one lineage, and small steps would not lead it out of a poor region.
-        """
-        particles, generation = self.sampler.parameters, len(self.sampler.generations)
-        rng = np.random.default_rng(derive_seed(self._seed, Stream.REDRAWS, generation))
-        rows = rng.permutation(len(particles))[: round(self.sampler.perturbation * len(particles))]
-        if len(rows):
-            fresh = self._prior.sample(len(rows), rng)
-            is_redrawn = rng.random(fresh.shape) < _REDRAWN_SHARE
-            particles[rows] = np.where(is_redrawn, fresh, particles[rows])
+        self._trials, self._warming_up = [], False

@@ -1,7 +1,7 @@
 """A population of kernels that all plan in one GPDyna's model, and so cost no steps."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -21,42 +21,43 @@ from klrl.kernels import RBF, Kernel, Matern
 from klrl.selection.population import Context, Population
 from klrl.selection.priors import LogUniform
 from klrl.selection.relevance import irrelevant_columns
-from klrl.selection.settings import RKRLSettings
+from klrl.selection.settings import DynaSettings
 
-_SMOOTHNESS = 1.0, 8.0  # a third of which gives each kind of kernel
+# A smoothness below 2 stands for Matérn 3/2, one below 4 for Matérn 5/2, and any other for an RBF.
+# The prior is log-uniform on this range, so each kind has a probability of 1/3.
+_SMOOTHNESS = 1.0, 8.0
 
 
-class SharedModelPopulation(Population, saved_as="SharedModelPopulation"):
+class SharedModelPopulation(Population[DynaSettings], saved_as="SharedModelPopulation"):
     """One `GPDyna` learns as usual. Whenever its steps have doubled, there is a generation:
 
     1. Held-out likelihood says which observed values it is to ignore.
     2. Each particle, a kind of kernel and a length scale, improves its policy in the model, and is
        scored by its returns there.
-    3. The best one's policy challenges the champion, in the agent's usual checks. The agent goes on
-       with the kernel at the particles' weighted centre.
+    3. The best one's policy challenges the champion, in the agent's usual evaluations. The agent
+       continues with the kernel at the particles' weighted centre.
     """
 
     agent_class = GPDyna
-    defaults: ClassVar[dict[str, Any]] = {
-        "n_particles": 6,
-        "perturbation": 0.2,
-        "factors": (0.5, 3.0),
-    }
+    settings_class = DynaSettings
     _saved = entries(
-        agent="_agent", given="_given", length_scale="_length_scale", selected_at="_selected_at"
+        agent="_agent",
+        given="_given_kernel",
+        length_scale="_length_scale",
+        selected_at="_selected_at",
     )
 
     def __init__(
-        self, env: Env, seed: int, settings: RKRLSettings, agent_options: dict[str, Any]
+        self, env: Env, seed: int, settings: DynaSettings, agent_options: dict[str, Any]
     ) -> None:
         super().__init__(env, seed, settings, agent_options)
         if agent_options.get("baseline") is not None:
             raise ValueError("baseline is only for a GPDyna by itself, not under RKRL")
         self._agent = GPDyna(env, rng=seed, **agent_options)
-        self._given = self._agent.kernel if agent_options.get("kernel") else None
+        self._given_kernel = self._agent.kernel if agent_options.get("kernel") else None
         self._length_scale, self._selected_at = self._agent.settings.length_scale, 0
         self._start_sampling(
-            LogUniform({"smoothness": _SMOOTHNESS, "factor": self.settings.factors}), seed
+            LogUniform({"smoothness": _SMOOTHNESS, "factor": settings.factors}), seed
         )
 
     @property
@@ -88,7 +89,7 @@ class SharedModelPopulation(Population, saved_as="SharedModelPopulation"):
 
         world, plans = learner.world(knowledge, experience), []
         for particle in self.sampler.parameters:
-            # Common random numbers, so that luck does not decide the ranks.
+            # The particles use common random numbers, so that noise does not decide their ranks.
             rng = np.random.default_rng(derive_seed(learner.seed, Stream.TRIAL, experience.steps))
             own = self._with_kernel(world, particle)
             plan = improve(knowledge.refined, own, self.settings.particle_sweeps, rng)
@@ -101,8 +102,7 @@ class SharedModelPopulation(Population, saved_as="SharedModelPopulation"):
         with uninterrupted():
             self.sampler.advance(scores)
             centre = self._with_kernel(world, self.sampler.generations[-1].centre)
-            learner.kernel, learner.settings = centre.kernel, centre.settings
-            learner.knowledge = replace(knowledge, refined=best, guard=guard)
+            learner.adopt_kernel(centre.kernel, centre.settings.length_scale, best, guard)
             self._selected_at = experience.steps
         return diagnostics
 
@@ -110,4 +110,4 @@ class SharedModelPopulation(Population, saved_as="SharedModelPopulation"):
         smoothness, factor = particle
         kind: Kernel = RBF() if smoothness >= 4 else Matern(nu=2.5 if smoothness >= 2 else 1.5)
         settings = replace(world.settings, length_scale=factor * self._length_scale)
-        return world._replace(kernel=self._given or kind, settings=settings)
+        return world._replace(kernel=self._given_kernel or kind, settings=settings)

@@ -1,8 +1,8 @@
-"""A population of fitted-Q particles that all learn from one replay."""
+"""A population of fitted-Q particles that all learn from one replay buffer."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -17,23 +17,21 @@ from klrl.agents.q_iteration.fit import QFit, refit
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
 from klrl.selection.priors import KernelFamily
-from klrl.selection.settings import RKRLSettings
+from klrl.selection.settings import FittedQSettings
+
+# A particle that does not inherit starts from a blank Q-function, and is refitted this many times.
+_FITS_FROM_SCRATCH = 5
 
 
-class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
+class SharedReplayPopulation(Population[FittedQSettings], saved_as="SharedReplayPopulation"):
     """One `GPFittedQ` learns as usual, with the kernel at the population's weighted centre.
 
-    In each generation every particle fits that agent's replay with its own kernel, and is scored
-    on episodes with the same starts. Those episodes join the replay, so no step is wasted.
+    In each generation every particle fits that agent's replay buffer with its own kernel. All are
+    scored from the same start states, and those episodes are added to the buffer.
     """
 
     agent_class = GPFittedQ
-    defaults: ClassVar[dict[str, Any]] = {
-        "n_particles": 8,
-        "perturbation": 0.2,
-        "factors": (0.5, 2.0),
-        "generation_share": 0.06,
-    }
+    settings_class = FittedQSettings
     _saved = entries(
         agent="_agent",
         family="_family",
@@ -44,17 +42,15 @@ class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
     )
 
     def __init__(
-        self, env: Env, seed: int, settings: RKRLSettings, agent_options: dict[str, Any]
+        self, env: Env, seed: int, settings: FittedQSettings, agent_options: dict[str, Any]
     ) -> None:
         super().__init__(env, seed, settings, agent_options)
         self._agent = GPFittedQ(env, rng=seed, **agent_options)
         width = self._agent.interface.observations.size if settings.expanded else None
-        self._family = KernelFamily(
-            self._agent.kernel, expanded=width, factors=self.settings.factors
-        )
+        self._family = KernelFamily(self._agent.kernel, expanded=width, factors=settings.factors)
         self._start_sampling(self._family, seed)
-        self._policies: list[_core.KernelFunction] = []  # the particles', while they are on trial
-        self._rounds = 0  # in each of which every particle plays one episode
+        self._policies: list[_core.KernelFunction] = []  # It is empty between generations.
+        self._rounds = 0  # In each round, every particle runs one episode.
         self._returns: list[float] = []
         self._trial_steps = 0
 
@@ -66,7 +62,7 @@ class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
         agent, learner, environment = self._agent, self._agent.learner, context.environment
         if learner.update_is_due:
             context.report(learner.update())
-        is_trial_due = self._trial_steps < self.settings.trial_share * context.spent
+        is_trial_due = self._trial_steps < self.settings.trial_share * context.num_timesteps
         try:
             if is_trial_due and learner.is_worth_checking and not environment.running:
                 if not self._policies:
@@ -85,7 +81,7 @@ class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
         parent, fits = learner.fit, 1
         if not settings.inherit:
             sizes = len(parent.relevance), len(parent.policy.offset)
-            parent, fits = QFit.blank(learner.kernel, *sizes), settings.fits_from_scratch
+            parent, fits = QFit.blank(learner.kernel, *sizes), _FITS_FROM_SCRATCH
         shared: dict[str, Any] = {
             "buffer": learner.buffer,
             "settings": learner.settings,
@@ -108,7 +104,7 @@ class SharedReplayPopulation(Population, saved_as="SharedReplayPopulation"):
             self._returns.append(score)
             if len(self._returns) == self._rounds * len(self._policies):
                 self.sampler.advance(np.reshape(self._returns, (self._rounds, -1)).mean(axis=0))
-                learner.kernel = self._family.build(self.sampler.generations[-1].centre)
+                learner.adopt_kernel(self._family.build(self.sampler.generations[-1].centre))
                 self._policies, self._returns = [], []
 
 

@@ -1,4 +1,4 @@
-"""A particle's turn at learning, here or in a worker."""
+"""A trial trains one particle's agent, in the calling process or in a worker."""
 
 from itertools import accumulate
 from typing import Any
@@ -16,16 +16,17 @@ from klrl.envs.adapter import Env
 from klrl.envs.copies import Parcel
 from klrl.envs.statistics import is_adapting
 from klrl.selection.population import Context
-from klrl.selection.settings import RKRLSettings
+from klrl.selection.settings import SarsaSettings
+
+MIN_TRIAL_STEPS = 200
 
 
-def trial_steps(spent: int, count: int, settings: RKRLSettings) -> int:
-    """The length of each of `count` trials, after `spent` steps.
+def trial_steps(num_timesteps: int, count: int, settings: SarsaSettings) -> int:
+    """The length of each of `count` trials, in a run that has taken `num_timesteps` steps.
 
     Early generations are short and late ones precise, so a run need not know its budget.
     """
-    assert settings.generation_share is not None
-    return max(settings.shortest_trial, int(settings.generation_share * spent / count))
+    return max(MIN_TRIAL_STEPS, int(settings.generation_share * num_timesteps / count))
 
 
 class Trial(Stateful, saved_as="Trial"):
@@ -43,7 +44,7 @@ class Trial(Stateful, saved_as="Trial"):
     def finished(self) -> bool:
         return self.steps_left <= 0 or self.episodes_left <= 0
 
-    def most_steps(self, longest_segment: int) -> int:
+    def max_steps(self, longest_segment: int) -> int:
         return min(self.steps_left + longest_segment, self.episodes_left * longest_segment)
 
     def run_here(self, context: Context) -> None:
@@ -51,16 +52,16 @@ class Trial(Stateful, saved_as="Trial"):
             self._learn(context.environment, context.steps)
         finally:
             with uninterrupted():
-                context.count(self._absorb(context.environment))
+                context.count(self._record(context.environment))
 
     def _learn(self, environment: _core.Environment, steps: int) -> None:
         if not self.started:
-            environment.abandon()  # another trial's long episode
+            environment.abandon()  # Another trial may have paused in a long episode.
         self.agent.learner.learn(
             environment, self.seed, self.started, min(steps, self.steps_left), self.episodes_left
         )
 
-    def _absorb(self, environment: _core.Environment) -> Log:
+    def _record(self, environment: _core.Environment) -> Log:
         log = Log.take(environment)
         self.started += log.segments
         self.steps_left -= max(log.segment_ends, default=0)
@@ -75,9 +76,9 @@ def run_trials(trials: list[Trial], context: Context) -> None:
     Either way the trials run as they would one after another, and are counted in that order.
     """
     waiting = [i for i, trial in enumerate(trials) if not trial.finished]
-    goes_on_here = trials[waiting[0]].started and context.environment.paused
-    if worker_count(context.n_jobs) > 1 and not goes_on_here and not is_adapting(context.env):
-        totals = accumulate(trials[i].most_steps(context.longest_segment) for i in waiting)
+    is_paused_here = trials[waiting[0]].started and context.environment.paused
+    if worker_count(context.n_jobs) > 1 and not is_paused_here and not is_adapting(context.env):
+        totals = accumulate(trials[i].max_steps(context.longest_segment) for i in waiting)
         batch = [i for i, total in zip(waiting, totals, strict=True) if total <= context.budget]
         if len(batch) > 1:
             return _run_in_workers(trials, batch, context)
@@ -98,4 +99,4 @@ def _finish(env: Parcel[Env], state: Any) -> tuple[Trial, Log]:
     trial: Trial = decode(state)
     environment = Connection(trial.agent.interface, env.open()).environment
     trial._learn(environment, MAX_COUNT)
-    return trial, trial._absorb(environment)
+    return trial, trial._record(environment)

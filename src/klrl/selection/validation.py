@@ -1,4 +1,4 @@
-"""Picks a champion on separate episodes, since populations regress and top scores are lucky."""
+"""Chooses a champion on separate episodes, since the best training score is biased upward."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,11 @@ from klrl.agents.connection import Log
 from klrl.agents.gp_sarsa import GPSARSA
 from klrl.parts.race import Entrant, Race
 from klrl.selection.population import Context
-from klrl.selection.settings import RKRLSettings
+from klrl.selection.settings import SarsaSettings
+
+_MIN_EPISODES = 4
+# A challenger is rejected early once it is this many standard errors behind the champion.
+_Z_THRESHOLD = 1.5
 
 
 class Finalist(Entrant[GPSARSA], saved_as="Finalist"):
@@ -39,7 +43,7 @@ class Finalist(Entrant[GPSARSA], saved_as="Finalist"):
 
 
 class Validation(Stateful, saved_as="Validation"):
-    """Challengers race the champion on the same episodes, and leave once clearly behind."""
+    """Compares each challenger with the champion on the same episodes, and keeps the better."""
 
     _saved = entries(
         "champion",
@@ -57,41 +61,44 @@ class Validation(Stateful, saved_as="Validation"):
         self._retired_steps = 0
 
     @property
-    def is_open(self) -> bool:
+    def has_challengers(self) -> bool:
         """Whether challengers are waiting for `advance`."""
         return bool(self._challengers)
 
-    def enter_leaders(
-        self, agents: Sequence[GPSARSA], scores: Array, spent: int, settings: RKRLSettings
+    def add_challengers(
+        self, agents: Sequence[GPSARSA], scores: Array, num_timesteps: int, settings: SarsaSettings
     ) -> None:
-        """Queue copies of the highest-scoring agents, if a run of `spent` steps can afford it."""
-        raced = self._retired_steps + (self.champion.steps if self.champion else 0)
-        if raced > settings.racing_limit * spent:
+        """Queue copies of the highest-scoring agents, if validation is within its budget."""
+        validation_steps = self._retired_steps + (self.champion.steps if self.champion else 0)
+        if validation_steps > settings.racing_limit * num_timesteps:
             return
         leaders = np.argsort(-scores, kind="stable")[: settings.challengers]
         self._challengers += [Finalist(decode(encode(agents[i]))) for i in leaders]
-        self._steps = int(settings.race_share * spent)
+        self._steps = int(settings.race_share * num_timesteps)
         if self.champion is None:
             self.champion = self._challengers.pop(0)
 
-    def advance(self, context: Context, settings: RKRLSettings) -> None:
-        """Run at least one episode of the race."""
-        champion, challenger, fewest = self.champion, self._challengers[0], settings.race_episodes
+    def advance(self, context: Context) -> None:
+        """Run at least one episode of the present comparison."""
+        champion, challenger = self.champion, self._challengers[0]
         assert champion is not None
         known, played = len(champion.returns), len(challenger.returns)
-        if played == 0 and (known < fewest or champion.steps < self._steps):
+        if played == 0 and (known < _MIN_EPISODES or champion.steps < self._steps):
             surely_needed = math.ceil((self._steps - champion.steps) / context.longest_segment)
-            first, count = max(champion.returns, default=-1) + 1, max(fewest - known, surely_needed)
+            first, count = (
+                max(champion.returns, default=-1) + 1,
+                max(_MIN_EPISODES - known, surely_needed),
+            )
             champion.play(range(first, first + count), self._seed, context)
             return
-        checkpoint = min(known, max(fewest, 1 << played.bit_length()))
+        checkpoint = min(known, max(_MIN_EPISODES, 1 << played.bit_length()))
         episodes = self._next_episodes(champion, challenger)
         challenger.play(episodes[: checkpoint - played], self._seed, context)
         if len(challenger.returns) < checkpoint:
             return
         lead, error = Race(champion, challenger).lead()
         finished = checkpoint == known or challenger.steps > 2 * champion.steps
-        if finished or lead < -settings.doubt * error:
+        if finished or lead < -_Z_THRESHOLD * error:
             with uninterrupted():
                 del self._challengers[0]
                 self.champion, loser = (
@@ -100,7 +107,7 @@ class Validation(Stateful, saved_as="Validation"):
                 self._retired_steps += loser.steps
 
     def _next_episodes(self, champion: Finalist, challenger: Finalist) -> range:
-        """The champion's episodes are a ring, which each challenger enters at another place.
+        """Each challenger starts at a different one of the champion's episodes, and wraps around.
 
         A champion that happened to do well on the first few would otherwise never be beaten.
         """
@@ -111,5 +118,5 @@ class Validation(Stateful, saved_as="Validation"):
             else derive_seed(self._seed, self._retired_steps)
         )
         ahead = np.array(ring[(entry + len(challenger.returns)) % len(ring) :])
-        in_a_row = np.append(np.diff(ahead) == 1, False).argmin() + 1
-        return range(ahead[0], ahead[0] + in_a_row)
+        consecutive = np.append(np.diff(ahead) == 1, False).argmin() + 1
+        return range(ahead[0], ahead[0] + consecutive)

@@ -142,6 +142,11 @@ class Dyna(Stateful, saved_as="Dyna"):
             settings = replace(self.settings, ignored=columns)
             self.settings, self.knowledge = settings, replace(self.knowledge, model=None)
 
+    def adopt_kernel(self, kernel: Kernel, length_scale: float, plan: Plan, guard: Guard) -> None:
+        """Plans with this kernel from now on, starting from `plan`, which has entered `guard`."""
+        self.kernel, self.settings = kernel, replace(self.settings, length_scale=length_scale)
+        self.knowledge = replace(self.knowledge, refined=plan, guard=guard)
+
     def adopt(self, knowledge: Knowledge) -> None:
         """Acts on an update's result from now on, and schedules the next update.
 

@@ -88,6 +88,10 @@ class QIteration(Stateful, saved_as="QIteration"):
         actor = _core.GreedyActor(policy)
         return _core.collect(actor, environment, self.buffer, seed, segment, 1, MAX_COUNT)[0]
 
+    def adopt_kernel(self, kernel: Kernel) -> None:
+        """Uses `kernel` from the next fit on. The present policies keep their own."""
+        self.kernel = kernel
+
     def update(self) -> Diagnostics:
         settings, buffer, before = self.settings, self.buffer, self.fit
         fit = refit(before, buffer, self.kernel, settings, self.learns_relevance)
