@@ -10,7 +10,9 @@ pytestmark = pytest.mark.portable
 
 ROOT = Path(__file__).parents[1]
 PYTHON_LAYERS = [
-    "_core _checks _files _migrations _seeds _state _interrupts _parallel _progress runtime",
+    "_core _checks _files _migrations _seeds _interrupts _parallel _progress runtime",
+    "_archive",
+    "_state",
     "kernels pruning sparse_coding gp fitting",
     "parts",
     "storage capi sklearn",

@@ -1,9 +1,11 @@
 """Fast kernel primitives, and the reinforcement learners built on them."""
 
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from klrl._core import EnvError
+from klrl._state import register_lazy_class as _register_lazy_class
 from klrl.kernels import (
     RBF,
     Constant,
@@ -79,7 +81,7 @@ __all__ = [
     "smc",
 ]
 
-# Loaded on first use, so that `import klrl` costs little more than NumPy.
+# These are imported on first use, so that `import klrl` costs little more than NumPy.
 _LAZY_MODULES = {
     "FormatError": "storage",
     "GPDyna": "agents.gp_dyna",
@@ -105,6 +107,10 @@ _LAZY_MODULES = {
     "predictive_likelihood": "selection.likelihood",
     "smc": "selection.sampler",
 }
+
+# A file may name a class that has not been imported yet.
+for _name, _module in _LAZY_MODULES.items():
+    _register_lazy_class(_name, partial(import_module, f"klrl.{_module}"))
 
 if not TYPE_CHECKING:
 

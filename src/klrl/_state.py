@@ -7,7 +7,6 @@ import os
 import threading
 import weakref
 from collections import ChainMap
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -16,14 +15,16 @@ from klrl import _core
 from klrl._migrations import FORMAT_VERSION, migrate
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from os import PathLike
 
 _CLASSES: dict[str, type[Stateful]] = {}
+_LAZY_CLASSES: dict[str, Callable[[], object]] = {}
 _LIVE_MODELS: weakref.WeakValueDictionary[int, Model] = weakref.WeakValueDictionary()
 
 
 def entries(*public: str, **attributes: str) -> dict[str, str]:
-    """Saved entries by name, each with its attribute. A public attribute lends its own name."""
+    """Maps each saved entry's name to its attribute. A `public` one is saved under its own name."""
     return {name: name for name in public} | attributes
 
 
@@ -52,7 +53,7 @@ class Stateful:
         return {name: getattr(self, attribute) for name, attribute in self._entries().items()}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        """Stands in for `__init__`. Extend it to rebuild what is not saved."""
+        """Runs in place of `__init__`. Extend it to rebuild what is not saved."""
         for name, attribute in self._entries().items():
             object.__setattr__(self, attribute, state[name])
 
@@ -86,7 +87,9 @@ class Model(Stateful):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file for `klrl.load`. A failure leaves any earlier file at `path` intact."""
-        import_module("klrl.storage").write(path, self)
+        from klrl._archive import write_archive  # This keeps zipfile out of `import klrl`.
+
+        write_archive(path, encode(self))
 
 
 class _OrphanedLock:
@@ -170,10 +173,14 @@ def decode(tree: Any) -> Any:
     return tree
 
 
+def register_lazy_class(name: str, load: Callable[[], object]) -> None:
+    """`load()` imports the class that is saved as `name`, and with it the classes of its parts."""
+    _LAZY_CLASSES[name] = load
+
+
 def _class_named(name: str) -> type[Stateful]:
-    # A public class loads on first use, and brings the classes of its parts with it.
-    if name not in _CLASSES:
-        getattr(import_module("klrl"), name, None)
+    if name not in _CLASSES and name in _LAZY_CLASSES:
+        _LAZY_CLASSES[name]()
     if name not in _CLASSES:
         raise ValueError(f"{name!r} is not a kind of object that klrl saves")
     return _CLASSES[name]
