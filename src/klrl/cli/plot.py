@@ -14,7 +14,7 @@ from klrl.cli.options import OverwriteFileOption, output_file, path_option
 from klrl.cli.output import Output, printable
 from klrl.cli.saved import MODEL_HELP, model_file, runs_in
 from klrl.studies.report import new_figure, write_figure
-from klrl.studies.statistics import student_quantile
+from klrl.studies.statistics import student_half_width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -124,8 +124,7 @@ def _band(seeds: Sequence[History]) -> tuple[Array, Array, Array]:
         return np.empty(0), np.empty(0), np.empty(0)
     steps = np.linspace(first, last, _STEPS_IN_BAND)
     curves = [np.interp(steps, each.timesteps, _running_mean(each.returns)) for each in seeds]
-    errors = np.std(curves, axis=0, ddof=1) / len(seeds) ** 0.5
-    return steps, np.mean(curves, axis=0), student_quantile(len(seeds) - 1) * errors
+    return steps, np.mean(curves, axis=0), student_half_width(np.array(curves))
 
 
 def _history_of(path: Path) -> History:

@@ -1,10 +1,12 @@
 """Estimates with 95% intervals over independent runs."""
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from klrl._checks import Array
 
 _RESAMPLES = 2000
 
@@ -26,10 +28,10 @@ class Estimate:
 def mean_estimate(samples: ArrayLike) -> Estimate:
     """The mean, with Student's interval."""
     values = np.asarray(samples, dtype=float).reshape(-1)
-    mean, count = float(values.mean()), len(values)
-    if count < 2:
+    mean = float(values.mean())
+    if len(values) < 2:
         return Estimate(mean, None, None)
-    half_width = student_quantile(count - 1) * float(values.std(ddof=1)) / math.sqrt(count)
+    half_width = float(student_half_width(values))
     return Estimate(mean, mean - half_width, mean + half_width)
 
 
@@ -38,22 +40,31 @@ def median_estimate(samples: ArrayLike) -> Estimate:
     values = np.asarray(samples, dtype=float).reshape(-1)
     if len(values) < 2:
         return Estimate(float(values[0]), None, None)
-    resampled = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
-    low, high = np.quantile(np.median(resampled, axis=1), [0.025, 0.975])
+    rng = np.random.default_rng(0)
+    result = _stats().bootstrap(
+        [values], np.median, n_resamples=_RESAMPLES, method="percentile", random_state=rng
+    )
+    low, high = result.confidence_interval
     return Estimate(float(np.median(values)), float(low), float(high))
 
 
 def share_estimate(outcomes: ArrayLike) -> Estimate:
     """The share of true outcomes, with Wilson's interval, which holds near 0 and 1."""
     values = np.asarray(outcomes, dtype=bool)
-    share, spread = float(values.mean()), 1.96**2 / values.size
-    centre = (share + spread / 2) / (1 + spread)
-    half_width = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    return Estimate(share, max(centre - half_width, 0.0), min(centre + half_width, 1.0))
+    low, high = _stats().binomtest(int(values.sum()), values.size).proportion_ci(method="wilson")
+    return Estimate(float(values.mean()), float(low), float(high))
 
 
-def student_quantile(degrees: int) -> float:
-    """The 97.5% point of Student's t. With t = √ν·tan θ, the density of θ is ∝ cos^(ν−1) θ."""
-    edges = np.linspace(0, math.pi / 2, 20_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1))
-    return math.sqrt(degrees) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+def student_half_width(samples: Array) -> Array:
+    """Half the width of Student's interval for the mean along the first axis."""
+    count = len(samples)
+    standard_error = samples.std(axis=0, ddof=1) / np.sqrt(count)
+    half_width: Array = _stats().t.ppf(0.975, count - 1) * standard_error
+    return half_width
+
+
+def _stats() -> Any:
+    """`scipy.stats` is slow to import, and most commands do not need it."""
+    from scipy import stats  # type: ignore[import-untyped]
+
+    return stats
