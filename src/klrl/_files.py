@@ -19,7 +19,7 @@ def require_replaceable(path: Path) -> None:
         raise IsADirectoryError(f"{path} is a directory, and cannot be replaced by a file")
     if not stat.S_ISREG(mode):
         raise FileExistsError(f"{path} is not a regular file, and will not be replaced")
-    if not (mode & 0o222 and os.access(path, os.W_OK)):  # root has access to anything
+    if not (mode & 0o222 and os.access(path, os.W_OK)):  # os.access is always true for root.
         raise PermissionError(f"{path} is read-only, and will not be replaced")
 
 

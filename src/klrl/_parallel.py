@@ -32,7 +32,8 @@ def worker_count(n_jobs: int | None) -> int:
     backend, configured = parallel.get_active_backend()
     asked = as_jobs(n_jobs) or configured or backend.default_n_jobs
     count = int(effective_n_jobs(asked))
-    if asked < 0 and isinstance(backend, _LOCAL_BACKENDS):  # joblib misses a nested group's quota
+    # joblib does not see the CPU quota of a nested control group.
+    if asked < 0 and isinstance(backend, _LOCAL_BACKENDS):
         return max(min(count, _core.usable_cpus() + 1 + int(asked)), 1)
     return count
 

@@ -9,11 +9,12 @@ from klrl import _core
 class Stream(IntEnum):
     """The purposes for which `derive_seed` gives independent seeds."""
 
-    # Of a lifelong learner's seed.
+    # These are derived from a lifelong learner's seed.
     TASK = 0
     LIBRARY = 1
     SELECTION = 2
-    # Of any other, whose small numbers are left to episodes, generations, tasks and runs.
+    # These are derived from other seeds, which use small numbers for episodes, generations,
+    # tasks and runs.
     TUNING = 2**32
     VALIDATION = 2**62
     SAMPLER = 2**62 + 1
@@ -29,7 +30,7 @@ class Stream(IntEnum):
 
 @unique
 class TaskStream(IntEnum):
-    """Of the seed that names a task in a study."""
+    """The streams that are derived from the seed of a task in a study."""
 
     PARAMETERS = 0
     EVALUATION = 1

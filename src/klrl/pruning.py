@@ -35,8 +35,8 @@ def komp(
     """Prunes f = Σ k(points[i], ·)·weights[i], for weights of shape (n,) or (n, outputs).
 
     It drops the point that adds the least error after projecting f on the rest, for as long as
-    the RKHS distance to f (not its square) stays within `tol`. `max_size` wins over `tol`, and
-    `error` then tells the cost. A `tol` below what rounding can certify keeps the points.
+    the RKHS distance to f (not its square) stays within `tol`. `max_size` overrides `tol`, and
+    `error` then gives the distance. A `tol` smaller than the rounding error keeps the points.
     """
     native = as_any_kernel(kernel)._native
     x = as_points(points, "points")

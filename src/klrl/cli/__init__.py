@@ -1,1 +1,1 @@
-"""The `klrl` command: options in, one library call, a table out."""
+"""The `klrl` command: each subcommand parses options, calls the library and prints a table."""

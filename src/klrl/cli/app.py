@@ -52,7 +52,7 @@ def klrl() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     status = _run(sys.argv[1:] if arguments is None else arguments)
     if arguments is None and "--json" in sys.argv and sys.stdout:
-        atexit.register(divert_stdout)  # C's buffers and other exit handlers may still print
+        atexit.register(divert_stdout)  # C's buffers and other exit handlers may still print.
     return status
 
 

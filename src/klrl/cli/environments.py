@@ -45,7 +45,7 @@ def env_for(model: Path, env_id: str | None, pairs: list[str] | None) -> tuple[s
 def env_kinds(env_id: str) -> Kinds:
     """What the arguments of `gymnasium.make` expect for this id."""
     with _making(env_id):
-        spec = registration._find_spec(env_id)  # the public `spec` imports no module
+        spec = registration._find_spec(env_id)  # The public `spec` does not import modules.
         maker: Any = spec.entry_point
         if isinstance(maker, str):
             maker = registration.load_env_creator(maker)
@@ -58,9 +58,9 @@ def directory_name(env_id: str) -> str:
 
 @contextmanager
 def _making(env_id: str) -> Iterator[list[warnings.WarningMessage]]:
-    """Holds warnings back, so that a failure is one line."""
+    """Defers warnings, so that a failure prints only one line."""
     if ":" in env_id and str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))  # an installed command does not look there by itself
+        sys.path.append(str(Path.cwd()))  # An installed command does not search there.
     with warnings.catch_warnings(record=True) as caught:
         try:
             yield caught

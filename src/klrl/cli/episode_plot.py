@@ -14,16 +14,18 @@ from klrl.studies.report import new_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Signals: TypeAlias = dict[str, Array]  # by label
+Signals: TypeAlias = dict[str, Array]
 
 _MOST_PANELS = {"observation": 10, "action": 4}
 _LINES_PER_PANEL = 4
-_SHARED_RANGE = 0.5  # of a panel's height, that each line in it must span
-_SELDOM = 0.05  # a signal that changes in at most this share of the steps is like a setpoint
+# Signals share a panel only if each spans this share of its height.
+_MIN_PANEL_SHARE = 0.5
+# A signal that changes in at most this share of the steps is treated as a setpoint.
+_SETPOINT_CHANGE_RATE = 0.05
 
 
 def episode_figure(recording: Recording, title: str) -> "Figure":
-    """Panels above one another. Values of like range, such as a level and its target, share one."""
+    """Stacked panels. Signals with similar ranges, such as a level and its target, share one."""
     panels: list[tuple[str, Signals]] = []
     for name, space, values in [
         ("observation", recording.observation_space, recording.observations),
@@ -42,7 +44,7 @@ def episode_figure(recording: Recording, title: str) -> "Figure":
     steps = np.insert(np.arange(len(recording.rewards)), starts, starts)
     for axes, (name, signals) in zip(figure.axes, panels, strict=True):
         style = "default" if name == "observation" else "steps-post"
-        for signal in signals.values():  # a NaN parts the episodes
+        for signal in signals.values():  # A NaN breaks the line between episodes.
             axes.plot(steps, np.insert(signal, starts, np.nan), linewidth=1.1, drawstyle=style)
         labels = map(printable, signals)
         legend = axes.legend(axes.lines, labels, loc=(1.01, 0.1), frameon=False, fontsize="small")
@@ -83,7 +85,11 @@ def _grouped(signals: Signals) -> list[Signals]:
 
 
 def _are_alike(signals: list[Array]) -> bool:
-    """Whether each would fill half of a shared panel. One that seldom moves need only lie in it."""
-    moving = [each for each in signals if np.count_nonzero(np.diff(each)) > _SELDOM * len(each)]
+    """Whether each would fill half of a shared panel. A setpoint need only lie within it."""
+    moving = [
+        each
+        for each in signals
+        if np.count_nonzero(np.diff(each)) > _SETPOINT_CHANGE_RATE * len(each)
+    ]
     spans = [np.ptp(each) for each in moving or signals]
-    return bool(min(spans) >= _SHARED_RANGE * np.ptp(signals))
+    return bool(min(spans) >= _MIN_PANEL_SHARE * np.ptp(signals))

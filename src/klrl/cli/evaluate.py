@@ -76,7 +76,7 @@ def evaluate(
         results = over_seeds(dict(zip(seeds_in(model), scores, strict=False)))
         table = seeds_table(f"{model} on {env_id}", results)
     if out:
-        require_free(out / _RESULTS_FILE, overwrite)  # another command may have written it
+        require_free(out / _RESULTS_FILE, overwrite)  # Another command may have written it.
         write_json(out / _RESULTS_FILE, results)
     notice = f"See {runs[0]} act in {' and '.join(map(str, pictures))}" if pictures else None
     return Output([table], results, notice)

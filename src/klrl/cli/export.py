@@ -59,7 +59,7 @@ def export(
     if (env_id or env_arg) and not prunes:
         raise ValueError("ENV_ID and --env-arg are only for pruning; the file is named by --out")
     policy = _fixed_policy(policy_of(klrl.load(model_file(model)), task))
-    controller, _ = prepare(policy, target, normalise, masked)  # before any episode is run
+    controller, _ = prepare(policy, target, normalise, masked)  # Fail before running episodes.
 
     options: dict[str, Any] = {"normalise": normalise, "masked": masked}
     options |= {"max_size": max_size, "tol": tol}
@@ -82,10 +82,10 @@ def export(
 def _fixed_policy(model: Any) -> KernelPolicy:
     try:
         policy = getattr(model, "policy", model)
-    except RuntimeError as error:  # the agent has no policy of its own yet
+    except RuntimeError as error:  # The agent has no policy of its own yet.
         raise ValueError(str(error)) from None
     if not isinstance(policy, KernelPolicy):
-        policy.export()  # raises an error that says why it cannot
+        policy.export()  # This raises an error that explains why it cannot be exported.
     fixed: KernelPolicy = policy
     return fixed
 

@@ -33,7 +33,7 @@ def info(
 
 
 def _describe_all(path: Path) -> dict[str, Any]:
-    """Of several seeds, a fact that they do not share is a list."""
+    """For a run with several seeds, a value that differs between them becomes a list."""
     runs = [_describe(run) for run in runs_in(path)]
     lists = {name: [run.get(name) for run in runs] for name in runs[0]}
     return {

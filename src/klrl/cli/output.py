@@ -18,10 +18,10 @@ _STDOUT, _STDERR = 1, 2
 
 @dataclass(frozen=True)
 class Output:
-    """What a command has to say."""
+    """A command's results."""
 
     tables: Sequence[Table]
-    data: object  # the same results, for --json
+    data: object  # --json prints this in place of the tables.
     notice: str | None = None
 
 
@@ -30,7 +30,7 @@ def shows_progress() -> bool:
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, which a terminal would obey."""
+    """Escapes control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

@@ -39,7 +39,7 @@ class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, **options: Any) -> Any:
         result = self.env.reset(**options)
-        self._observation, self._is_start = copy.deepcopy(result[0]), True  # env may reuse it
+        self._observation, self._is_start = copy.deepcopy(result[0]), True  # env may reuse it.
         return result
 
     def step(self, action: Any) -> Any:

@@ -56,7 +56,7 @@ def model_file(path: Path) -> Path:
         raise ValueError(f"{path} holds a run for each seed; name one, such as {runs[0]}")
     if path.is_dir():
         found = [*models_in(path), *path.glob(LIBRARY_FILE)]
-        if len(found) > 1 and "vary" in _record(path):  # `lifelong` overwrote a run of `train`
+        if len(found) > 1 and "vary" in _record(path):  # `lifelong` overwrote a `train` run.
             found.reverse()
         file = found[0] if found else path / MODEL_FILE
     if not file.exists():
@@ -82,7 +82,7 @@ def policy_of(model: Any, task: str | None) -> Policy:
 def recorded_env(path: Path) -> tuple[str | None, dict[str, str]]:
     """The environment's id and arguments, if `klrl train` left the model at `path`."""
     folder = path.parent if path.name == MODEL_FILE else path
-    if "agent" not in (settings := _record(folder)):  # another command's run has no one environment
+    if "agent" not in (settings := _record(folder)):  # Only `train` records one environment.
         return None, {}
     try:
         return str(settings["env"]), {

@@ -47,7 +47,7 @@ _SEEDS_OUTPUTS = [
     f"seed-[0-9]*/{name}" for name in (*_OUTPUTS, RECORD_FILE, f"{CHECKPOINT_FOLDER}/{MODEL_FILE}")
 ]
 _MOST_SEEDS = 1000
-_LONGEST_WAIT_FOR_EPISODE = 60  # seconds
+_MAX_CHECKPOINT_DELAY_SECONDS = 60
 
 
 class AgentName(StrEnum):
@@ -94,7 +94,7 @@ def train(
     If it is stopped, the same command goes on from its last checkpoint. More --steps or
     --seeds extend a finished run.
     """
-    recipe = _Recipe(
+    recipe = _TrainOptions(
         env_id,
         split_pairs(env_arg, "--env-arg"),
         agent,
@@ -108,7 +108,7 @@ def train(
         scheduler,
         shows_progress(),
     )
-    as_jobs(jobs)  # refuses a bad value before any folder is made
+    as_jobs(jobs)  # This rejects a bad value before any folder is made.
     path = out or _default_directory(env_id, agent, seed, seeds)
     if seeds > 1:
         results = _train_seeds(recipe, seeds, path, overwrite)
@@ -120,7 +120,7 @@ def train(
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _TrainOptions:
     """The command's options, for one seed."""
 
     env_id: str
@@ -147,7 +147,9 @@ class _Recipe:
         }
 
 
-def _train_one(recipe: _Recipe, path: Path, overwrite: bool) -> tuple[dict[str, Any], History]:
+def _train_one(
+    recipe: _TrainOptions, path: Path, overwrite: bool
+) -> tuple[dict[str, Any], History]:
     env_id = recipe.env_id
     with (
         make_env(env_id, parse_values(recipe.env_texts, env_kinds(env_id))) as env,
@@ -173,10 +175,10 @@ def _train_one(recipe: _Recipe, path: Path, overwrite: bool) -> tuple[dict[str, 
     return results, learner.history
 
 
-def _train_seeds(recipe: _Recipe, count: int, path: Path, overwrite: bool) -> dict[str, Any]:
+def _train_seeds(recipe: _TrainOptions, count: int, path: Path, overwrite: bool) -> dict[str, Any]:
     """Each seed is a run of its own, in a folder inside `path`."""
     seeds = range(recipe.seed, recipe.seed + count)
-    workers = 1 if recipe.scheduler else recipe.jobs  # a cluster need not see this folder
+    workers = 1 if recipe.scheduler else recipe.jobs  # A cluster may not see this folder.
     recipe = replace(recipe, jobs=1, progress_bar=recipe.progress_bar and workers == 1)
     with _claim(path, recipe.identity | {"seeds": "several"}, overwrite) as directory:
         if extra := seeds_in(directory.path).keys() - seeds:
@@ -199,15 +201,15 @@ def _train_seeds(recipe: _Recipe, count: int, path: Path, overwrite: bool) -> di
 def _claim(
     path: Path, identity: dict[str, Any], overwrite: bool
 ) -> AbstractContextManager[RunDirectory]:
-    """Folders named like a seed's are this run's only if it, or the last one here, has seeds."""
+    """Folders named `seed-N` count as outputs only if this run or the previous one has seeds."""
     with_seeds = "seeds" in identity
-    with suppress(ValueError):  # a damaged record can be overwritten
+    with suppress(ValueError):  # A damaged record may be overwritten.
         with_seeds = with_seeds or has_seeds(path)
     outputs = (*_OUTPUTS, *_SEEDS_OUTPUTS) if with_seeds else _OUTPUTS
     return claim_directory(path, identity, outputs=outputs, overwrite=overwrite, clears=True)
 
 
-def _new_agent(recipe: _Recipe, env: Env) -> Agent:
+def _new_agent(recipe: _TrainOptions, env: Env) -> Agent:
     classes: dict[AgentName, Callable[..., Agent]] = {
         AgentName.auto: default_agent(env),
         AgentName.gp_dyna: klrl.GPDyna,
@@ -238,7 +240,7 @@ def _default_directory(env_id: str, agent: AgentName, seed: int, seeds: int) -> 
 
 
 def _resumed(directory: RunDirectory, env: Env, steps: int) -> Agent | None:
-    """The furthest that this run has come, if it has saved anything."""
+    """The run's saved agent with the most steps, or None if it has saved none."""
     saved: list[Agent] = [klrl.load(file, env) for file in models_in(directory.path)]
     if not saved:
         return None
@@ -260,7 +262,7 @@ def _is_between_episodes(agent: Agent) -> bool:
 
 
 def _checkpointer(path: Path, seconds: float) -> Callable[[Any], None]:
-    """A callback. It waits a while for an episode's end, where going on gives the same numbers.
+    """A callback that saves the agent, if possible between episodes, where resuming is exact.
 
     It does not wait for the first episode, which may never end.
     """
@@ -270,7 +272,11 @@ def _checkpointer(path: Path, seconds: float) -> Callable[[Any], None]:
         nonlocal due
         if (late := time.monotonic() - due) < 0:
             return
-        if late >= _LONGEST_WAIT_FOR_EPISODE or not agent.history or _is_between_episodes(agent):
+        if (
+            late >= _MAX_CHECKPOINT_DELAY_SECONDS
+            or not agent.history
+            or _is_between_episodes(agent)
+        ):
             agent.save(path)
             due = time.monotonic() + seconds
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-# For the parameters that say so, which of bool, int and float they expect.
+# Maps a parameter's name to bool, int or float, if its annotation or default gives that type.
 Kinds: TypeAlias = Mapping[str, type]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -30,12 +30,12 @@ def split_pairs(pairs: Sequence[str] | None, option: str) -> dict[str, str]:
 
 
 def expected_kinds(makers: Iterable[Any], defaults: Mapping[str, Any] | None = None) -> Kinds:
-    """From the signatures of functions, or of classes and their bases. The first to tell wins."""
+    """Reads the signatures of functions, or of classes and their bases. The first wins."""
     found: dict[str, type] = {}
     for maker in makers:
         bases: list[Any] = maker.mro() if isinstance(maker, type) else []
         for function in [base.__init__ for base in bases] or [maker]:
-            with suppress(ValueError, TypeError):  # a compiled function may have no signature
+            with suppress(ValueError, TypeError):  # A compiled function may have no signature.
                 for name, parameter in inspect.signature(function).parameters.items():
                     if (kind := _kind_of(parameter)) is not None:
                         found.setdefault(name, kind)
@@ -65,12 +65,12 @@ def parse_value(name: str, text: str, kinds: Kinds) -> Any:
                 value = float(text)
     if kind is bool and value == text:
         raise ValueError(f"{name} is a flag, so it takes true or false, got {text!r}")
-    is_whole = isinstance(value, float) and value.is_integer() and "e" in word  # as 1e4
+    is_whole = isinstance(value, float) and value.is_integer() and "e" in word
     return int(value) if kind is int and is_whole else value
 
 
 def _kind_of(parameter: inspect.Parameter) -> type | None:
-    """`object` if the parameter says that it expects something else, and None if it is silent."""
+    """The parameter's type: `object` if it is not bool, int or float, and None if it is unknown."""
     if (annotation := parameter.annotation) is not parameter.empty:
         text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
         names = set(re.findall(r"\w+", text)) - {"typing", "Optional", "Union", "None"}

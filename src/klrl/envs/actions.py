@@ -41,7 +41,7 @@ class Actions(Stateful, saved_as="Actions"):
         return MaskLayout(self.space)
 
     def encode(self, actions: Any, rows: int) -> NDArray[Any]:
-        """That many of the space's actions, as numbers or as vectors clipped to the bounds."""
+        """Converts `rows` actions of the space to numbers, or to vectors clipped to the bounds."""
         values, shape = as_array(actions, "actions"), self.space.shape or ()
         if values.shape != (rows, *shape) and (rows, values.shape) != (1, shape):
             raise ValueError(
@@ -58,7 +58,7 @@ class Actions(Stateful, saved_as="Actions"):
         return numbers
 
     def encode_one(self, action: Any, name: str) -> Array:
-        """An action in any shape, as its values clipped to the bounds, or as [its number]."""
+        """Converts one action of any shape to a clipped vector, or to an array of its number."""
         values, shape = as_array(action, name).reshape(1, -1), self.space.shape or ()
         if values.size != math.prod(shape) or (self.count and not self.contains(values)[0]):
             raise ValueError(f"{name} must be in {self.space}, got {action!r}")

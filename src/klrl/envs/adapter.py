@@ -22,8 +22,8 @@ from klrl.envs.statistics import (
     statistics_of,
 )
 
-# Ends an episode that has no TimeLimit. A year of five-minute steps is well within it, and a policy
-# that is stuck in a simple Python environment reaches it in seconds.
+# An episode with no TimeLimit is truncated after this many steps. That is more than a year of
+# five-minute steps, yet a policy stuck in a simple Python environment reaches it in seconds.
 DEFAULT_TIME_LIMIT = 200_000
 
 _WRAPPERS_OF_MAKE = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
@@ -44,7 +44,7 @@ def as_env(env: object) -> Env:
 
 
 class SpacesOnly(gymnasium.Env[Any, Any]):
-    """Stands for a plant whose loop the user owns, and so cannot be stepped."""
+    """The spaces of a plant that the user steps in their own loop. It cannot be stepped here."""
 
     def __init__(self, observation_space: Any, action_space: Any) -> None:
         for name, space in {"observation": observation_space, "action": action_space}.items():
@@ -61,7 +61,7 @@ class Interface(Stateful, saved_as="Interface"):
     def __init__(self, env: Env) -> None:
         self.observations = Observations(env.observation_space)
         self.actions = Actions(env.action_space)
-        self.statistics: Statistics | None = statistics_of(env)  # format 1 did not record them
+        self.statistics: Statistics | None = statistics_of(env)  # It is None in format 1.
 
     def trained_on(self, env: Env) -> "Interface":
         """The interface of a policy that has just learned from `env`."""
@@ -72,7 +72,7 @@ class Interface(Stateful, saved_as="Interface"):
         return trained
 
     def require_match(self, env: Env) -> None:
-        """Accepts `env` for the policy, and restores its wrappers that have seen no data."""
+        """Raises unless `env` suits the policy. Unused normalisers get the saved statistics."""
         self.require_fit(Interface(env), "env")
         restore_unused(env, self.statistics or {})
 
@@ -98,7 +98,7 @@ class Interface(Stateful, saved_as="Interface"):
 
 
 class FlatEnv:
-    """A Gymnasium environment in the terms that the core's `PythonEnvironment` calls.
+    """Wraps a Gymnasium environment in the methods that the core's `PythonEnvironment` calls.
 
     Afterstates come from a method `afterstates(observation)`, which returns one for each action
     and their mask.
@@ -108,12 +108,12 @@ class FlatEnv:
         self._env = env
         self._observations = interface.observations
         self._actions = interface.actions
-        # A wrapper that recodes actions or observations makes them stale for the layers outside.
+        # Afterstates are not valid outside a wrapper that transforms actions or observations.
         self._afterstate_source = _source_of(
             "afterstates", env, (gymnasium.ActionWrapper, gymnasium.ObservationWrapper)
         )
         self.has_afterstates = self._actions.count > 0 and self._afterstate_source is not None
-        self.episodes_ended = 0  # by the environment itself
+        self.episodes_ended = 0  # This counts only those that the environment itself ended.
 
     @cached_property
     def _masked(self) -> MaskedEnv | None:
@@ -124,7 +124,7 @@ class FlatEnv:
         if _behaves_natively(layers):
             assert isinstance(layers[-1], NativeEnv)
             connected = layers[-1].native.clone()
-            connected.abandon()  # any episode that the user has begun
+            connected.abandon()  # The user may have begun an episode.
         else:
             size, actions = self._observations.size, self._actions
             spaces = _core.Spaces(

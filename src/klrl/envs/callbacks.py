@@ -57,7 +57,7 @@ class Callback:
         return self
 
 
-@cache  # a worker receives the same environment many times
+@cache  # A worker receives the same environment many times.
 def _recompiled(pickled: bytes, role: str) -> Callback:
     return Callback(cloudpickle.loads(pickled), role)
 

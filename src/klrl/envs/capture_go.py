@@ -38,4 +38,5 @@ class CaptureGoEnv(NativeEnv):
         return self.native.afterstates(as_array(observation, "observation").reshape(-1))
 
     def _info(self) -> dict[str, Any]:
-        return {"action_mask": self.action_masks().astype(np.int8)}  # as `Discrete.sample` takes it
+        # `Discrete.sample` needs a mask of type int8.
+        return {"action_mask": self.action_masks().astype(np.int8)}

@@ -45,14 +45,14 @@ class Parcel(Generic[Value]):
 
 
 class _EnvPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sees past `EzPickle`, which keeps only the arguments that a base class was made with."""
+    """Pickles all attributes, where `EzPickle` keeps only a base class's constructor arguments."""
 
     def reducer_override(self, value: Any) -> Any:
         cls: Any = type(value)
         if not issubclass(cls, gymnasium.Env) or cls.__getstate__ is not _EZPICKLE_STATE:
             return super().reducer_override(value)
         state = {name: item for name, item in vars(value).items() if _can_pickle(item, value)}
-        finish = _set_attributes if len(state) == len(vars(value)) else _make_again
+        finish = _set_attributes if len(state) == len(vars(value)) else _reconstruct
         return object.__new__, (cls,), state, None, None, finish
 
 
@@ -113,8 +113,8 @@ def _set_attributes(env: Env, state: dict[str, Any]) -> None:
     vars(env).update(state)
 
 
-def _make_again(env: Env, state: dict[str, Any]) -> None:
-    """The nearest constructor that takes the recorded arguments makes what pickle could not."""
+def _reconstruct(env: Env, state: dict[str, Any]) -> None:
+    """Rebuilds unpicklable attributes with the first constructor that takes the saved arguments."""
     arguments, options = state["_ezpickle_args"], state["_ezpickle_kwargs"]
     constructors = [vars(cls)["__init__"] for cls in type(env).mro() if "__init__" in vars(cls)]
     for constructor in constructors:

@@ -1,4 +1,4 @@
-"""Follows an environment's legal actions through its wrappers, and lets no other action in."""
+"""Tracks an environment's action mask through its wrappers, and rejects illegal actions."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -35,11 +35,13 @@ class MaskedEnv:
         self.layout = MaskLayout(env.action_space)
         self._env = env
         self._observed_key = mask_key(env.observation_space)
-        self._in_info: Any = None  # the latest mask in `info`
-        self._observed: Any = None  # and in the observation
-        self._owner: Any = None  # the layer with the method `action_masks`
-        self._wrapper: Env | None = None  # the outermost that may change actions or the mask
-        self._inner: MaskedEnv | None = None  # for the environment inside that
+        self._in_info: Any = None  # This is the latest mask found in `info`.
+        self._observed: Any = None  # This is the latest mask found in the observation.
+        self._owner: Any = None  # This layer has the method `action_masks`.
+        # `_wrapper` is the outermost wrapper that may change actions or the mask, and `_inner`
+        # tracks the environment inside it.
+        self._wrapper: Env | None = None
+        self._inner: MaskedEnv | None = None
         for layer in layers_of(env):
             if self._owner is None and callable(getattr(layer, "action_masks", None)):
                 self._owner = layer
@@ -57,9 +59,10 @@ class MaskedEnv:
         return self._call(lambda: self._env.step(action), action)
 
     def mask(self) -> Mask | None:
-        """From a method `action_masks()` or else from `info`, and from a Dict observation."""
+        """The mask of `action_masks()` or else `info`, intersected with a Dict observation's."""
         in_info, observed, inner = self._in_info, self._observed, self._inner
-        if inner is not None:  # what was only handed on describes the inner env's actions
+        if inner is not None:
+            # A mask that the wrapper passed on unchanged describes the inner env's actions.
             is_delayed = isinstance(self._wrapper, wrappers.DelayObservation)
             in_info = None if _same_values(in_info, inner._in_info) else in_info
             observed = None if is_delayed or _same_values(observed, inner._observed) else observed
@@ -85,7 +88,7 @@ class MaskedEnv:
         return result
 
     def _watch(self, inner: "MaskedEnv", call: Callable[[], Any], chosen: Any) -> Any:
-        """call(), while the inner env's `reset` and `step` go through `inner`."""
+        """Runs `call` while the inner env's `reset` and `step` go through `inner`."""
         reset, step = inner._env.reset, inner._env.step
         may_pass_on = inner.layout.sizes == self.layout.sizes
 
@@ -96,7 +99,7 @@ class MaskedEnv:
             nonlocal may_pass_on
             if chosen is not None and not (may_pass_on and _same_values(action, chosen)):
                 self._require_legal(inner, action)
-            may_pass_on = False  # a repeat was not chosen for the state that it meets
+            may_pass_on = False  # A repeated action was chosen for an earlier state.
             return inner._call(lambda: step(action, *args, **options), action)
 
         attributes = vars(inner._env)

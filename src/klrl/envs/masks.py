@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 Flags: TypeAlias = NDArray[np.bool_]
 
-MASK_KEYS = ("action_mask", "action_masks")  # in `info`, or in a Dict observation
+# A mask may have either key, in `info` or in a Dict observation.
+MASK_KEYS = ("action_mask", "action_masks")
 FINITE_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -23,7 +24,7 @@ class Mask(NamedTuple):
 
 
 class MaskLayout:
-    """The components of a finite action space: how many values each has, and its first."""
+    """The components of a finite action space: the size and first value of each."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
         self.space = space
@@ -134,7 +135,7 @@ class MaskLayout:
         return [np.asarray(part) for part in parts]
 
     def _is_sampling_mask(self, values: NDArray[Any]) -> bool:
-        """As `MultiBinary.sample` takes it: 0 or 1 fixes a bit, and 2 leaves it free."""
+        """In the masks of `MultiBinary.sample`, 0 or 1 fixes a bit, and 2 leaves it free."""
         return (
             isinstance(self.space, spaces.MultiBinary)
             and values.shape == self.space.shape
@@ -150,14 +151,14 @@ class MaskLayout:
         )
 
     def _is_batch_of_sampling_masks(self, masks: Any, rows: int) -> bool:
-        """For `MultiBinary(2)`, two of them without a 2 also look like a single mask."""
+        """For `MultiBinary(2)`, a batch of two masks with no 2 also looks like a single mask."""
         if not _has_rows(masks, rows) or any(isinstance(mask, tuple) for mask in masks):
             return False
         if not all(self._is_sampling_mask(np.asarray(mask)) for mask in masks):
             return False
         if np.shape(masks) != self.sizes or np.max(masks) == 2:
             return True
-        if isinstance(masks, tuple):  # of the components
+        if isinstance(masks, tuple):  # It has an entry for each component.
             return False
         raise ValueError("they could be one a row, or joint; a joint mask must be boolean here")
 

@@ -15,7 +15,7 @@ from klrl._checks import as_array, as_count
 
 
 def unbounded_box(size: int) -> Box:
-    largest = float(np.finfo(np.float32).max)  # check_env objects to infinite bounds
+    largest = float(np.finfo(np.float32).max)  # check_env warns about infinite bounds.
     return Box(-largest, largest, (size,), np.float64)
 
 
@@ -33,7 +33,7 @@ class NativeEnv(gymnasium.Env[NDArray[Any], Any]):
         params: dict[str, Any],
         render_mode: None,
     ) -> None:
-        if render_mode is not None:  # Stable-Baselines3 asks for a mode, and expects a TypeError
+        if render_mode is not None:  # Stable-Baselines3 tries a mode, and expects a TypeError.
             raise TypeError(
                 f"render_mode must be None, as {type(self).__name__} does not render; "
                 f"got {render_mode!r}"
@@ -62,14 +62,14 @@ class NativeEnv(gymnasium.Env[NDArray[Any], Any]):
         return {name: value for name, value in vars(self).items() if name != "native"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_native_params" not in state:  # format 1 pickled only the arguments
+        if "_native_params" not in state:  # Format 1 pickled only the arguments.
             vars(self).update(vars(type(self)(**state["_ezpickle_kwargs"])))
             return
         built_in = next(cls for cls in type(self).mro() if NativeEnv in cls.__bases__)
         vars(self).update(state, native=built_in(**state["_native_params"]).native)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """The copy can go on with the present episode."""
+        """The copy can continue the present episode."""
         copied = memo[id(self)] = object.__new__(type(self))
         vars(copied).update(copy.deepcopy(self.__getstate__(), memo), native=self.native.clone())
         return copied
@@ -78,7 +78,7 @@ class NativeEnv(gymnasium.Env[NDArray[Any], Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[Any], dict[str, Any]]:
         super().reset(seed=seed)
-        self.native.take_log()  # only agents read it
+        self.native.take_log()  # Only agents read the log, so it would grow without limit.
         self._reset_native(seed, options or {})
         return self._observation(), self._info()
 

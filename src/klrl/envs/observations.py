@@ -84,7 +84,7 @@ class Observations(Stateful, saved_as="Observations"):
 
 
 def _checked(space: spaces.Space[Any], value: Any) -> Any:
-    """`value` for Gymnasium's `flatten`, which takes a number out of range for another one."""
+    """Validates `value`, since Gymnasium's `flatten` would mis-encode a number out of range."""
     match space:
         case spaces.Discrete():
             number, start = np.asarray(value).item(), int(space.start)

@@ -32,7 +32,8 @@ class SailboatEnv(NativeEnv):
             "gust": as_real(gust, "gust", minimum=0, maximum=1),
             "thrust_cost": as_real(thrust_cost, "thrust_cost", minimum=0),
         }
-        fastest_turn = (0.11 + 9 * params["gust"]) / 0.2  # the core's normal draws stay within ±9
+        # The core's normal draws stay within ±9.
+        fastest_turn = (0.11 + 9 * params["gust"]) / 0.2
         low, high = np.array([[-math.pi, -fastest_turn, -0.11], [math.pi, fastest_turn, 2]])
         super().__init__(
             _core.Sailboat(**params), Box(low, high, dtype=np.float64), params, render_mode

@@ -41,7 +41,7 @@ def build_space(fields: dict[str, Any]) -> spaces.Space[Any]:
             low = np.asarray(fields["low"])
             return spaces.Box(low, fields["high"], low.shape, low.dtype.type)
         case "Discrete":
-            # Gymnasium took no dtype at first, so the default is not passed.
+            # Older versions of Gymnasium take no dtype, so the default is not passed.
             dtype = {} if fields["dtype"] == "int64" else {"dtype": fields["dtype"]}
             return spaces.Discrete(fields["n"], start=fields["start"], **dtype)
         case "MultiDiscrete":
@@ -64,7 +64,7 @@ def build_space(fields: dict[str, Any]) -> spaces.Space[Any]:
 def same_actions(first: spaces.Space[Any], second: spaces.Space[Any]) -> bool:
     """A Discrete's type may differ, since its actions are passed as Python's integers."""
     if isinstance(first, spaces.Discrete | spaces.MultiBinary):
-        return _coding(first, False) == _coding(second, False)
+        return _encoding(first, False) == _encoding(second, False)
     return first == second
 
 
@@ -75,10 +75,10 @@ def same_observations(
 
     With `any_order`, so may the order of a Dict's keys and of a Text's characters.
     """
-    return _coding(first, any_order) == _coding(second, any_order)
+    return _encoding(first, any_order) == _encoding(second, any_order)
 
 
-def _coding(space: spaces.Space[Any], any_order: bool) -> tuple[Any, ...]:
+def _encoding(space: spaces.Space[Any], any_order: bool) -> tuple[Any, ...]:
     """All that decides what a space's flattened values mean."""
     arrange: Any = frozenset if any_order else tuple
     match space:
@@ -91,8 +91,8 @@ def _coding(space: spaces.Space[Any], any_order: bool) -> tuple[Any, ...]:
         case spaces.Text():
             return "Text", space.max_length, arrange(space.character_list)
         case spaces.Tuple() | spaces.OneOf():
-            parts = (_coding(part, any_order) for part in space.spaces)
+            parts = (_encoding(part, any_order) for part in space.spaces)
             return "Tuple" if isinstance(space, spaces.Tuple) else "OneOf", *parts
         case spaces.Dict():
-            return "Dict", arrange((key, _coding(part, any_order)) for key, part in space.items())
+            return "Dict", arrange((key, _encoding(part, any_order)) for key, part in space.items())
     return "Box", space.shape

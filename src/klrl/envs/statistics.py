@@ -10,7 +10,7 @@ from gymnasium import wrappers
 
 from klrl.envs.layers import Env, layers_of
 
-# For each kind of wrapper, an entry for each such layer from the outside in.
+# Each kind of wrapper has a list, with an entry for each such layer from the outside in.
 Statistics: TypeAlias = dict[str, list[dict[str, Any]]]
 
 _KINDS: dict[str, tuple[type, str]] = {
@@ -36,7 +36,7 @@ def is_adapting(env: Env) -> bool:
 
 
 def require_same_normalisers(ours: Statistics, theirs: Statistics, name: str) -> None:
-    """Rewards may be scaled otherwise, since a policy does not act on them."""
+    """Reward normalisers may differ, since a policy does not act on rewards."""
     expected, found = (
         [entry["mean"].shape for entry in each.get("observations", [])] for each in (ours, theirs)
     )
@@ -56,7 +56,7 @@ def restore_unused(env: Env, statistics: Statistics) -> None:
 
 @contextmanager
 def frozen(env: Env, statistics: Statistics) -> Iterator[None]:
-    """Meanwhile `env` normalises by `statistics` and adapts to nothing. It is left as it was.
+    """Within the block, `env` normalises by fixed `statistics`. Its own are restored afterwards.
 
     A wrapper keeps its own statistics if there are none to give it, or if its user has frozen them.
     """
@@ -92,7 +92,7 @@ def _paired(env: Env, statistics: Statistics) -> Iterator[tuple[Any, Any, dict[s
 
 
 def _has_data(count: float) -> bool:
-    return count >= 1  # Gymnasium starts the count just above 0
+    return count >= 1  # Gymnasium starts the count just above 0.
 
 
 def _assign(wrapper: Any, moments: Any, entry: dict[str, Any]) -> None:

@@ -36,7 +36,8 @@ class Tank(gymnasium.Env[Array, Array]):
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         self.level, self.steps, self.error_sum = self.np_random.uniform(0.5, 1.5), 0, 0.0
-        self.pipe = deque([self._outflow()] * self.delay)  # the flows on their way, in m³/s
+        # The pipe holds the flows that have not yet arrived, in m³/s.
+        self.pipe = deque([self._outflow()] * self.delay)
         self._move_setpoint()
         return self._measure(), {}
 

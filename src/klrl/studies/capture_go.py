@@ -32,7 +32,7 @@ FULL = Experiment(
 QUICK = replace(
     FULL, steps=7000, seeds=2, episodes=100, agent_options=FULL.agent_options | {"max_size": 40}
 )
-# By how many edges of the board a point touches.
+# A point is named by how many edges of the board it touches.
 _POINT_NAMES = [
     ("inner points", "edges", "corners")[(row in (0, 4)) + (column in (0, 4))]
     for row, column in np.ndindex(5, 5)

@@ -35,7 +35,7 @@ def _locked(path: Path) -> IO[bytes]:
             raise FileExistsError(
                 f"{path.parent} is in use by another command; wait for it, or choose another --out"
             ) from None
-        with suppress(FileNotFoundError):  # the last owner may have removed the file meanwhile
+        with suppress(FileNotFoundError):  # The last owner may have removed the file.
             if os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 return file
         file.close()

@@ -28,8 +28,10 @@ _METHODS: dict[str, tuple[type[GridSearch | RKRL], dict[str, Any]]] = {
     "EP-RKRL, basic": (RKRL, {"expanded": False, "inherit": True}),
     FULL_METHOD: (RKRL, {"expanded": True, "inherit": True}),
 }
-_SEEDS_FOR_A_VERDICT = 5  # with fewer, all can agree by chance
-_CHECKPOINTS = 2.0 ** np.arange(-5, 0.1, 0.5)  # shares of the steps
+# With fewer seeds, all of them could favour one method by chance.
+_MIN_SEEDS_FOR_VERDICT = 5
+# Learning curves are evaluated at these fractions of the total steps.
+_CHECKPOINTS = 2.0 ** np.arange(-5, 0.1, 0.5)
 
 
 def mean_return(evaluation: Evaluation) -> float:
@@ -43,8 +45,8 @@ class Experiment:
     env_id: str
     steps: int
     seeds: int
-    episodes: int  # for the final score; a point of a learning curve has a tenth
-    agent_options: dict[str, Any]  # the same for every method
+    episodes: int  # The final score uses all of them, and each earlier checkpoint a tenth.
+    agent_options: dict[str, Any]  # Every method gets these.
     env_options: dict[str, Any] = field(default_factory=dict)
     measure: Callable[[Evaluation], float] = mean_return
     measure_name: str = "Return"
@@ -64,7 +66,7 @@ class Outcome:
     curve: list[float]
     steps: int
     champion: GPSARSA
-    path: Array  # the particles' centre in each generation
+    path: Array  # Each row is the particles' centre in one generation.
 
     @property
     def score(self) -> float:
@@ -74,7 +76,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Comparison:
     experiment: Experiment
-    outcomes: dict[str, list[Outcome]]  # by method, then seed
+    outcomes: dict[str, list[Outcome]]  # Each method has an outcome for each seed.
 
     def scores(self, method: str) -> Array:
         return np.array([outcome.score for outcome in self.outcomes[method]])
@@ -175,6 +177,6 @@ def _train(
 
 
 def _verdict(gain: Estimate, seeds: int) -> str:
-    if seeds >= _SEEDS_FOR_A_VERDICT and gain.low is not None and gain.low > 0:
+    if seeds >= _MIN_SEEDS_FOR_VERDICT and gain.low is not None and gain.low > 0:
         return "yes"
     return "not clearly" if gain.value > 0 else "no"

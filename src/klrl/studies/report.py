@@ -1,4 +1,4 @@
-"""What a study hands back, and how it is written to disk."""
+"""A study's tables, data and figures, and how they are written to disk."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class Table:
 @dataclass(frozen=True)
 class Report:
     tables: list[Table]
-    data: dict[str, Any]  # JSON values, arrays and dataclasses
-    figures: dict[str, Figure]  # by file name, without the suffix
+    data: dict[str, Any]  # It may hold JSON values, arrays and dataclasses.
+    figures: dict[str, Figure]  # The keys are file names without a suffix.
 
     def write(self, directory: Path) -> None:
         """`results.json`, and a PNG for each figure."""
@@ -39,7 +39,7 @@ class Report:
 
 def new_figure(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure, Any]:
     """A figure and its axes. It bypasses pyplot, so it needs no display and leaves no state."""
-    from matplotlib.figure import Figure  # half a second, which most commands need not wait
+    from matplotlib.figure import Figure  # It is slow to import, and seldom needed.
 
     figure = Figure(figsize=(5.2 * columns, 3.8 * rows), dpi=130, layout="constrained")
     axes = figure.subplots(rows, columns, **options)

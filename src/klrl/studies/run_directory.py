@@ -72,7 +72,7 @@ def claim_directory(
                 write_json(run.record, identity)
             yield run
         except BaseException:
-            if not run.saved_files():  # it should not stand in the way of a corrected command
+            if not run.saved_files():  # An empty run must not block a corrected command.
                 _release(run, home)
             raise
         run.discard_checkpoints()
@@ -93,7 +93,7 @@ def _removed_if_unused(path: Path) -> Iterator[None]:
         yield
     finally:
         if is_new:
-            with suppress(OSError):  # it holds files
+            with suppress(OSError):  # The folder is not empty.
                 path.rmdir()
 
 
@@ -122,7 +122,7 @@ def _directory_for(home: RunDirectory, identity: dict[str, Any], overwrite: bool
 
 
 def _difference(record: Path, identity: dict[str, Any]) -> str | None:
-    """The first setting that differs. A later release may go on, since it opens the files."""
+    """The first setting that differs. The version is ignored, since later ones can resume."""
     try:
         earlier = dict(json.loads(record.read_bytes()))
     except (ValueError, TypeError):
@@ -139,7 +139,7 @@ def _release(run: RunDirectory, home: RunDirectory) -> None:
         run.record.unlink(missing_ok=True)
         return
     _remove(run.path)
-    with suppress(OSError):  # it holds other stopped runs
+    with suppress(OSError):  # The folder holds other stopped runs.
         run.path.parent.rmdir()
 
 
@@ -150,7 +150,7 @@ def _install_finished(path: Path) -> None:
         _remove(finished)
         return
     files = [file for file in finished.rglob("[!.]*") if file.is_file() and file != record]
-    write_json(path / RECORD_FILE, {"replacing": True})  # the files are now of neither run
+    write_json(path / RECORD_FILE, {"replacing": True})  # The two runs' files are now mixed.
     _remove(path / CHECKPOINT_FOLDER)
     if (obsolete := finished / _OBSOLETE_FILE).exists():
         for name in json.loads(obsolete.read_bytes()):
