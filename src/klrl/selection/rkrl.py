@@ -95,8 +95,8 @@ class RKRL(DelegatingAgent, saved_as="RKRL"):
             names = " or ".join(f"klrl.{known.__name__}" for known in kinds)
             raise TypeError(f"agent must be the class {names}, got {agent!r}")
         population_class = kinds[agent]
-        names = {each.name for each in fields(population_class.settings_class)}
-        changes = {name: options.pop(name) for name in names & options.keys()}
+        own_names = {each.name for each in fields(population_class.settings_class)}
+        changes = {name: options.pop(name) for name in own_names & options.keys()}
         self._population = population_class(
             self.env, self.seed, population_class.settings_class.of(settings, changes), options
         )
