@@ -5,7 +5,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 
-from klrl.studies.grid_search import LARGEST_GRID, grid_points
+from klrl.studies.grid_search import MAX_GRID_POINTS, grid_points
 from klrl.studies.kernel_selection import CONTROL, FULL_METHOD, GRIDS, Comparison, Outcome
 from klrl.studies.mountain_car import FULL
 from klrl.studies.runs import Run
@@ -43,7 +43,7 @@ def test_the_table_says_where_selection_does_not_beat_the_grid():
 
 
 @pytest.mark.parametrize(
-    ("axes", "count", "levels"), [(2, 25, 5), (3, 27, 3), (26, LARGEST_GRID, 3)]
+    ("axes", "count", "levels"), [(2, 25, 5), (3, 27, 3), (26, MAX_GRID_POINTS, 3)]
 )
 def test_a_grid_spans_its_ranges_with_distinct_points(rng, axes, count, levels):
     points = grid_points([(0.25, 4)] * axes, rng)
