@@ -1,5 +1,5 @@
 // A pole that hangs from a cart between two walls, to be swung up by a continuous force.
-// Observation (x, ẋ, cos θ, sin θ, θ̇), with θ = 0 upright. docs/built-in.md has the equations.
+// Observation (x, ẋ, cos θ, sin θ, θ̇), with θ = 0 upright. docs/environments.md has the equations.
 #pragma once
 
 #include "klrl/envs/environment.hpp"

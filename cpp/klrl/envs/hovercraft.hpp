@@ -1,5 +1,5 @@
 // A craft with two thrusters, to be brought to rest at the centre of a vortex.
-// Observation (x, y, ẋ, ẏ). docs/built-in.md has the equations.
+// Observation (x, y, ẋ, ẏ). docs/environments.md has the equations.
 #pragma once
 
 #include "klrl/envs/environment.hpp"

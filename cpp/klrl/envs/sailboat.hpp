@@ -1,4 +1,4 @@
-// A boat that must make way upwind; docs/domains.md has the equations.
+// A boat that must make way upwind; docs/environments.md has the equations.
 // Observation (heading to the wind, turn rate, speed). Action = rudder · kThrusts + thrust.
 #pragma once
 
