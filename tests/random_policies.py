@@ -6,8 +6,8 @@ from gymnasium import spaces
 
 import klrl
 from klrl import _core
-from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
+from klrl.models.memory import TapMemory
 
 BOX = spaces.Box(-1, 1, (3,), float)
 
@@ -33,7 +33,7 @@ def random_policy(env, kernel=None, size=12, taps=None, slopes=False, full_metri
     rng, interface = np.random.default_rng(seed), Interface(env)
     outputs = interface.actions.count or len(interface.actions.low)
     observed = interface.observations.size
-    memory = None if taps is None else Memory(observed, rng.uniform(0, 0.2, outputs), taps)
+    memory = None if taps is None else TapMemory(observed, rng.uniform(0, 0.2, outputs), taps)
     width = observed + len(taps or ())
     metric = rng.normal(0, 0.4, (width, width)) if full_metric else rng.uniform(0.5, 2, (1, width))
     scaler = _core.Scaler(rng.normal(0, 0.2, width), metric)

@@ -8,16 +8,16 @@ from gymnasium.spaces import Box
 
 import klrl
 from klrl import _core
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.experience import Experience
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.fixed_policy import FixedPolicy
-from klrl.agents.memory import Memory
+from klrl.agents.experience import Experience
 from klrl.agents.recorder import Recorder
 from klrl.agents.supervision.agent import SupervisedAgent
 from klrl.agents.supervision.settings import SupervisorSettings
+from klrl.control.fixed_policy import FixedPolicy
+from klrl.models.memory import TapMemory
+from klrl.models.replay import Replay
+from klrl.parts.bounds import ActionBounds
 
-NO_MEMORY = Memory(2, np.zeros(1))
+NO_MEMORY = TapMemory(2, np.zeros(1))
 RANGE = np.array([[-2.0, -1.2], [2.0, 1.2]])
 
 
@@ -84,11 +84,11 @@ class ScriptedLearner:
         self.policy, self.model, self.settings = policy, model, settings
         bounds = ActionBounds(np.array([-9.0]), np.array([9.0]))
         self.recorder = Recorder(_core.Buffer(2, 0, 1, 2500), bounds)
-        self.knowledge = [0]  # the steps at the last update
+        self.state = [0]  # the steps at the last update
 
     @property
     def update_is_due(self):
-        return self.recorder.buffer.added >= self.knowledge[0] + 250
+        return self.recorder.buffer.added >= self.state[0] + 250
 
     def add_log(self, log):
         return self.recorder.add_log(log)
@@ -101,13 +101,13 @@ class ScriptedLearner:
         replay = Replay.of(experience.buffer, self.recorder.bounds)
         return replace(replay, first_step=experience.steps - len(replay))
 
-    def study(self, knowledge, experience):
+    def compute_update(self, state, experience):
         return [experience.steps], {}
 
-    def adopt(self, knowledge):
-        self.knowledge = knowledge
+    def adopt(self, state):
+        self.state = state
 
-    def proposal(self, knowledge):
+    def proposal(self, state):
         return self.policy, self.model
 
 

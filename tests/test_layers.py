@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -9,18 +10,16 @@ import pytest
 pytestmark = pytest.mark.portable
 
 ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "src/klrl"
 PYTHON_LAYERS = [
-    "_core _checks _files _migrations _seeds _interrupts _parallel _progress runtime",
-    "_archive",
-    "_state",
-    "kernels pruning sparse_coding gp fitting",
-    "parts",
-    "storage capi sklearn",
-    "envs",
+    "_core _checks _files _migrations _seeds _archive _state _interrupts _parallel _progress",
+    "runtime kernels pruning sparse_coding gp fitting",
+    "parts storage capi envs",
     "models",
-    "agents export",
+    "control",
+    "agents",
     "lifelong selection",
-    "studies",
+    "sklearn studies",
     "cli __init__ __main__",
 ]
 CORE_LAYERS = [
@@ -46,16 +45,42 @@ def upward_uses(folder, pattern, layers, subjects_used):
     ]
 
 
-def imported_subjects(source):
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imported_modules(source):
+    """Below `klrl`, from anywhere in the file: inside functions, and for type checking too."""
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("klrl."):
-            yield node.module.split(".")[1]
-        elif isinstance(node, ast.ImportFrom) and node.module == "klrl":
-            yield from (alias.name for alias in node.names if alias.name.islower())
+        names = []
+        if isinstance(node, ast.ImportFrom):
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "import_module":
+            names = [ast.unparse(node.args[0]).strip("'")]
+        for name in names:
+            parts = name.split(".")[1:] if name.startswith("klrl.") else []
+            while parts and ".".join(parts) not in MODULES:
+                parts.pop()
+            if parts:
+                yield ".".join(parts)
+
+
+MODULES = {module_name(path): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")}
 
 
 def test_the_package_is_layered():
-    assert upward_uses(ROOT / "src/klrl", "*.py", PYTHON_LAYERS, imported_subjects) == []
+    def subjects(source):
+        return (name.split(".")[0] for name in imported_modules(source))
+
+    assert upward_uses(PACKAGE, "*.py", PYTHON_LAYERS, subjects) == []
+
+
+def test_no_modules_import_each_other():
+    graph = {name: set(imported_modules(source)) for name, source in MODULES.items()}
+    graph["_core._dispatch"].remove("_core")  # it names the compiled modules there
+    assert set(TopologicalSorter(graph).static_order()) == set(MODULES)
 
 
 def test_the_core_is_layered_and_knows_nothing_of_python():

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 import klrl
-from klrl.agents.defaults import model_free_agent
+from klrl.cli.defaults import model_free_agent
 from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 from suite import argument_parser, final_scores, named_problems, over_seeds, run_suite

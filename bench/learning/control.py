@@ -12,7 +12,7 @@ import gymnasium
 from joblib import Parallel, delayed
 
 import klrl
-from klrl.agents.defaults import model_free_agent
+from klrl.cli.defaults import model_free_agent
 from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 from klrl.studies.statistics import median_estimate

@@ -226,8 +226,8 @@ def main():
     notes = [
         "Costs are medians over seeds; klrl's, of the controller in charge at the end, has their "
         "range. Worst policy: of all that were handed out, over the baseline's cost. Live: the "
-        "live steps' cost over the baseline's, as the median and the worst seed. Trips: in all live "
-        "steps, and the baseline's in the same episodes."
+        "live steps' cost over the baseline's, as the median and the worst seed. Trips: in all "
+        "live steps, and the baseline's in the same episodes."
     ]
     rows = [row(name, runs) for name, runs in results.items()]
     table = Table(f"Seeds 0 to {arguments.seeds - 1}", COLUMNS, rows, notes)

@@ -23,7 +23,7 @@ import numpy as np
 from joblib import Parallel, delayed
 
 import klrl
-from klrl.agents.defaults import default_agent, model_free_agent
+from klrl.cli.defaults import default_agent, model_free_agent
 from klrl.cli.output import Output, show
 from klrl.cli.values import parse_values, split_pairs
 from klrl.envs.native import NativeEnv

@@ -23,7 +23,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from zoo_settings import ZOO
 
 import klrl
-from klrl.agents.defaults import model_free_agent
+from klrl.cli.defaults import model_free_agent
 from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 

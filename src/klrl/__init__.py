@@ -1,10 +1,12 @@
 """Fast kernel primitives, and the reinforcement learners built on them."""
 
+import sys
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from klrl._core import EnvError
+from klrl._migrations.moved_modules import MovedModuleFinder as _MovedModuleFinder
 from klrl._state import register_lazy_class as _register_lazy_class
 from klrl.kernels import (
     RBF,
@@ -21,13 +23,13 @@ from klrl.kernels import (
 from klrl.runtime import __version__, build_info, set_num_threads
 
 if TYPE_CHECKING:
-    from klrl.agents.evaluation import evaluate
-    from klrl.agents.fitted_q import GPFittedQ
-    from klrl.agents.gp_dyna import GPDyna
-    from klrl.agents.gp_sarsa import GPSARSA
-    from klrl.agents.kernel_pg import KernelPG
-    from klrl.agents.policy import KernelPolicy
+    from klrl.agents.actor_critic.agent import KernelPG
+    from klrl.agents.dyna.agent import GPDyna
+    from klrl.agents.q_iteration.agent import GPFittedQ
+    from klrl.agents.sarsa.agent import GPSARSA
     from klrl.agents.tensorboard import TensorBoard
+    from klrl.control.evaluation import evaluate
+    from klrl.control.kernel_policy import KernelPolicy
     from klrl.fitting import fit_kernel
     from klrl.gp import OnlineGP
     from klrl.lifelong.learner import LifelongPG
@@ -84,12 +86,12 @@ __all__ = [
 # These are imported on first use, so that `import klrl` costs little more than NumPy.
 _LAZY_MODULES = {
     "FormatError": "storage",
-    "GPDyna": "agents.gp_dyna",
-    "GPFittedQ": "agents.fitted_q",
-    "GPSARSA": "agents.gp_sarsa",
+    "GPDyna": "agents.dyna.agent",
+    "GPFittedQ": "agents.q_iteration.agent",
+    "GPSARSA": "agents.sarsa.agent",
     "KernelFamily": "selection.priors",
-    "KernelPG": "agents.kernel_pg",
-    "KernelPolicy": "agents.policy",
+    "KernelPG": "agents.actor_critic.agent",
+    "KernelPolicy": "control.kernel_policy",
     "LifelongDyna": "lifelong.models.learner",
     "LifelongPG": "lifelong.learner",
     "OnlineGP": "gp",
@@ -97,7 +99,7 @@ _LAZY_MODULES = {
     "RKRL": "selection.rkrl",
     "SkillSet": "lifelong.skills",
     "TensorBoard": "agents.tensorboard",
-    "evaluate": "agents.evaluation",
+    "evaluate": "control.evaluation",
     "fit_kernel": "fitting",
     "komp": "pruning",
     "lasso": "sparse_coding",
@@ -107,6 +109,8 @@ _LAZY_MODULES = {
     "predictive_likelihood": "selection.likelihood",
     "smc": "selection.sampler",
 }
+
+sys.meta_path.append(_MovedModuleFinder())
 
 # A file may name a class that has not been imported yet.
 for _name, _module in _LAZY_MODULES.items():

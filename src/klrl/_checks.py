@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
+Mask: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.floating[Any]]]
 Seed: TypeAlias = "int | np.integer[Any] | np.random.Generator | None"
 _AnyFloats = TypeVar("_AnyFloats", bound=Floats)

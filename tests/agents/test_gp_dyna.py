@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 from helpers import assert_same_state, copies_of, ctrl_c, threads
-from klrl.agents.defaults import default_agent
 from klrl.agents.dyna.guard import Guard
-from klrl.agents.dyna.replay import Replay
+from klrl.cli.defaults import default_agent
+from klrl.models.replay import Replay
 from problems import Mixer
 from sensors import Faulty, Timestamped, faults
 
@@ -103,8 +103,8 @@ def test_planning_that_goes_wrong_does_not_replace_a_good_policy():
 def test_a_proven_policy_returns_when_a_flattered_one_fails_its_checks():
     learner = small(Puck(), rng=0).learn(750).learner
     replay = Replay.of(learner.buffer, learner.bounds)
-    simulator = learner.knowledge.model.simulator(replay, learner.settings)
-    idle, flattered = small(Puck()).policy.function, learner.knowledge.guard.policy
+    simulator = learner.state.model.simulator(replay, learner.settings)
+    idle, flattered = small(Puck()).policy.function, learner.state.guard.policy
     guard, checks = Guard({0: idle}, usual_gap=20, judged_at=50), {0: {0: -4.0, 25: -4.0}}
     guard = guard.challenged(flattered, replay, simulator, checks, None)
     assert guard.policy is flattered

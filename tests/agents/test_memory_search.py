@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Box
 
 import klrl
-from klrl.agents.memory import Tap
+from klrl.models.memory import Tap
 
 pytestmark = pytest.mark.portable
 

@@ -15,10 +15,10 @@ import process_controls
 import process_plants
 from helpers import assert_same_state, copies_of
 from klrl import _core
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.memory import Memory, Tap, Trail
 from klrl.agents.supervision.cloning import with_gain
+from klrl.models.memory import Tap, TapMemory, Trail
+from klrl.models.replay import Replay
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import constant_function
 from plants import PI, Tank
 from real_plants import Predicting, log_of, operate, run
@@ -64,7 +64,7 @@ TAPS = [
 
 def test_every_way_to_fill_a_memory_agrees_with_its_definition():
     rng, rest = np.random.default_rng(0), np.array([0.5, -1.0])
-    memory, buffer, expected = Memory(2, rest, TAPS), _core.Buffer(2, 0, 2, 100), []
+    memory, buffer, expected = TapMemory(2, rest, TAPS), _core.Buffer(2, 0, 2, 100), []
     none = np.empty(0, bool)
     for length in (7, 1, 9):
         seen, taken, trail = rng.random((length + 1, 2)), rng.random((length, 2)), Trail()
@@ -83,7 +83,7 @@ def test_every_way_to_fill_a_memory_agrees_with_its_definition():
 
 
 def test_a_wild_reading_does_not_linger_in_a_memory():
-    memory = Memory(2, np.zeros(2), TAPS).limited_to(np.array([[0.0, 0], [1, 1]]))
+    memory = TapMemory(2, np.zeros(2), TAPS).limited_to(np.array([[0.0, 0], [1, 1]]))
     trails = Trail(), Trail()
     for step in range(8):
         seen = [np.full(2, 0.5), np.full(2, 3.4e38 if step == 2 else 0.5)]
@@ -96,7 +96,7 @@ def test_a_wild_reading_does_not_linger_in_a_memory():
 def test_the_models_taps_follow_exactly():
     agent = for_plant(tank(), baseline=slow_pi(), **TINY).add_transitions(*pi_log(600)).improve()
     learner = agent.learner
-    model, memory = learner.knowledge.model, learner.knowledge.memory
+    model, memory = learner.state.model, learner.state.memory
     replay = Replay.of(learner.buffer, learner.bounds).remembering(memory)
     states, actions = replay.states[500:600], replay.actions[500:600]
     reached = model.native().predict(states, actions)[0]
@@ -108,7 +108,7 @@ def test_the_models_taps_follow_exactly():
     # Each step that the model would take out of all that it has seen is charged once.
     for level, charged in [(replay.states[:, 0].mean(), 0), (1e3, 1)]:
         replay.states[0, 0] = level
-        simulator = learner.knowledge.model.simulator(replay, learner.settings)
+        simulator = learner.state.model.simulator(replay, learner.settings)
         free, paid = (_core.imagined_returns(simulator, steady, [0], 1, cost) for cost in (0, 7))
         assert free - paid == pytest.approx(7 * charged)
 
@@ -376,14 +376,14 @@ def test_bad_calls_in_the_loop_lose_nothing():
 def test_the_loop_goes_on_while_another_thread_improves(monkeypatch):
     env, agent = Tank(), for_plant(Tank(), **TINY)
     observation, studying, resume = env.reset(seed=0)[0], threading.Event(), threading.Event()
-    study = type(agent.learner).study
+    study = type(agent.learner).compute_update
 
     def held_up(*arguments):
         studying.set()
         assert resume.wait(60)
         return study(*arguments)
 
-    monkeypatch.setattr(type(agent.learner), "study", held_up)
+    monkeypatch.setattr(type(agent.learner), "compute_update", held_up)
     thread = threading.Thread(target=agent.improve)
     for step in range(200):
         if step == 100:

@@ -10,10 +10,10 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
-from klrl.agents.memory import Tap
 from klrl.cli import evaluate
 from klrl.cli.episode_plot import episode_figure
 from klrl.cli.recording import Recording, record
+from klrl.models.memory import Tap
 from random_policies import Sampled, random_policy
 
 pytestmark = pytest.mark.portable

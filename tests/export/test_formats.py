@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import klrl
 import specimens
 from exported import STRICT, OnnxPolicy, open_exported
-from klrl.agents.memory import Tap
 from klrl.kernels.base import _KINDS
+from klrl.models.memory import Tap
 from random_policies import BOX, Sampled, random_policy
 
 pytestmark = pytest.mark.portable
@@ -308,7 +308,7 @@ def test_a_refusal_names_its_cause_and_writes_nothing(make, options, message, pa
 
 def test_an_unknown_format_or_a_missing_extra_is_refused(tmp_path, monkeypatch):
     policy = random_policy(Sampled())
-    monkeypatch.delitem(sys.modules, "klrl.export.onnx_graph", raising=False)
+    monkeypatch.delitem(sys.modules, "klrl.control.export.onnx_graph", raising=False)
     monkeypatch.setitem(sys.modules, "onnx", None)
     for name, message in [("policy.py", r"\.c or \.onnx"), ("policy.onnx", "'onnx' extra")]:
         with pytest.raises(ValueError, match=message):

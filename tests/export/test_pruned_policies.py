@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import klrl
 from exported import open_exported
-from klrl.agents.memory import Tap
+from klrl.models.memory import Tap
 from random_policies import BOX, Sampled, random_policy
 
 

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 
 import klrl
 from helpers import assert_same_state, copies_of
-from klrl.agents.dyna.surrogate import KERNEL
 from klrl.lifelong.models.features import Rows
 from klrl.lifelong.models.regression import _RIDGES, JointRegression
 from klrl.lifelong.models.rehearsal import rehearsed
+from klrl.models.surrogate import KERNEL
 
 pytestmark = pytest.mark.portable
 

@@ -9,7 +9,7 @@ import pytest
 import klrl
 from distractors import Distracted
 from helpers import assert_same_state, copies_of
-from klrl.agents.dyna.replay import Replay
+from klrl.models.replay import Replay
 from klrl.selection.relevance import irrelevant_columns
 
 pytestmark = pytest.mark.portable

@@ -10,9 +10,9 @@ from klrl._checks import Seed, as_count, as_seed
 from klrl._interrupts import uninterrupted
 from klrl._progress import progress
 from klrl._state import entries
-from klrl.agents.acting import Policy
 from klrl.agents.connection import SEGMENT_STEPS, Connection, Log
 from klrl.agents.history import History
+from klrl.control.policy import Policy
 from klrl.envs.adapter import Env, Interface, as_env
 from klrl.envs.copies import dump_env, load_env
 

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array
-from klrl.agents.acting import Mask
+from klrl._checks import Array, Mask
 from klrl.agents.base import Agent
-from klrl.agents.memory import Memory
+from klrl.models.memory import TapMemory
 
 
 class DelegatingAgent(Agent):
@@ -26,7 +25,7 @@ class DelegatingAgent(Agent):
         delegate.env = self.env  # An agent that values afterstates gets them from the environment.
         return delegate._act(observations, masks, rng)
 
-    def _memory(self) -> Memory | None:
+    def _memory(self) -> TapMemory | None:
         return self._delegate()._memory()
 
     def _actor(self) -> _core.Actor | None:

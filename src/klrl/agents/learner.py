@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import entries
-from klrl.agents.acting import Mask
 from klrl.agents.base import Agent
 
 Diagnostics: TypeAlias = dict[str, float]

@@ -6,13 +6,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.memory import Trail
 from klrl.envs.actions import one_hot
 from klrl.models.logs import Transitions
+from klrl.models.memory import Trail
+from klrl.parts.bounds import ActionBounds
 
 # Logs and supervised runs are cut at this length, so that a run without episodes soon has several
 # segments to compare.

@@ -7,7 +7,6 @@ import typer
 
 import klrl
 from klrl._checks import as_real
-from klrl.agents.policy import KernelPolicy
 from klrl.cli.environments import EnvArgOption, RunsEnvArgument, env_for, make_env
 from klrl.cli.options import (
     JsonOption,
@@ -21,9 +20,10 @@ from klrl.cli.output import Output
 from klrl.cli.recording import record
 from klrl.cli.saved import ModelArgument, TaskOption, model_file, policy_of, recorded_env
 from klrl.cli.scores import score
-from klrl.export.description import describe
-from klrl.export.files import Export, prepare
-from klrl.export.pruning import FEWEST_STATES
+from klrl.control.export.description import describe
+from klrl.control.export.files import Export, prepare
+from klrl.control.export.pruning import FEWEST_STATES
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.studies.report import Table
 
 _DEFAULT_FILE = "policy.c"
@@ -90,7 +90,9 @@ def _fixed_policy(model: Any) -> KernelPolicy:
     return fixed
 
 
-def _output(result: Export, returns: dict[str, dict[str, Any]], usage: list[str]) -> Output:
+def _output(
+    result: Export[KernelPolicy], returns: dict[str, dict[str, Any]], usage: list[str]
+) -> Output:
     rows = [["original", str(result.original_size)], ["exported", str(result.size)]]
     columns = ["Policy", "Points"]
     if returns:

@@ -9,10 +9,10 @@ import typer
 
 from klrl._checks import as_real
 from klrl._parallel import as_jobs
-from klrl.agents.defaults import default_agent
-from klrl.agents.gp_dyna import GPDyna
-from klrl.agents.kernel_pg import KernelPG
+from klrl.agents.actor_critic.agent import KernelPG
+from klrl.agents.dyna.agent import GPDyna
 from klrl.cli.cluster import workers_of
+from klrl.cli.defaults import default_agent
 from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, directory_name, env_kinds, make_env
 from klrl.cli.options import (
     JobsOption,

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 import klrl
-from klrl.agents.evaluation import CutEpisodesWarning
+from klrl.control.evaluation import CutEpisodesWarning
 from klrl.envs.adapter import Env, as_reward
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from klrl.agents.acting import Policy
+from klrl.control.policy import Policy
 from klrl.studies.run_directory import CHECKPOINT_FOLDER, RECORD_FILE
 
 MODEL_FILE, LIBRARY_FILE = "model.klrl", "library.klrl"

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import klrl
-from klrl.agents.evaluation import CutEpisodesWarning
 from klrl.cli.options import count_option
 from klrl.cli.output import notify
+from klrl.control.evaluation import CutEpisodesWarning
 from klrl.envs.adapter import DEFAULT_TIME_LIMIT, Env
 from klrl.studies.report import Table
 from klrl.studies.statistics import Estimate, mean_estimate

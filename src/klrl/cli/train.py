@@ -18,9 +18,9 @@ from klrl._files import atomic_write
 from klrl._parallel import as_jobs, parallel_map
 from klrl.agents.base import Agent
 from klrl.agents.connection import SEGMENT_STEPS
-from klrl.agents.defaults import default_agent
 from klrl.agents.history import History
 from klrl.cli.cluster import workers_of
+from klrl.cli.defaults import default_agent
 from klrl.cli.environments import ENV_ID_HELP, EnvArgOption, directory_name, env_kinds, make_env
 from klrl.cli.options import (
     JobsOption,

@@ -7,10 +7,10 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.agents.bounds import ActionBounds
 from klrl.kernels import RBF, Linear
 from klrl.lifelong.settings import LifelongPGSettings
 from klrl.lifelong.task import TaskName
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import fit_function
 from klrl.parts.scaling import spreads
 

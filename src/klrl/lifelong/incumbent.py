@@ -4,7 +4,7 @@ from klrl import _core
 from klrl._checks import MAX_COUNT
 from klrl._interrupts import uninterrupted
 from klrl._state import Stateful, entries
-from klrl.agents.policy import deterministic_actor
+from klrl.control.function_policy import deterministic_actor
 from klrl.parts.race import Entrant, Race
 
 _RACE_EPISODES = 4

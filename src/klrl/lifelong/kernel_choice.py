@@ -7,8 +7,8 @@ import numpy as np
 
 from klrl._parallel import parallel_map, worker_count
 from klrl._seeds import derive_seed
+from klrl.agents.actor_critic.agent import KernelPG
 from klrl.agents.actor_critic.settings import KernelPGSettings
-from klrl.agents.kernel_pg import KernelPG
 from klrl.envs.adapter import Env
 from klrl.envs.copies import Parcel
 from klrl.envs.statistics import is_adapting

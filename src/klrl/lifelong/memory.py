@@ -9,7 +9,6 @@ import numpy as np
 from klrl import _core
 from klrl._seeds import derive_seed
 from klrl._state import Stateful, entries
-from klrl.agents.bounds import ActionBounds
 from klrl.envs.adapter import Interface
 from klrl.kernels import Kernel, kernel_from_state
 from klrl.lifelong.identification import identify
@@ -17,6 +16,7 @@ from klrl.lifelong.library import empty_library, present
 from klrl.lifelong.settings import LifelongPGSettings
 from klrl.lifelong.skills import Skill, SkillSet, require_known
 from klrl.lifelong.task import Task, TaskName
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import function_of
 
 

@@ -5,12 +5,12 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Model, Stateful, entries
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.policy import KernelPolicy
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import Interface
 from klrl.kernels import kernel_from_state
 from klrl.lifelong.settings import LifelongPGSettings
 from klrl.lifelong.task import Task, TaskName
+from klrl.parts.bounds import ActionBounds
 
 
 class Skill(Stateful, saved_as="Skill"):

@@ -19,15 +19,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._interrupts import uninterrupted
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
 from klrl.agents.actor_critic.exploration import Exploration
 from klrl.agents.actor_critic.learner import ActorCritic
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
-from klrl.agents.policy import deterministic_actor, with_noise
+from klrl.control.function_policy import deterministic_actor, with_noise
 from klrl.kernels import Kernel
 from klrl.lifelong.incumbent import Incumbent
 from klrl.lifelong.settings import LifelongPGSettings

@@ -8,8 +8,8 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.bounds import ActionBounds
 from klrl.envs.adapter import Interface
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import function_of, whitened
 
 TaskName: TypeAlias = str | int

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from klrl.agents.actor_critic.learner import ActorCritic
-from klrl.agents.bounds import ActionBounds
 from klrl.agents.learner import LearnerAgent
-from klrl.agents.policy import KernelPolicy
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern
 from klrl.lifelong.identification import fit_model
 from klrl.lifelong.settings import LifelongPGSettings
 from klrl.lifelong.stages import StagedLearner
 from klrl.lifelong.task import Task, summarise
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import constant_function
 
 

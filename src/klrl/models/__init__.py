@@ -1,1 +1,1 @@
-"""What is learned about a plant from its data, beginning with the reading of logs."""
+"""Logs, and the model of a plant that is learned from real steps."""

@@ -13,8 +13,8 @@ from scipy.sparse.csgraph import shortest_path  # type: ignore[import-untyped]
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.dyna.surrogate import KERNEL
+from klrl.models.replay import Replay
+from klrl.models.surrogate import KERNEL
 from klrl.parts.functions import even_sample, root_mean_square
 
 _MAX_ROWS, _INDUCING_POINTS, _RIDGE, _LENGTH_SCALE = 900, 40, 1e-2, 2.0

@@ -11,9 +11,9 @@ from klrl._parallel import as_jobs
 from klrl._state import entries
 from klrl.agents.base import Agent, Callback
 from klrl.agents.delegating import DelegatingAgent
-from klrl.agents.gp_dyna import GPDyna
-from klrl.agents.gp_sarsa import GPSARSA, AfterstatePolicy
-from klrl.agents.policy import KernelPolicy
+from klrl.agents.dyna.agent import GPDyna
+from klrl.agents.sarsa.agent import GPSARSA, AfterstatePolicy
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population
 from klrl.selection.sampler import Generation

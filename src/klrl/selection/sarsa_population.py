@@ -9,7 +9,7 @@ from klrl._checks import MAX_COUNT, Array
 from klrl._interrupts import uninterrupted
 from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
-from klrl.agents.gp_sarsa import GPSARSA
+from klrl.agents.sarsa.agent import GPSARSA
 from klrl.envs.adapter import Env
 from klrl.kernels import RBF
 from klrl.selection.population import Context, Population

@@ -10,14 +10,14 @@ from klrl._interrupts import uninterrupted
 from klrl._seeds import Stream, derive_seed
 from klrl._state import entries
 from klrl.agents.connection import Log
+from klrl.agents.dyna.agent import GPDyna
 from klrl.agents.dyna.guard import imagined_score
 from klrl.agents.dyna.planner import improve, refine
-from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.world import World
-from klrl.agents.gp_dyna import GPDyna
 from klrl.agents.learner import Diagnostics
 from klrl.envs.adapter import Env
 from klrl.kernels import RBF, Kernel, Matern
+from klrl.models.replay import Replay
 from klrl.selection.population import Context, Population
 from klrl.selection.priors import LogUniform
 from klrl.selection.relevance import irrelevant_columns
@@ -83,20 +83,20 @@ class SharedModelPopulation(Population[DynaSettings], saved_as="SharedModelPopul
         if self.settings.expanded:
             learner.ignore(irrelevant_columns(Replay.of(learner.buffer, learner.bounds)))
         diagnostics = learner.update()
-        experience, knowledge = learner.experience(), learner.knowledge
-        if not knowledge.is_rewarded:
+        experience, state = learner.experience(), learner.state
+        if not state.is_rewarded:
             return diagnostics
 
-        world, plans = learner.world(knowledge, experience), []
+        world, plans = learner.world(state, experience), []
         for particle in self.sampler.parameters:
             # The particles use common random numbers, so that noise does not decide their ranks.
             rng = np.random.default_rng(derive_seed(learner.seed, Stream.TRIAL, experience.steps))
             own = self._with_kernel(world, particle)
-            plan = improve(knowledge.refined, own, self.settings.particle_sweeps, rng)
+            plan = improve(state.refined, own, self.settings.particle_sweeps, rng)
             plans.append(refine(plan, own, rng))
         scores = [imagined_score(plan.mean_policy, world.replay, world.simulator) for plan in plans]
         best = plans[int(np.argmax(scores))]
-        guard = knowledge.guard.challenged(
+        guard = state.guard.challenged(
             best.mean_policy, world.replay, world.simulator, experience.checks, experience.playing
         )
         with uninterrupted():

@@ -12,7 +12,7 @@ from klrl._parallel import parallel_map
 from klrl._seeds import Stream, derive_seed
 from klrl._state import entries
 from klrl.agents.connection import Log
-from klrl.agents.fitted_q import GPFittedQ
+from klrl.agents.q_iteration.agent import GPFittedQ
 from klrl.agents.q_iteration.fit import QFit, refit
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context, Population

@@ -11,7 +11,7 @@ from klrl._interrupts import uninterrupted
 from klrl._parallel import parallel_map, worker_count
 from klrl._state import Stateful, decode, encode, entries
 from klrl.agents.connection import Connection, Log
-from klrl.agents.gp_sarsa import GPSARSA
+from klrl.agents.sarsa.agent import GPSARSA
 from klrl.envs.adapter import Env
 from klrl.envs.copies import Parcel
 from klrl.envs.statistics import is_adapting

@@ -11,7 +11,7 @@ from klrl._interrupts import uninterrupted
 from klrl._seeds import derive_seed
 from klrl._state import Stateful, decode, encode, entries
 from klrl.agents.connection import Log
-from klrl.agents.gp_sarsa import GPSARSA
+from klrl.agents.sarsa.agent import GPSARSA
 from klrl.parts.race import Entrant, Race
 from klrl.selection.population import Context
 from klrl.selection.settings import SarsaSettings

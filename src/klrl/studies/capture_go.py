@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from klrl.agents.evaluation import Evaluation, evaluate
+from klrl.control.evaluation import Evaluation, evaluate
 from klrl.studies.kernel_selection import FULL_METHOD, Comparison, Experiment, compare
 from klrl.studies.report import Report, new_figure
 from klrl.studies.runs import Run

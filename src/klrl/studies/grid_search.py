@@ -10,8 +10,8 @@ from klrl._checks import MAX_COUNT, Array
 from klrl._seeds import Stream, derive_seed
 from klrl.agents.base import Agent
 from klrl.agents.delegating import DelegatingAgent
-from klrl.agents.gp_sarsa import GPSARSA
-from klrl.agents.state_action import default_state_kernel
+from klrl.agents.sarsa.agent import GPSARSA
+from klrl.agents.sarsa.state_action import default_state_kernel
 from klrl.envs.adapter import Env
 from klrl.selection.population import Context
 from klrl.selection.sarsa_population import OPTION_RANGES, SarsaPrior

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from klrl._seeds import Stream, derive_seed
-from klrl.agents.kernel_pg import KernelPG
+from klrl.agents.actor_critic.agent import KernelPG
 from klrl.envs.families import FAMILIES
 from klrl.kernels import Kernel, Matern
 from klrl.lifelong.kernel_choice import FACTORS, score_kernel

@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 
 from klrl._checks import Array
-from klrl.agents.evaluation import Evaluation, evaluate
-from klrl.agents.gp_sarsa import GPSARSA
+from klrl.agents.sarsa.agent import GPSARSA
+from klrl.control.evaluation import Evaluation, evaluate
 from klrl.envs.adapter import Env
 from klrl.selection.rkrl import RKRL
 from klrl.studies.grid_search import GridSearch

@@ -7,8 +7,8 @@ import numpy as np
 
 from klrl._checks import Array
 from klrl._seeds import Stream, derive_seed
-from klrl.agents.evaluation import evaluate
-from klrl.agents.kernel_pg import KernelPG
+from klrl.agents.actor_critic.agent import KernelPG
+from klrl.control.evaluation import evaluate
 from klrl.envs.adapter import Env
 from klrl.envs.families import spring_mass_tasks
 from klrl.kernels import RBF, Kernel, Polynomial

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from klrl.agents.evaluation import evaluate
-from klrl.agents.gp_sarsa import GPSARSA
+from klrl.agents.sarsa.agent import GPSARSA
+from klrl.control.evaluation import evaluate
 from klrl.selection.rkrl import RKRL
 from klrl.studies.kernel_selection import Experiment, compare
 from klrl.studies.report import Report, Table, new_figure

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.figure import Figure
 
-from klrl.agents.gp_sarsa import GPSARSA
+from klrl.agents.sarsa.agent import GPSARSA
 from klrl.envs.adapter import Env
 from klrl.studies.kernel_selection import Experiment, compare
 from klrl.studies.report import Report, new_figure

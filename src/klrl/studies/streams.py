@@ -12,11 +12,11 @@ import numpy as np
 from klrl import _core, storage
 from klrl._seeds import TaskStream, derive_seed
 from klrl._state import encode
-from klrl.agents.acting import Policy
+from klrl.agents.actor_critic.agent import KernelPG
 from klrl.agents.base import Callback
-from klrl.agents.evaluation import evaluate
-from klrl.agents.gp_dyna import GPDyna
-from klrl.agents.kernel_pg import KernelPG
+from klrl.agents.dyna.agent import GPDyna
+from klrl.control.evaluation import evaluate
+from klrl.control.policy import Policy
 from klrl.envs.adapter import Env
 from klrl.envs.families import TaskFamily
 from klrl.kernels import Polynomial
@@ -178,10 +178,10 @@ def retention(
 def stored_size(learner: LifelongDyna) -> int:
     """Bytes of the latest task's own model and policy, which is what storing it would take."""
     assert learner._latest is not None
-    knowledge = learner._latest[1].learner.knowledge
-    model = knowledge.model
+    state = learner._latest[1].learner.state
+    model = state.model
     parts = [model.change, model.reward, model.ending, model.ending_reward] if model else []
-    return sum(map(size_of, [knowledge.guard.policy, *(part.function for part in parts if part)]))
+    return sum(map(size_of, [state.guard.policy, *(part.function for part in parts if part)]))
 
 
 def sizes(learner: LifelongPG) -> dict[str, int]:

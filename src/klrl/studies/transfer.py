@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from klrl._seeds import derive_seed
-from klrl.agents.gp_dyna import GPDyna
+from klrl.agents.dyna.agent import GPDyna
 from klrl.envs.families import FAMILIES, TaskFamily
 from klrl.lifelong.models.learner import LifelongDyna
 from klrl.studies.library_plots import plot_codes_by_parameter, plot_policies

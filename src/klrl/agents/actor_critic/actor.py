@@ -13,8 +13,8 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.actor_critic.settings import KernelPGSettings
-from klrl.agents.bounds import ActionBounds
 from klrl.kernels import Constant, Kernel, Linear, Polynomial, Product, Sum, kernel_from_state
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import covering_dictionary, function_of, padded, root_mean_square
 
 _ROUNDING_RIDGE = 1e-9

@@ -5,7 +5,7 @@ import numpy as np
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.actor_critic.settings import KernelPGSettings
-from klrl.agents.bounds import ActionBounds
+from klrl.parts.bounds import ActionBounds
 
 _WIDEST_UNBOUNDED = 1e6
 

@@ -5,21 +5,20 @@ import math
 import numpy as np
 
 from klrl import _core
-from klrl._checks import MAX_COUNT, Array
+from klrl._checks import MAX_COUNT, Array, Mask
 from klrl._interrupts import uninterrupted
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
 from klrl.agents.actor_critic.actor import Actor
 from klrl.agents.actor_critic.critic import Critic, critic_size, rebuilt_critic
 from klrl.agents.actor_critic.exploration import Exploration
 from klrl.agents.actor_critic.guard import Guard
 from klrl.agents.actor_critic.kernels import KernelScales
 from klrl.agents.actor_critic.settings import KernelPGSettings
-from klrl.agents.bounds import ActionBounds
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
-from klrl.agents.policy import deterministic_actor, with_noise
+from klrl.control.function_policy import deterministic_actor, with_noise
 from klrl.kernels import Kernel, kernel_from_state
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import root_mean_square, whitened
 from klrl.parts.rewards import believed_rewards
 

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
 from klrl.agents.connection import SEGMENT_STEPS
-from klrl.agents.dyna.experience import Checks
 from klrl.agents.dyna.exploration import Exploration
-from klrl.agents.dyna.knowledge import Knowledge
 from klrl.agents.dyna.settings import GPDynaSettings
+from klrl.agents.dyna.state import LearnerState
+from klrl.agents.experience import Checks
 from klrl.agents.recorder import Outcome, Recorder
 
 _FIRST_NOISE = 0.8  # in halves of the actions' range
@@ -39,23 +38,23 @@ class Collector(Stateful, saved_as="DynaCollector"):
     def choose(
         self,
         recorder: Recorder,
-        knowledge: Knowledge,
+        state: LearnerState,
         settings: GPDynaSettings,
         observation: Array,
         legal: Mask,
     ) -> Array:
-        guard = knowledge.guard
+        guard = state.guard
         if not recorder.segment_steps and not recorder.pending:
             check_is_due = self.checked_steps < settings.check_share * recorder.own_steps
-            checks = knowledge.is_rewarded and check_is_due
+            checks = state.is_rewarded and check_is_due
             self._start_segment(guard.next_to_check(self.checks) if checks else None)
         elif self.playing not in guard.policies:
             self.playing = None  # an update has dropped that policy, so the check is void
 
-        policy = knowledge.explorer.policy if self.playing is None else guard.policies[self.playing]
-        outputs = policy.at(recorder.trail.state_at(knowledge.memory, observation))
+        policy = state.explorer.policy if self.playing is None else guard.policies[self.playing]
+        outputs = policy.at(recorder.trail.state_at(state.memory, observation))
         if self.playing is None:
-            action = self._explore(recorder, knowledge, settings, outputs, legal)
+            action = self._explore(recorder, state, settings, outputs, legal)
         elif recorder.bounds:
             action = outputs
         else:
@@ -66,24 +65,24 @@ class Collector(Stateful, saved_as="DynaCollector"):
     def _explore(
         self,
         recorder: Recorder,
-        knowledge: Knowledge,
+        state: LearnerState,
         settings: GPDynaSettings,
         outputs: Array,
         legal: Mask,
     ) -> Array:
         """Each segment, and each update, draws a new σ: wide ones search, narrow ones refine."""
-        exploration, is_untrained = self.exploration, not knowledge.explorer.policy.size
-        if self.noise_drawn_at != knowledge.updated_at:
-            self.noise_drawn_at = knowledge.updated_at
+        exploration, is_untrained = self.exploration, not state.explorer.policy.size
+        if self.noise_drawn_at != state.updated_at:
+            self.noise_drawn_at = state.updated_at
             exploration.restart()
         if not recorder.bounds:
             epsilon = 1.0 if is_untrained else settings.epsilon
             return np.array([exploration.choose(outputs, legal, epsilon)], np.float64)
-        width = settings.noise * knowledge.explorer.step_size / _NOISE_SPAN**exploration.narrowness
+        width = settings.noise * state.explorer.step_size / _NOISE_SPAN**exploration.narrowness
         sigma = (_FIRST_NOISE if is_untrained else width) * recorder.bounds.unit
         return exploration.perturb(outputs, sigma, settings.noise_correlation)
 
-    def observe(self, recorder: Recorder, knowledge: Knowledge, outcome: Outcome) -> None:
+    def observe(self, recorder: Recorder, state: LearnerState, outcome: Outcome) -> None:
         steps = recorder.segment_steps + 1
         recorder.record(outcome, SEGMENT_STEPS)
         self.segment_return += outcome.reward
@@ -91,7 +90,7 @@ class Collector(Stateful, saved_as="DynaCollector"):
             return
         if self.playing is not None:
             # `checks` is replaced and never changed, as an update may be reading it.
-            policies = knowledge.guard.policies
+            policies = state.guard.policies
             checks = {name: each for name, each in self.checks.items() if name in policies}
             latest = {recorder.buffer.added - steps: self.segment_return}
             returns = checks.get(self.playing, {}) | latest

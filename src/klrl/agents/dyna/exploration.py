@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
 
 
 class Exploration(Stateful, saved_as="DynaExploration"):

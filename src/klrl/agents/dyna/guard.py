@@ -11,8 +11,8 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.connection import SEGMENT_STEPS
-from klrl.agents.dyna.experience import Checks
-from klrl.agents.dyna.replay import Replay
+from klrl.agents.experience import Checks
+from klrl.models.replay import Replay
 from klrl.parts.functions import with_unused_inputs
 
 _IMAGINED_STEPS = 10_000  # for each policy

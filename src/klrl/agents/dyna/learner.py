@@ -7,31 +7,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
-from klrl.agents.bounds import ActionBounds
 from klrl.agents.dyna.collector import Collector
-from klrl.agents.dyna.experience import Experience
 from klrl.agents.dyna.guard import Guard, imagined_score
-from klrl.agents.dyna.knowledge import Knowledge
-from klrl.agents.dyna.memory_search import longer_memory, process_memory
-from klrl.agents.dyna.model import Model
 from klrl.agents.dyna.novelty import novelty_bonus, novelty_cost
 from klrl.agents.dyna.planner import Plan, imitating, improve, refine
-from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.settings import GPDynaSettings
+from klrl.agents.dyna.state import LearnerState
 from klrl.agents.dyna.world import World
-from klrl.agents.fixed_policy import FixedPolicy
+from klrl.agents.experience import Experience
 from klrl.agents.learner import Diagnostics
-from klrl.agents.memory import Memory
-from klrl.agents.policy import deterministic_actor, select_actions
 from klrl.agents.recorder import Outcome, Recorder
+from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.function_policy import deterministic_actor, select_actions
 from klrl.envs.actions import Actions
 from klrl.envs.observations import MAX_OBSERVATION_SIZE
 from klrl.kernels import Kernel
+from klrl.models.dynamics import Model
 from klrl.models.logs import Transitions
+from klrl.models.memory import TapMemory
+from klrl.models.memory_search import longer_memory, process_memory
+from klrl.models.replay import Replay
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import root_mean_square
 
 _LEAST_ROWS = 10  # that a model is fitted to
@@ -43,10 +42,10 @@ _MOST_ROUNDS = 8  # of one update, which makes up for those that a log or a late
 
 
 class Dyna(Stateful, saved_as="Dyna"):
-    """The `collector` takes real steps. An update turns them into new `knowledge`: see `study`."""
+    """The `collector` takes real steps, and `compute_update` turns them into a new `state`."""
 
     _saved = entries(
-        "settings", "kernel", "seed", "recorder", "collector", "knowledge", "next_update"
+        "settings", "kernel", "seed", "recorder", "collector", "next_update", knowledge="state"
     )
 
     def __init__(
@@ -66,9 +65,9 @@ class Dyna(Stateful, saved_as="Dyna"):
                 f"memory={settings.memory} would give states of {width} values, and the limit is "
                 f"{MAX_OBSERVATION_SIZE}"
             )
-        memory = Memory.of_length(observed, centre, settings.memory or 0)
+        memory = TapMemory.of_length(observed, centre, settings.memory or 0)
         plan = Plan.blank(kernel, observed + memory.size, centre, settings.step_size)
-        self.knowledge = Knowledge(memory, plan, plan, Guard({0: plan.policy}))
+        self.state = LearnerState(memory, plan, plan, Guard({0: plan.policy}))
 
     @property
     def bounds(self) -> ActionBounds | None:
@@ -84,7 +83,7 @@ class Dyna(Stateful, saved_as="Dyna"):
 
     @property
     def is_trained(self) -> bool:
-        return self.knowledge.is_rewarded
+        return self.state.is_rewarded
 
     def add_log(self, log: Transitions) -> list[range]:
         if segments := self.recorder.add_log(log):
@@ -92,12 +91,10 @@ class Dyna(Stateful, saved_as="Dyna"):
         return segments
 
     def choose(self, observation: Array, legal: Mask) -> Array:
-        return self.collector.choose(
-            self.recorder, self.knowledge, self.settings, observation, legal
-        )
+        return self.collector.choose(self.recorder, self.state, self.settings, observation, legal)
 
     def observe(self, outcome: Outcome) -> None:
-        self.collector.observe(self.recorder, self.knowledge, outcome)
+        self.collector.observe(self.recorder, self.state, outcome)
 
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
         """To the end of the segment, or until an update is due."""
@@ -105,8 +102,8 @@ class Dyna(Stateful, saved_as="Dyna"):
         self.recorder.run(self, environment, episode_seed, lambda: self.update_is_due)
 
     def update(self) -> Diagnostics:
-        knowledge, diagnostics = self.study(self.knowledge, self.experience())
-        self.adopt(knowledge)
+        state, diagnostics = self.compute_update(self.state, self.experience())
+        self.adopt(state)
         return diagnostics
 
     def experience(self) -> Experience:
@@ -119,7 +116,7 @@ class Dyna(Stateful, saved_as="Dyna"):
             collector.playing,
             own_steps,
             own_steps - collector.checked_steps,
-            buffer.added - self.knowledge.updated_at,
+            buffer.added - self.state.updated_at,
         )
 
     def replay(self, experience: Experience) -> Replay:
@@ -129,9 +126,9 @@ class Dyna(Stateful, saved_as="Dyna"):
         least = _LOGGED_HORIZON if self.recorder.logged_steps == experience.steps else 1
         return replace(plain, first_step=experience.steps - len(plain), least_horizon=least)
 
-    def world(self, knowledge: Knowledge, experience: Experience) -> World:
+    def world(self, state: LearnerState, experience: Experience) -> World:
         """What to plan in, with the model as it is and no bonus."""
-        model, replay = knowledge.model, self.replay(experience).remembering(knowledge.memory)
+        model, replay = state.model, self.replay(experience).remembering(state.memory)
         assert model is not None
         simulator = model.simulator(replay, self.settings)
         return World(replay, model, simulator, self.bounds, self.kernel, None, self.settings)
@@ -140,40 +137,40 @@ class Dyna(Stateful, saved_as="Dyna"):
         """Leaves out these observed columns from the next update on, which fits a new model."""
         if columns != self.settings.ignored:
             settings = replace(self.settings, ignored=columns)
-            self.settings, self.knowledge = settings, replace(self.knowledge, model=None)
+            self.settings, self.state = settings, replace(self.state, model=None)
 
     def adopt_kernel(self, kernel: Kernel, length_scale: float, plan: Plan, guard: Guard) -> None:
         """Plans with this kernel from now on, starting from `plan`, which has entered `guard`."""
         self.kernel, self.settings = kernel, replace(self.settings, length_scale=length_scale)
-        self.knowledge = replace(self.knowledge, refined=plan, guard=guard)
+        self.state = replace(self.state, refined=plan, guard=guard)
 
-    def adopt(self, knowledge: Knowledge) -> None:
+    def adopt(self, state: LearnerState) -> None:
         """Acts on an update's result from now on, and schedules the next update.
 
         The gap doubles twice, and updates fall on round numbers of steps, as budgets do.
         """
-        first, last = self.settings.first_update, knowledge.updated_at
+        first, last = self.settings.first_update, state.updated_at
         own_steps = last - self.recorder.logged_steps
         gap = first * (1 if own_steps < 16 * first else 2 if own_steps < 32 * first else 4)
         has_unread_log = self.recorder.log_end > last
-        self.knowledge, self.next_update = knowledge, 0 if has_unread_log else last + gap
+        self.state, self.next_update = state, 0 if has_unread_log else last + gap
 
-    def study(
-        self, knowledge: Knowledge, experience: Experience, rounds: int = 0
-    ) -> tuple[Knowledge, Diagnostics]:
+    def compute_update(
+        self, state: LearnerState, experience: Experience, rounds: int = 0
+    ) -> tuple[LearnerState, Diagnostics]:
         """Computes an update. It changes nothing, so real steps may go on meanwhile."""
         settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
         replay = self.replay(experience)
 
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
-        usual_gap = np.clip(knowledge.updated_at, settings.first_update, 4 * settings.first_update)
+        usual_gap = np.clip(state.updated_at, settings.first_update, 4 * settings.first_update)
         for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MOST_ROUNDS)):
-            knowledge, world = self._fit_model(knowledge, replay, experience, rng)
-            knowledge = self._plan(knowledge, world, experience, rng)
+            state, world = self._fit_model(state, replay, experience, rng)
+            state = self._plan(state, world, experience, rng)
 
-        knowledge = replace(knowledge, updated_at=steps).trained_on(self._observed_range(replay))
-        return knowledge, self._diagnostics(knowledge, world, experience.new_steps)
+        state = replace(state, updated_at=steps).trained_on(self._observed_range(replay))
+        return state, self._diagnostics(state, world, experience.new_steps)
 
     def _observed_range(self, replay: Replay) -> Array:
         """It has no margin on a side where episodes end, and no limits for a clock."""
@@ -189,10 +186,14 @@ class Dyna(Stateful, saved_as="Dyna"):
         return widened
 
     def _fit_model(
-        self, knowledge: Knowledge, plain: Replay, experience: Experience, rng: np.random.Generator
-    ) -> tuple[Knowledge, World]:
+        self,
+        state: LearnerState,
+        plain: Replay,
+        experience: Experience,
+        rng: np.random.Generator,
+    ) -> tuple[LearnerState, World]:
         """Refits the model, and now and then looks for more to remember. `plain` has no memory."""
-        settings, has_unconfirmed_taps = self.settings, knowledge.has_unconfirmed_taps
+        settings, has_unconfirmed_taps = self.settings, state.has_unconfirmed_taps
         may_remember = settings.memory is None and _takes_any_width(self.kernel)
         setpoints: list[int] = []
         if (spread := experience.baseline_spread) is not None:
@@ -200,39 +201,41 @@ class Dyna(Stateful, saved_as="Dyna"):
             setpoints = plain.held_columns
             share = float((spread / self.bounds.unit).mean()) if self.bounds else 0
             settings = settings.cautious(share)
-            if may_remember and self.bounds and not knowledge.model:
-                knowledge = knowledge.remembering(process_memory(knowledge.memory, setpoints))
-        replay, bounds = plain.remembering(knowledge.memory), self.bounds
-        model = Model.fit(
-            knowledge.model, replay, knowledge.memory, bounds, settings, rng, setpoints
-        )
+            if may_remember and self.bounds and not state.model:
+                state = state.remembering(process_memory(state.memory, setpoints))
+        replay, bounds = plain.remembering(state.memory), self.bounds
+        model = Model.fit(state.model, replay, state.memory, bounds, settings, rng, setpoints)
 
         explored = experience.explored_steps
-        search_is_due = has_unconfirmed_taps or explored >= _SEARCH_GROWTH * knowledge.searched_at
+        search_is_due = has_unconfirmed_taps or explored >= _SEARCH_GROWTH * state.searched_at
         if may_remember and search_is_due:
             # A log without dither would hide what the agent's own steps show.
             tested = experience.own_steps if explored >= _LEAST_TESTED_STEPS else len(replay)
-            is_eager = spread is not None or knowledge.memory.size > 0
+            is_eager = spread is not None or state.memory.size > 0
             memory = longer_memory(model, replay, tested, settings, eager=is_eager)
-            is_found = memory is not knowledge.memory
+            is_found = memory is not state.memory
             is_confirmed = is_found and (is_eager or has_unconfirmed_taps)
-            knowledge = replace(
-                knowledge, searched_at=explored, has_unconfirmed_taps=is_found and not is_confirmed
+            state = replace(
+                state, searched_at=explored, has_unconfirmed_taps=is_found and not is_confirmed
             )
             if is_confirmed:
-                knowledge, replay = knowledge.remembering(memory), plain.remembering(memory)
+                state, replay = state.remembering(memory), plain.remembering(memory)
                 model = Model.fit(None, replay, memory, bounds, settings, rng, setpoints)
 
         simulator = model.simulator(replay, settings)
         world = World(replay, model, simulator, self.bounds, self.kernel, None, settings)
-        return replace(knowledge, model=model), world
+        return replace(state, model=model), world
 
     def _plan(
-        self, knowledge: Knowledge, world: World, experience: Experience, rng: np.random.Generator
-    ) -> Knowledge:
+        self,
+        state: LearnerState,
+        world: World,
+        experience: Experience,
+        rng: np.random.Generator,
+    ) -> LearnerState:
         """Improves the explorer, refines the better plan, and lets that challenge the champion."""
         settings, replay, simulator = world.settings, world.replay, world.simulator
-        explorer, observed = knowledge.explorer, knowledge.memory.observed
+        explorer, observed = state.explorer, state.memory.observed
         bonus = None
         if experience.baseline_spread is not None:  # new states cost both plans something
             explorer = explorer if explorer.policy.size else imitating(explorer, world)
@@ -242,55 +245,55 @@ class Dyna(Stateful, saved_as="Dyna"):
             bonus = novelty_bonus(replay, observed, settings, rng)
         explorer = improve(explorer, world._replace(bonus=bonus), settings.sweeps, rng)
         if not replay.reward_deviation:  # nothing yet tells one policy from another
-            return replace(knowledge, explorer=explorer, is_rewarded=False)
-        plans = [explorer, knowledge.refined] if knowledge.refined.policy.size else [explorer]
+            return replace(state, explorer=explorer, is_rewarded=False)
+        plans = [explorer, state.refined] if state.refined.policy.size else [explorer]
         better = max(plans, key=lambda plan: imagined_score(plan.mean_policy, replay, simulator))
         refined = refine(better, world, rng)
-        guard = knowledge.guard.challenged(
+        guard = state.guard.challenged(
             refined.mean_policy, replay, simulator, experience.checks, experience.playing
         )
-        return replace(knowledge, explorer=explorer, refined=refined, guard=guard, is_rewarded=True)
+        return replace(state, explorer=explorer, refined=refined, guard=guard, is_rewarded=True)
 
-    def _diagnostics(self, knowledge: Knowledge, world: World, new_steps: int) -> Diagnostics:
+    def _diagnostics(self, state: LearnerState, world: World, new_steps: int) -> Diagnostics:
         settings, replay, model = self.settings, world.replay, world.model
-        explorer, batch = knowledge.explorer, slice(-new_steps, None)
-        errors = model.change.errors * replay.inverse_spreads[: knowledge.memory.observed]
+        explorer, batch = state.explorer, slice(-new_steps, None)
+        errors = model.change.errors * replay.inverse_spreads[: state.memory.observed]
         noise = settings.noise * explorer.step_size if self.bounds else settings.epsilon
         return {
             "reward": (replay.rewards + replay.glitches)[batch].mean(),
             "noise": noise,
             "critic_error": explorer.error,
             "step_length": explorer.move,
-            "dictionary_size": knowledge.guard.policy.size,
+            "dictionary_size": state.guard.policy.size,
             "endings": replay.terminated[batch].mean(),
-            "champion": knowledge.guard.score,
+            "champion": state.guard.score,
             "model_error": root_mean_square(errors),
             "reward_error": model.reward.errors[0],
             "replay_share": explorer.replay_share,
-            "memory_size": knowledge.memory.size,
+            "memory_size": state.memory.size,
         }
 
-    def proposal(self, knowledge: Knowledge) -> tuple[FixedPolicy, Model | None]:
-        policy = FixedPolicy(knowledge.guard.policy, knowledge.memory, knowledge.observed_range)
-        return policy, knowledge.model
+    def proposal(self, state: LearnerState) -> tuple[FixedPolicy, Model | None]:
+        policy = FixedPolicy(state.guard.policy, state.memory, state.observed_range)
+        return policy, state.model
 
     @property
     def noise(self) -> Array:
         """The exploration of `act`: each action's σ, or the chance of a random discrete one."""
         if not self.bounds:
             return np.array([self.settings.epsilon])
-        return self.knowledge.explorer.step_size * self.bounds.unit
+        return self.state.explorer.step_size * self.bounds.unit
 
     def act(
         self, states: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
-        outputs = self.knowledge.guard.policy(states)
+        outputs = self.state.guard.policy(states)
         return select_actions(outputs, self.noise, masks, rng, discrete=not self.bounds)
 
     def native_policy(self) -> _core.Actor | None:
-        if self.knowledge.memory.size:
+        if self.state.memory.size:
             return None
-        return deterministic_actor(self.knowledge.guard.policy, discrete=not self.bounds)
+        return deterministic_actor(self.state.guard.policy, discrete=not self.bounds)
 
 
 def _takes_any_width(kernel: Kernel) -> bool:

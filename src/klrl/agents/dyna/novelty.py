@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from klrl import _core
-from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.kernels import RBF, Matern
+from klrl.models.replay import Replay
 from klrl.parts.functions import even_sample, fit_function
 from klrl.parts.scaling import unit_variance_scaler
 

@@ -11,9 +11,9 @@ from klrl._state import Stateful, entries
 from klrl.agents.dyna.basis import Basis
 from klrl.agents.dyna.critic import fit_value
 from klrl.agents.dyna.improvement import LookAhead, better_actions, better_scores
-from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.world import World
 from klrl.kernels import Kernel
+from klrl.models.replay import Replay
 from klrl.parts.functions import constant_function, fit_function, with_unused_inputs
 from klrl.parts.scaling import gradient_metric, unit_variance_scaler
 

@@ -7,34 +7,26 @@ import numpy as np
 
 from klrl._checks import as_count
 from klrl.agents.supervision.settings import SupervisorSettings
+from klrl.models.settings import UNDER_FEEDBACK, ModelSettings
 from klrl.parts.settings import setting
 
 _STEP_SPREADS = 8.0  # of a baseline's actions, that count as half their range if that is less
 
 
 @dataclass(frozen=True, kw_only=True)
-class GPDynaSettings(SupervisorSettings, saved_as="GPDynaSettings"):
+class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings"):
     """Every number of GPDyna. Actions are measured in halves of their range."""
 
-    # The model.
-    model_size: int = setting(400, least=8)  # points for the dynamics; the rewards get half
-    model_rows: int = setting(6000, least=20)  # steps that one fit reads
-    metric_floor: float = setting(0.01, above=True)  # the part of its metric that is not learned
-    outlier_error: float = setting(10.0, above=True)  # halves a row's weight, in upper quartiles
-    held_out_run: float = setting(0.0, most=0.1)  # of the rows; a run has at least 4
-    ridge_tolerance: float = setting(0.0)  # of held-out error, that a smoother fit may add
+    # The steps that it learns from. `ModelSettings` has those of the model.
     buffer_size: int = setting(100_000, least=20)  # transitions; the oldest go first
 
     ignored: tuple[int, ...] = ()  # columns of the flattened observation that it does not use
 
     # Memory.
     memory: int | None = setting(None, most=32, whole=True)  # past steps; None finds what helps
-    memory_gain: float = setting(1.3, least=1, above=True)  # by which taps must divide an error
-    max_delay: int = setting(10)  # of actions, that the search tries
 
     # The paths. Distances are root mean squares over the observed values, each in its spread.
     model_tolerance: float = setting(0.05)  # the error at which a path rejoins the replay
-    residual_reach: float = setting(0.5, above=True)  # over which real residuals fade
     path_length: int = setting(16, least=1)  # in one sweep; the next sweep goes on from there
     restart_chance: float = setting(0.04, most=1)  # of a path, at each step
     steps_per_point: int = setting(10, least=1)  # imagined in a sweep, for each point of V
@@ -85,15 +77,14 @@ class GPDynaSettings(SupervisorSettings, saved_as="GPDynaSettings"):
     def cautious(self, spread: float) -> Self:
         """Other defaults for steps beside a controller, whose actions have this σ in half ranges.
 
-        Its steps lie in a narrow band, which a better policy will leave. A model that is tested on
-        near neighbours would learn each setpoint's disturbance by heart, and be wrong outside the
-        band. Policy steps must be long enough to get there, yet not carry every path out of the
-        data. A value that the user has changed is kept.
+        Its steps lie in a narrow band, which a better policy will leave. Policy steps must be long
+        enough to get there, yet not carry every path out of the data. A value that the user has
+        changed is kept.
         """
         step_size = self.step_size * (min(_STEP_SPREADS * spread, 1) if spread > 1e-6 else 1)
         wanted = {
-            "held_out_run": 0.04,
-            "ridge_tolerance": 0.02,
+            "held_out_run": UNDER_FEEDBACK.held_out_run,
+            "ridge_tolerance": UNDER_FEEDBACK.ridge_tolerance,
             "step_size": step_size,
             "least_step_size": step_size / 2,
         }

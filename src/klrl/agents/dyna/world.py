@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from klrl import _core
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.model import Model
-from klrl.agents.dyna.replay import Replay
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.kernels import Kernel
+from klrl.models.dynamics import Model
+from klrl.models.replay import Replay
+from klrl.parts.bounds import ActionBounds
 
 
 class World(NamedTuple):

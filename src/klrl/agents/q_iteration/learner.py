@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import MAX_COUNT, Array
+from klrl._checks import MAX_COUNT, Array, Mask
 from klrl._interrupts import uninterrupted
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask, best_legal
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
 from klrl.agents.q_iteration.fit import QFit, refit
 from klrl.agents.q_iteration.settings import GPFittedQSettings
+from klrl.control.policy import best_legal
 from klrl.kernels import Kernel, Matern
 from klrl.parts.race import Entrant, Race
 

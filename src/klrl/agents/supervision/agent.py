@@ -9,18 +9,13 @@ from gymnasium import Space
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array, as_array
+from klrl._checks import Array, Mask, as_array
 from klrl._interrupts import uninterrupted
 from klrl._seeds import Stream, derive_seed
 from klrl._state import entries
-from klrl.agents.acting import Mask
 from klrl.agents.connection import Log
-from klrl.agents.dyna.experience import Experience
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.fixed_policy import FixedPolicy
+from klrl.agents.experience import Experience
 from klrl.agents.learner import Diagnostics, Learner, LearnerAgent
-from klrl.agents.memory import Memory
-from klrl.agents.policy import KernelPolicy, select_actions
 from klrl.agents.recorder import Operator, Outcome, Recorder
 from klrl.agents.supervision.baseline import Baseline
 from klrl.agents.supervision.pairing import PlantModel
@@ -28,9 +23,14 @@ from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.agents.supervision.shadow import shadow_episodes
 from klrl.agents.supervision.status import Status
 from klrl.agents.supervision.supervisor import Supervisor
+from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.function_policy import select_actions
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import SpacesOnly
 from klrl.envs.legal import legal_in
 from klrl.models.logs import Transitions, read_log
+from klrl.models.memory import TapMemory
+from klrl.models.replay import Replay
 from klrl.models.report import LogReport
 
 
@@ -44,7 +44,7 @@ class SupervisedLearner(Learner, Operator, Protocol):
     def settings(self) -> SupervisorSettings: ...
 
     @property
-    def knowledge(self) -> Any:
+    def state(self) -> Any:
         """What the last update left. It is replaced, and never changed."""
 
     @property
@@ -60,12 +60,12 @@ class SupervisedLearner(Learner, Operator, Protocol):
 
     def replay(self, experience: Experience) -> Replay: ...
 
-    def study(self, knowledge: Any, experience: Experience) -> tuple[Any, Diagnostics]:
+    def compute_update(self, state: Any, experience: Experience) -> tuple[Any, Diagnostics]:
         """Computes an update, and changes nothing."""
 
-    def adopt(self, knowledge: Any) -> None: ...
+    def adopt(self, state: Any) -> None: ...
 
-    def proposal(self, knowledge: Any) -> tuple[FixedPolicy, PlantModel | None]:
+    def proposal(self, state: Any) -> tuple[FixedPolicy, PlantModel | None]:
         """Its best policy, and its model."""
 
 
@@ -161,7 +161,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
 
     @property
     def _latest_policy(self) -> FixedPolicy:
-        return self.learner.proposal(self.learner.knowledge)[0]
+        return self.learner.proposal(self.learner.state)[0]
 
     @property
     def _noise(self) -> Array:
@@ -219,7 +219,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
             if not learner.update_is_due:
                 return
             earlier, experience, supervisor = (
-                learner.knowledge,
+                learner.state,
                 learner.experience(),
                 self.supervisor,
             )
@@ -233,16 +233,16 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
             if review.is_needed:
                 spread = review.reference.spread if review.reference else replay.actions.std(axis=0)
                 experience = experience._replace(baseline_spread=spread)
-        knowledge, diagnostics = learner.study(earlier, experience)
+        state, diagnostics = learner.compute_update(earlier, experience)
         if review and review.is_needed:
-            candidate, model = learner.proposal(knowledge)
+            candidate, model = learner.proposal(state)
             assert model
             review = review.judged(replay, candidate, model)
 
         with self._lock, uninterrupted():
-            if learner.knowledge is not earlier:  # another thread was faster
+            if learner.state is not earlier:  # another thread was faster
                 return
-            learner.adopt(knowledge)
+            learner.adopt(state)
             if supervisor and review and supervisor is self.supervisor:
                 if review.is_needed:
                     supervisor.adopt(review)
@@ -345,7 +345,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
 
     # `predict`.
 
-    def _memory(self) -> Memory | None:
+    def _memory(self) -> TapMemory | None:
         memory = self._latest_policy.memory
         return memory if memory.size else None
 

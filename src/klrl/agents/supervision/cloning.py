@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.dyna.settings import GPDynaSettings
-from klrl.agents.dyna.surrogate import Surrogate, constant_surrogate, refit
-from klrl.agents.fixed_policy import FixedPolicy
-from klrl.agents.memory import MAX_TAPS, Memory, Tap
+from klrl.control.fixed_policy import FixedPolicy
+from klrl.models.memory import MAX_TAPS, Tap, TapMemory
+from klrl.models.replay import Replay
+from klrl.models.settings import UNDER_FEEDBACK
+from klrl.models.surrogate import Surrogate, constant_surrogate, refit
+from klrl.parts.bounds import ActionBounds
 
 # A PI controller is u = K·e + (the exponential mean of u over its integral time).
 _LOG_SPANS = np.log([1, 4, 12, 35, 100, 400])
@@ -24,7 +24,6 @@ _WORTHWHILE = 0.95  # of the error without them, for taps to be kept
 _LEAST_EXPLAINED = 0.1  # of the variance of a log's actions, if a controller made it
 _LEAST_EXPLAINED_IF_HELD = 0.5
 _AMPLE_STEPS = 200  # with fewer, the observations must explain more than that
-_FIT = GPDynaSettings().cautious(0)
 
 
 def clone_controller(
@@ -93,24 +92,24 @@ def is_feedback(
 
 def _regression(x: Array, actions: Array, rng: np.random.Generator) -> Surrogate:
     constant = constant_surrogate(x.shape[1], actions.mean(axis=0))
-    return refit(constant, x, actions, _FIT.model_size, _FIT, rng)
+    return refit(constant, x, actions, UNDER_FEEDBACK.model_size, UNDER_FEEDBACK, rng)
 
 
 def _controller_memory(
     replay: Replay, rows: NDArray[np.intp], bounds: ActionBounds | None
-) -> Memory:
+) -> TapMemory:
     """The taps of a P, PI or PID controller, whichever fits the actions."""
     observed = replay.states.shape[1]
     actions = replay.actions[rows]
     mean, width = actions.mean(axis=0), actions.shape[1]
     if not bounds or observed + width > MAX_TAPS:
-        return Memory(observed, mean)
+        return TapMemory(observed, mean)
     # A saturated action does not show what was asked for.
     unit, is_free = bounds.unit, (actions > bounds.low) & (actions < bounds.high)
     is_free[:, is_free.sum(axis=0) < 10 * observed] = True
 
     def states_of(taps: list[Tap], rest: Array) -> Array:
-        return replay.remembered(Memory(observed, rest, taps))[0][rows]
+        return replay.remembered(TapMemory(observed, rest, taps))[0][rows]
 
     def linear_fit(column: int, taps: list[Tap]) -> tuple[float, float]:
         """The median error in one action, and its mean before an episode that best fits the start.
@@ -144,7 +143,7 @@ def _controller_memory(
                 if tried_error < _WORTHWHILE * error - _ROUNDING:
                     taps, error, rest[column] = tried, tried_error, tried_rest
         every += taps
-    return Memory(observed, rest).extended(every)
+    return TapMemory(observed, rest).extended(every)
 
 
 def _best_log_span(error_at: Callable[[float], float]) -> float:

@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
-from klrl.agents.bounds import ActionBounds
 from klrl.agents.supervision.reference import BLOCK_STEPS, Reference
 from klrl.agents.supervision.settings import SupervisorSettings
+from klrl.parts.bounds import ActionBounds
 
 _CORRELATION = 0.7  # from one step to the next
 _GROWTH = 1.4  # of the level, after each block

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit  # type: ignore[import-untyped]
 
 from klrl._checks import Array
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.fixed_policy import FixedPolicy
-from klrl.agents.memory import Memory
 from klrl.agents.supervision.reference import Reference
+from klrl.control.fixed_policy import FixedPolicy
 from klrl.envs.actions import one_hot
+from klrl.models.memory import TapMemory
+from klrl.models.replay import Replay
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.paired_test import paired_lead
 
 _BLOCK_STEPS = 100  # whose costs count as one sample
@@ -23,7 +23,7 @@ class PlantModel(Protocol):
     """What the supervisor asks of a learner's model. Its states are those of `memory`."""
 
     @property
-    def memory(self) -> Memory: ...
+    def memory(self) -> TapMemory: ...
 
     def changes(self, states: Array, actions: Array) -> Array:
         """The expected change of the observation."""

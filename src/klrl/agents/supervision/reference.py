@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.replay import Replay
 from klrl.agents.recorder import SHORT_SEGMENT_STEPS
 from klrl.agents.supervision.alarms import Alarms
+from klrl.models.replay import Replay
+from klrl.parts.bounds import ActionBounds
 
 BLOCK_STEPS = 10  # over which the dither's cost is watched
 _SWING_SPREADS = 2.0  # a swing of an action is a reversal by this many standard deviations

@@ -10,9 +10,6 @@ from numpy.typing import NDArray
 
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.fixed_policy import FixedPolicy
 from klrl.agents.supervision.baseline import Baseline
 from klrl.agents.supervision.cloning import clone_controller, is_feedback, with_gain
 from klrl.agents.supervision.pairing import (
@@ -25,6 +22,9 @@ from klrl.agents.supervision.pairing import (
 from klrl.agents.supervision.reference import Reference
 from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.agents.supervision.stretches import KEPT_STEPS, Stretch, latest, rows_of, total_steps
+from klrl.control.fixed_policy import FixedPolicy
+from klrl.models.replay import Replay
+from klrl.parts.bounds import ActionBounds
 
 REFERENCE_STEPS = 500  # that the baseline must take alone, before anything else is tried
 _GAIN_FACTORS = 1.4, 1.9, 2.6

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from klrl._checks import Array
-from klrl.agents.fixed_policy import FixedPolicy
-from klrl.agents.memory import Trail
 from klrl.agents.supervision.baseline import Baseline
 from klrl.agents.supervision.supervisor import STAND_IN_STEPS
+from klrl.control.fixed_policy import FixedPolicy
+from klrl.models.memory import Trail
 
 
 class ShadowEpisode:

@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
-from klrl.agents.fixed_policy import FixedPolicy
 from klrl.agents.recorder import SHORT_SEGMENT_STEPS, Outcome, Recorder
 from klrl.agents.supervision.alarms import Alarms
 from klrl.agents.supervision.baseline import Baseline
@@ -18,6 +16,7 @@ from klrl.agents.supervision.reference import Reference
 from klrl.agents.supervision.review import REFERENCE_STEPS, Entrant, Review, Score
 from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.agents.supervision.stretches import Role, Stretch, pruned, total_steps
+from klrl.control.fixed_policy import FixedPolicy
 
 LEAST_DITHERED_STEPS = 200  # before a trial, unless a log shows what the actions do
 STAND_IN_STEPS = 25  # that the baseline goes on for, once the plant is back in a policy's range

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array
-from klrl.agents.acting import Mask
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.memory import Memory
+from klrl._checks import Array, Mask
 from klrl.envs.actions import Actions
 from klrl.lifelong.models.task import payoff_inputs
+from klrl.models.memory import TapMemory
+from klrl.parts.bounds import ActionBounds
 
 _NOISE_CORRELATION = 0.7
 
@@ -52,7 +51,7 @@ class Dreamer(NamedTuple):
     change: _core.KernelFunction
     payoffs: _core.KernelFunction  # the reward, and the chance of an ending
     residuals: Array  # of real steps' changes, which noisy episodes draw from
-    memory: Memory
+    memory: TapMemory
     actions: Actions
     ranges: Array  # 2 × [observation, reward]
     horizon: int

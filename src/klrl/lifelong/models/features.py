@@ -10,7 +10,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.dyna.surrogate import KERNEL
+from klrl.models.surrogate import KERNEL
 from klrl.parts.data_pruning import prune_on_rows
 from klrl.parts.functions import even_sample
 from klrl.parts.scaling import inverse_spreads

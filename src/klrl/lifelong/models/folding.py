@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.dyna.surrogate import constant_surrogate, outlier_weights, refit
-from klrl.agents.gp_dyna import GPDyna
-from klrl.agents.memory import Memory
+from klrl.agents.dyna.agent import GPDyna
 from klrl.kernels import RBF
 from klrl.lifelong.models.library import ModelLibrary
 from klrl.lifelong.models.rehearsal import pruned
 from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import ModelledTask, Steps, pack
 from klrl.lifelong.task import TaskName
+from klrl.models.memory import TapMemory
+from klrl.models.replay import Replay
+from klrl.models.surrogate import constant_surrogate, outlier_weights, refit
 from klrl.parts.functions import even_sample
 
 _KEPT_STARTS, _METRIC_POINTS = 8, 100
@@ -49,8 +49,8 @@ def with_task(
         *pack(kept),
         starts[-_KEPT_STARTS:],
         horizon,
-        learner.knowledge.guard.policy,
-        learner.knowledge.guard.score,
+        learner.state.guard.policy,
+        learner.state.guard.score,
         learner.noise,
         agent.interface,
         agent.num_timesteps,
@@ -104,7 +104,7 @@ def _spread_sample(points: Array, count: int, rng: np.random.Generator) -> NDArr
 
 
 def _remembering(
-    library: ModelLibrary, memory: Memory, steps: Steps, rng: np.random.Generator
+    library: ModelLibrary, memory: TapMemory, steps: Steps, rng: np.random.Generator
 ) -> ModelLibrary:
     """The library, with any taps that a task has added to its memory."""
     first = memory.observed + library.memory.size

@@ -10,9 +10,9 @@ from klrl._interrupts import uninterrupted
 from klrl._seeds import Stream, derive_seed
 from klrl._state import Model, entries
 from klrl.agents.base import Callback, as_callbacks, asked_to_stop
-from klrl.agents.gp_dyna import GPDyna
+from klrl.agents.dyna.agent import GPDyna
 from klrl.agents.history import History
-from klrl.agents.policy import KernelPolicy
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import Env, Interface, as_env
 from klrl.kernels import Kernel, Matern, as_kernel
 from klrl.lifelong.models.folding import with_task

@@ -10,7 +10,6 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
 from klrl.kernels import kernel_from_state
 from klrl.lifelong.models.atoms import Atoms, Coded, fit_atoms
@@ -18,6 +17,7 @@ from klrl.lifelong.models.dreams import Dreamer
 from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import ModelledTask, Steps
 from klrl.lifelong.task import TaskName
+from klrl.models.memory import TapMemory
 from klrl.parts.functions import even_sample, fit_function
 
 _ANCHORS, _POLICY_STATES = 400, 2000
@@ -42,7 +42,7 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
 
     settings: LifelongDynaSettings
     tasks: dict[TaskName, ModelledTask]
-    memory: Memory  # the longest that any task has needed
+    memory: TapMemory  # the longest that any task has needed
     # Means over the tasks: of the metrics of their dynamics and payoffs, and of outputs' spreads.
     metrics: list[Array]
     units: Array

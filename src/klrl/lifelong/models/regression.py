@@ -11,11 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
-from klrl.agents.dyna.surrogate import ridge_fit, robust_weights, smoothest_within
 from klrl.lifelong.models.features import Features, Rows, pruned_features
+from klrl.models.surrogate import ridge_fit, robust_weights, smoothest_within
 from klrl.parts.functions import even_sample
 from klrl.parts.scaling import gradient_metric, metric_scaler
 

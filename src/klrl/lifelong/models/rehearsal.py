@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from klrl import _core
-from klrl.agents.dyna.experience import Experience
+from klrl.agents.experience import Experience
 from klrl.kernels import Kernel, kernel_from_state
 from klrl.lifelong.models.library import ModelLibrary
 from klrl.lifelong.models.task_agent import TaskDyna, best_start, dreamed
@@ -36,10 +36,10 @@ def rehearsed(library: ModelLibrary, name: TaskName, kernel: Kernel, seed: int) 
         return library
     learner = TaskDyna(library, task, kernel, seed)
     learner.settings = replace(learner.settings, memory=0, bonus=0)  # it keeps the library's memory
-    knowledge = best_start(learner.knowledge, library, recognition, rng)
-    buffer = dreamed(knowledge, library, dreamer, settings.dreamed_steps, rng)
+    state = best_start(learner.state, library, recognition, rng)
+    buffer = dreamed(state, library, dreamer, settings.dreamed_steps, rng)
     experience = Experience(buffer, buffer.size, {}, None, 0, 0, buffer.size)
-    policy = learner.study(knowledge, experience, _ROUNDS)[0].guard.policy
+    policy = learner.compute_update(state, experience, _ROUNDS)[0].guard.policy
 
     after, least_gain = dreamer.mean_return(policy, starts), settings.rehearsal_gain * abs(before)
     if after - before <= least_gain:

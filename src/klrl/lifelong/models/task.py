@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
 from klrl.lifelong.models.features import Rows
+from klrl.models.memory import TapMemory
+from klrl.models.replay import Replay
 from klrl.parts.functions import with_unused_inputs
 
 _RUNS = 15  # into which a task's steps are cut for resampling
@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     outputs: Array  # [the change of the observation, the reward, whether it ended]
 
     @classmethod
-    def of(cls, replay: Replay, memory: Memory) -> "Steps":
+    def of(cls, replay: Replay, memory: TapMemory) -> "Steps":
         """Those with no outlying reading."""
         changes = (replay.next_states - replay.states)[:, : memory.observed]
         outputs = np.column_stack([changes, replay.rewards, replay.terminated])

@@ -8,14 +8,14 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._seeds import Stream, derive_seed
 from klrl.agents.dyna.guard import Guard
-from klrl.agents.dyna.knowledge import Knowledge
 from klrl.agents.dyna.learner import Dyna
-from klrl.agents.dyna.replay import Replay
+from klrl.agents.dyna.state import LearnerState
 from klrl.agents.learner import Diagnostics
 from klrl.kernels import Kernel
 from klrl.lifelong.models.dreams import Dreamer
 from klrl.lifelong.models.library import ModelLibrary, Recognition
 from klrl.lifelong.models.task import ModelledTask, Steps
+from klrl.models.replay import Replay
 
 _TRIAL_STARTS, _JUDGED_STARTS = 12, 30
 _VETO = 0.03  # of its return, by which a new champion may trail the last in the library's model
@@ -38,18 +38,18 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
         super().__init__(library.memory.observed, actions, kernel, library.settings.agent, seed)
         self.library, self.known = library, known
         self.next_update = library.settings.probe_steps
-        extra = library.memory.size - self.knowledge.memory.size
-        self.knowledge = self.knowledge.remembering(library.memory) if extra else self.knowledge
+        extra = library.memory.size - self.state.memory.size
+        self.state = self.state.remembering(library.memory) if extra else self.state
         # The first updates have too few real steps for a search for more memory.
-        self.knowledge = replace(self.knowledge, searched_at=self.settings.first_update)
+        self.state = replace(self.state, searched_at=self.settings.first_update)
         if known:
-            self.knowledge = _starting_from(self.knowledge, known.policy)
+            self.state = _starting_from(self.state, known.policy)
 
     def update(self) -> Diagnostics:
-        library, experience, knowledge = self.library, self.experience(), self.knowledge
+        library, experience, state = self.library, self.experience(), self.state
         settings, steps = library.settings, experience.steps
         # The library cannot dream of what needs a longer memory than its own.
-        if steps >= settings.dreamed_steps or knowledge.memory.size > library.memory.size:
+        if steps >= settings.dreamed_steps or state.memory.size > library.memory.size:
             return super().update()
         recognition = self.recognition()
         dreamer, error = recognition.dreamer, recognition.error
@@ -57,24 +57,24 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
             return super().update() | {"library_error": error}
 
         rng = np.random.default_rng(derive_seed(self.seed, Stream.DREAMS, steps))
-        start = best_start(knowledge, library, recognition, rng)
+        start = best_start(state, library, recognition, rng)
         buffer = dreamed(start, library, dreamer, settings.dreamed_steps - steps, rng)
         buffer.extend(experience.buffer, 0, experience.buffer.size)
         rounds = 2 if steps <= self._early_updates[-2] else 1
-        knowledge, diagnostics = self.study(start, experience._replace(buffer=buffer), rounds)
+        state, diagnostics = self.compute_update(start, experience._replace(buffer=buffer), rounds)
         # While nearly all its steps are dreams, the agent's model knows no better than they do.
         is_vetted = error <= settings.trusted_error or steps <= self._early_updates[-1]
-        if is_vetted and knowledge.memory.size == library.memory.size:
+        if is_vetted and state.memory.size == library.memory.size:
             starts = library.starts(_JUDGED_STARTS, rng)
-            guard = _vetted(knowledge.guard, start.guard, dreamer, starts)
-            knowledge = replace(knowledge, guard=guard)
-        self.adopt(knowledge)
+            guard = _vetted(state.guard, start.guard, dreamer, starts)
+            state = replace(state, guard=guard)
+        self.adopt(state)
         return diagnostics | {"library_error": error}
 
-    def adopt(self, knowledge: Knowledge) -> None:
+    def adopt(self, state: LearnerState) -> None:
         """Updates come early at first, and then on the usual round numbers."""
-        super().adopt(knowledge)
-        steps, first = knowledge.updated_at, self.settings.first_update
+        super().adopt(state)
+        steps, first = state.updated_at, self.settings.first_update
         early = self._early_updates
         usual = max(self.next_update // first * first, (early[-1] // first + 2) * first)
         self.next_update = next((each for each in early if each > steps), usual)
@@ -89,8 +89,11 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
 
 
 def best_start(
-    knowledge: Knowledge, library: ModelLibrary, recognition: Recognition, rng: np.random.Generator
-) -> Knowledge:
+    state: LearnerState,
+    library: ModelLibrary,
+    recognition: Recognition,
+    rng: np.random.Generator,
+) -> LearnerState:
     """Goes on from its code's policy or a neighbour's, if that beats its own in the model."""
     dreamer, code, resemblance, _ = recognition
     is_coded = library.settings.start == "code"
@@ -98,14 +101,14 @@ def best_start(
     policies = [library.tasks[name].policy for name in neighbours]
     if is_coded and len(code):
         policies.append(library.coded_policy(code, policies[0]))
-    if knowledge.guard.policy.size:
-        policies.insert(0, knowledge.guard.policy)
+    if state.guard.policy.size:
+        policies.insert(0, state.guard.policy)
     best = policies[dreamer.mean_returns(policies, library.starts(_TRIAL_STARTS, rng)).argmax()]
-    return knowledge if best is knowledge.guard.policy else _starting_from(knowledge, best)
+    return state if best is state.guard.policy else _starting_from(state, best)
 
 
 def dreamed(
-    knowledge: Knowledge,
+    state: LearnerState,
     library: ModelLibrary,
     dreamer: Dreamer,
     steps: int,
@@ -122,7 +125,7 @@ def dreamed(
     limits = np.geomspace(*span, count).round().astype(np.intp)
     while buffer.size < steps:
         noise = rng.permutation(np.geomspace(*_NOISE_RANGE[::-1], count))
-        dreams = dreamer.run(knowledge.guard.policy, library.starts(count, rng), noise, rng)
+        dreams = dreamer.run(state.guard.policy, library.starts(count, rng), noise, rng)
         dreams.cut(limits).add_to(buffer, actions.count)
     return buffer
 
@@ -140,10 +143,10 @@ def _vetted(guard: Guard, earlier: Guard, dreamer: Dreamer, starts: Array) -> Gu
     return replace(guard, policies=policies, champion=earlier.champion, score=old)
 
 
-def _starting_from(knowledge: Knowledge, policy: _core.KernelFunction) -> Knowledge:
+def _starting_from(state: LearnerState, policy: _core.KernelFunction) -> LearnerState:
     """Both plans take the policy, and so does the guard, beside those that it has."""
-    guard = knowledge.guard
-    plan = replace(knowledge.explorer, policy=policy, mean_policy=policy)
+    guard = state.guard
+    plan = replace(state.explorer, policy=policy, mean_policy=policy)
     name = max(guard.policies) + 1
     guard = replace(guard, policies=guard.policies | {name: policy}, champion=name)
-    return replace(knowledge, explorer=plan, refined=plan, guard=guard)
+    return replace(state, explorer=plan, refined=plan, guard=guard)

@@ -8,7 +8,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.memory import Memory
+from klrl.models.memory import TapMemory
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class FixedPolicy(Stateful, saved_as="FixedPolicy"):
     _saved = entries("function", "memory", "observed_range")
 
     function: _core.KernelFunction
-    memory: Memory
+    memory: TapMemory
     observed_range: Array | None = None  # the least and greatest values that it was trained for
 
     def outside(self, observations: Array) -> Any:

@@ -9,11 +9,11 @@ from klrl import _core
 from klrl._checks import Array, Seed, as_array
 from klrl.agents.actor_critic.learner import ActorCritic
 from klrl.agents.actor_critic.settings import KernelPGSettings
-from klrl.agents.bounds import ActionBounds
 from klrl.agents.learner import LearnerAgent
-from klrl.agents.policy import KernelPolicy
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern, as_kernel
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import constant_function
 
 

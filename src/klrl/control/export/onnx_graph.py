@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from klrl import kernels
 from klrl._checks import Array
-from klrl.export.controller import FAR, Controller, columns_read, inverse_lengths
+from klrl.control.export.controller import FAR, Controller, columns_read, inverse_lengths
 from klrl.kernels import Kernel
 from klrl.kernels.base import Product, Sum
 from klrl.runtime import __version__

@@ -1,34 +1,21 @@
-"""A fixed policy, and how any kernel function's outputs become actions."""
+"""A policy that is one kernel function, and how any kernel function's outputs become actions."""
 
-from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import entries
-from klrl.agents.acting import Mask, Policy, best_legal
-from klrl.agents.memory import Memory
+from klrl.control.policy import Policy, best_legal
 from klrl.envs.adapter import Interface
 from klrl.kernels import Kernel, kernel_from_state
-
-if TYPE_CHECKING:
-    from klrl.export.files import Export
+from klrl.models.memory import TapMemory
 
 
-class KernelPolicy(Policy, saved_as="KernelPolicy"):
-    """a(x) = centre + Σᵢ kernel(pointsᵢ, x)·coefficientsᵢ, clipped to the action space.
-
-    Unless `deterministic`, `predict` adds Gaussian noise of standard deviation `noise`. For
-    discrete actions the sum is a score for each, and `noise` holds the chance of a random one.
-    x is the observation, followed by the values of any `memory`. Some agents' `function` also
-    scales x for the kernel, and adds a linear term.
-
-    `observed_range` holds the least and the greatest value of each flattened observation that it
-    was trained for, if its agent records them. `is_unproven` marks an agent's `candidate`.
-    """
+class FunctionPolicy(Policy):
+    """All of `KernelPolicy` but `export`, which is written in terms of this class."""
 
     _saved = entries("function", "noise", "memory", "observed_range", "is_unproven")
 
@@ -38,7 +25,7 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
         interface: Interface,
         noise: Array,
         seed: int,
-        memory: Memory | None = None,
+        memory: TapMemory | None = None,
         *,
         observed_range: Array | None = None,
         is_unproven: bool = False,
@@ -78,46 +65,22 @@ class KernelPolicy(Policy, saved_as="KernelPolicy"):
         inside = ((rows >= self.observed_range[0]) & (rows <= self.observed_range[1])).all(axis=1)
         return inside if is_batch else bool(inside[0])
 
-    def export(
-        self,
-        path: str | PathLike[str],
-        *,
-        max_size: int | None = None,
-        tol: float = 0.0,
-        observations: Any = None,
-        episode_starts: Any = None,
-        normalise: bool | None = None,
-        masked: bool = False,
-    ) -> "Export":
-        """Write the deterministic policy to a `.c` or `.onnx` file; see docs/export.md.
-
-        max_size, tol: prune by KOMP while the action error is within `tol`, and to at most
-            `max_size` points, which wins. The result and the file state the error.
-        observations: a batch on which to choose the points and measure the error. By default the
-            policy's own points serve. With a memory they are successive steps, and
-            `episode_starts` marks each episode's first.
-        normalise: build in NormalizeObservation's statistics, so that the file takes raw values.
-        masked: let the caller pass the legal actions, as with `predict`'s `action_masks`.
-        """
-        from klrl.export.files import export_policy
-
-        return export_policy(
-            self, path, max_size, tol, observations, episode_starts, normalise, masked
-        )
-
     def _act(
         self, observations: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
         discrete = self.interface.actions.count > 0
         return select_actions(self.function(observations), self.noise, masks, rng, discrete)
 
-    def _memory(self) -> Memory | None:
+    def _memory(self) -> TapMemory | None:
         return self.memory
 
     def _actor(self) -> _core.Actor | None:
         if self.memory:
             return None
         return deterministic_actor(self.function, discrete=self.interface.actions.count > 0)
+
+
+AnyPolicy = TypeVar("AnyPolicy", bound=FunctionPolicy)
 
 
 def select_actions(

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from klrl import _core
-from klrl.export.c_kernels import kernel_functions
-from klrl.export.c_text import array, comment, number, statement, weighted_sum
-from klrl.export.controller import Controller, ObservedMask
+from klrl.control.export.c_kernels import kernel_functions
+from klrl.control.export.c_text import array, comment, number, statement, weighted_sum
+from klrl.control.export.controller import Controller, ObservedMask
 
 _ACT = "void klrl_act(double *memory, const double *observation, double *action)"
 _IN_RANGE = "int klrl_in_range(const double *observation)"

@@ -7,23 +7,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 from klrl._checks import as_count, as_real
 from klrl._files import atomic_write, require_replaceable
-from klrl.agents.policy import KernelPolicy
-from klrl.export.c_source import c_source
-from klrl.export.controller import Controller
-from klrl.export.description import describe
-from klrl.export.pruning import ActionError, prune, states_of
+from klrl.control.export.c_source import c_source
+from klrl.control.export.controller import Controller
+from klrl.control.export.description import describe
+from klrl.control.export.pruning import ActionError, prune, states_of
+from klrl.control.function_policy import AnyPolicy, FunctionPolicy
 
 
 @dataclass(frozen=True)
-class Export:
+class Export(Generic[AnyPolicy]):
     """What was written. `policy` acts as the file does."""
 
     path: Path
-    policy: KernelPolicy
+    policy: AnyPolicy
     size: int
     original_size: int
     error: float
@@ -34,7 +34,7 @@ class Export:
 
 
 def export_policy(
-    policy: KernelPolicy,
+    policy: AnyPolicy,
     path: str | PathLike[str],
     max_size: int | None,
     tol: float,
@@ -42,7 +42,7 @@ def export_policy(
     episode_starts: Any,
     normalise: bool | None,
     masked: bool,
-) -> Export:
+) -> Export[AnyPolicy]:
     target = Path(path)
     controller, write = prepare(policy, target, bool(normalise), bool(masked))
     original_size = policy.function.size
@@ -71,7 +71,7 @@ def export_policy(
 
 
 def prepare(
-    policy: KernelPolicy, path: Path, normalise: bool, masked: bool
+    policy: FunctionPolicy, path: Path, normalise: bool, masked: bool
 ) -> tuple[Controller, Callable[[Controller, list[str]], bytes]]:
     """The policy's controller and the format's writer. It refuses what cannot be written."""
     require_replaceable(path)
@@ -81,7 +81,7 @@ def prepare(
     if path.suffix.lower() != ".onnx":
         raise ValueError(f"path must end in .c or .onnx, got {str(path)!r}")
     try:
-        from klrl.export.onnx_graph import onnx_model
+        from klrl.control.export.onnx_graph import onnx_model
     except ImportError:
         raise ValueError("writing ONNX needs klrl's 'onnx' extra; install it") from None
     return controller, onnx_model

@@ -1,7 +1,7 @@
 """A policy as the arrays that a step needs, which each format writes in its own way.
 
 o = (observation − mean)/deviation     if the file normalises
-x = [o, remembered values]             see `Memory`
+x = [o, remembered values]             see `TapMemory`
 f = function(x)
 action = f clipped, or the legal action of the highest f
 """
@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.agents.memory import Memory
-from klrl.agents.policy import KernelPolicy
+from klrl.control.function_policy import FunctionPolicy
 from klrl.envs.adapter import Interface
 from klrl.envs.masks import mask_key
 from klrl.kernels import CustomKernel, Kernel
 from klrl.kernels.base import kernel_from_state
+from klrl.models.memory import TapMemory
 
 FAR = 1e6  # caps a Matérn kernel's squared distance, as the core does, to keep ∞·0 out
 _NORMALISER_EPSILON = 1e-8  # Gymnasium's default, which it adds to the variance
@@ -43,7 +43,7 @@ class ObservedMask(NamedTuple):
 class Controller:
     function: _core.KernelFunction
     interface: Interface
-    memory: Memory  # with no taps if the policy has none
+    memory: TapMemory  # with no taps if the policy has none
     normaliser: Normaliser | None
     observed_mask: ObservedMask | None
     masked: bool  # whether the caller passes the legal actions
@@ -51,7 +51,7 @@ class Controller:
     is_unproven: bool
 
     @classmethod
-    def of(cls, policy: KernelPolicy, normalise: bool, masked: bool) -> Self:
+    def of(cls, policy: FunctionPolicy, normalise: bool, masked: bool) -> Self:
         interface, actions = policy.interface, policy.interface.actions
         for part in policy.kernel._parts():
             if isinstance(part, CustomKernel):
@@ -65,7 +65,7 @@ class Controller:
         return cls(
             policy.function,
             interface,
-            policy.memory or Memory(interface.observations.size, rest),
+            policy.memory or TapMemory(interface.observations.size, rest),
             _normaliser(interface) if normalise else None,
             _observed_mask(interface) if actions.count else None,
             masked,

@@ -2,7 +2,7 @@
 
 from gymnasium import spaces
 
-from klrl.export.controller import Controller, entry_columns
+from klrl.control.export.controller import Controller, entry_columns
 from klrl.runtime import __version__
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from klrl._checks import Seed
 from klrl.agents.dyna.learner import Dyna
 from klrl.agents.dyna.settings import GPDynaSettings
-from klrl.agents.learned_model import LearnedModel
-from klrl.agents.memory import Memory
 from klrl.agents.supervision.agent import SupervisedAgent
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern, as_kernel
+from klrl.models.learned_model import LearnedModel
+from klrl.models.memory import TapMemory
 
 MAX_ACTION_COUNT = 64  # a sweep tries every discrete action in every state
 
@@ -72,16 +72,16 @@ class GPDyna(SupervisedAgent[Dyna], saved_as="GPDyna"):
     def model(self) -> LearnedModel:
         """What the agent has learned of the dynamics, rewards and endings."""
         with self._lock:
-            if self.learner.knowledge.model is None:
+            if self.learner.state.model is None:
                 raise RuntimeError(
                     "there is no model until the first update, which is due after "
                     f"{self.settings.first_update} steps or a log"
                 )
-            return LearnedModel(self.learner.knowledge.model, self.interface)
+            return LearnedModel(self.learner.state.model, self.interface)
 
     @property
-    def memory(self) -> Memory:
+    def memory(self) -> TapMemory:
         """Its `taps` list what `policy` keeps of the past, or else what the model does."""
         with self._lock:
             entrant = self.supervisor and (self.supervisor.winner or self.supervisor.incumbent)
-            return entrant.policy.memory if entrant else self.learner.knowledge.memory
+            return entrant.policy.memory if entrant else self.learner.state.memory

@@ -4,14 +4,14 @@ from bisect import bisect_left
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
 from klrl import _core
 from klrl._checks import Array, as_array
-from klrl.agents.acting import best_legal
-from klrl.agents.policy import KernelPolicy
+from klrl.control.function_policy import AnyPolicy, FunctionPolicy
+from klrl.control.policy import best_legal
 from klrl.parts.data_pruning import prune_on_rows
 from klrl.parts.functions import even_sample
 
@@ -42,7 +42,7 @@ class ActionError:
         )
 
 
-def states_of(policy: KernelPolicy, observations: Any, episode_starts: Any) -> Array:
+def states_of(policy: FunctionPolicy, observations: Any, episode_starts: Any) -> Array:
     """The policy's inputs. With a memory, the observations are successive steps."""
     try:
         rows, _ = policy.interface.observations.rows(observations)
@@ -64,8 +64,8 @@ def states_of(policy: KernelPolicy, observations: Any, episode_starts: Any) -> A
 
 
 def prune(
-    policy: KernelPolicy, states: Array | None, max_size: int, tol: float
-) -> tuple[KernelPolicy, ActionError | None]:
+    policy: AnyPolicy, states: Array | None, max_size: int, tol: float
+) -> tuple[AnyPolicy, ActionError | None]:
     """About the fewest points whose error is within `tol`, and at most `max_size`, which wins."""
     whole = policy.function.size
     if whole == 0 or (max_size >= whole and tol == 0):
@@ -77,8 +77,8 @@ def prune(
     return best(most) if max_size < whole else (policy, None)
 
 
-class _Pruner:
-    def __init__(self, policy: KernelPolicy, states: Array | None) -> None:
+class _Pruner(Generic[AnyPolicy]):
+    def __init__(self, policy: AnyPolicy, states: Array | None) -> None:
         self._policy, function = policy, policy.function
         if states is None:
             self._fitted, self._measured = function.points, _unscaled_points(function)
@@ -94,7 +94,7 @@ class _Pruner:
             self._masks = policy._legal_actions(observed, None)
         self._actions = self._actions_of(function)
 
-    def best(self, size: int) -> tuple[KernelPolicy, ActionError]:
+    def best(self, size: int) -> tuple[AnyPolicy, ActionError]:
         policy, function = self._policy, self._policy.function
         weights, units = function.coefficients, np.ones(len(function.offset))
         if policy.interface.actions.count:  # what all the scores share does not choose an action

@@ -11,8 +11,8 @@ from klrl import _core
 from klrl._checks import MAX_COUNT, Array, Seed, as_count, as_seed
 from klrl._parallel import parallel_map, worker_count
 from klrl._seeds import Stream, derive_seed
-from klrl.agents.acting import Policy
-from klrl.agents.foreign import ForeignPolicy
+from klrl.control.foreign import ForeignPolicy
+from klrl.control.policy import Policy
 from klrl.envs.adapter import DEFAULT_TIME_LIMIT, Env, FlatEnv, Interface, as_env
 from klrl.envs.copies import Parcel
 from klrl.envs.layers import time_limit_of

@@ -10,11 +10,11 @@ from scipy.special import expit  # type: ignore[import-untyped]
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.dyna.settings import GPDynaSettings
-from klrl.agents.dyna.surrogate import Surrogate, constant_surrogate, refit
-from klrl.agents.memory import Memory
+from klrl.models.memory import TapMemory
+from klrl.models.replay import Replay
+from klrl.models.settings import ModelSettings
+from klrl.models.surrogate import Surrogate, constant_surrogate, refit
+from klrl.parts.bounds import ActionBounds
 
 _MARGIN = 0.05  # of each range, by which imagined values may pass those seen
 
@@ -43,16 +43,16 @@ class Model(Stateful, saved_as="DynaModel"):
     state_range: Array
     action_range: Array
     reward_range: Array
-    memory: Memory  # `change` predicts only the observation, from which the taps follow
+    memory: TapMemory  # `change` predicts only the observation, from which the taps follow
 
     @classmethod
     def fit(
         cls,
         earlier: Self | None,
         replay: Replay,
-        memory: Memory,
+        memory: TapMemory,
         bounds: ActionBounds | None,
-        settings: GPDynaSettings,
+        settings: ModelSettings,
         rng: np.random.Generator,
         setpoints: Sequence[int] = (),
     ) -> Self:
@@ -108,7 +108,7 @@ class Model(Stateful, saved_as="DynaModel"):
             self.reward_range,
         )
 
-    def simulator(self, replay: Replay, settings: GPDynaSettings) -> _core.Simulator:
+    def simulator(self, replay: Replay, settings: ModelSettings) -> _core.Simulator:
         factors = replay.inverse_spreads
         factors[self.memory.observed :] = 0  # their errors only repeat the observation's
         return _core.Simulator(
@@ -157,7 +157,7 @@ def _ranges(
     return states, actions, rewards
 
 
-def _with_taps(change: _core.KernelFunction, memory: Memory) -> _core.KernelFunction:
+def _with_taps(change: _core.KernelFunction, memory: TapMemory) -> _core.KernelFunction:
     """Adds outputs for m′ − m = [x, a]·transition + (o + change)·coupling − m."""
     if not memory.size:
         return change

@@ -2,10 +2,10 @@
 
 from gymnasium import spaces
 
+from klrl.agents.actor_critic.agent import KernelPG
 from klrl.agents.base import Agent
-from klrl.agents.fitted_q import GPFittedQ
-from klrl.agents.gp_dyna import MAX_ACTION_COUNT, GPDyna
-from klrl.agents.kernel_pg import KernelPG
+from klrl.agents.dyna.agent import MAX_ACTION_COUNT, GPDyna
+from klrl.agents.q_iteration.agent import GPFittedQ
 from klrl.envs.actions import Actions
 from klrl.envs.adapter import Env
 

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.agents.dyna.model import Model
-from klrl.agents.dyna.replay import Replay
-from klrl.agents.dyna.settings import GPDynaSettings
-from klrl.agents.dyna.surrogate import outlier_weights
-from klrl.agents.memory import MAX_TAPS, Memory, Tap
+from klrl.models.dynamics import Model
+from klrl.models.memory import MAX_TAPS, Tap, TapMemory
+from klrl.models.replay import Replay
+from klrl.models.settings import ModelSettings
+from klrl.models.surrogate import outlier_weights
 
 Rows: TypeAlias = NDArray[np.intp]
 
@@ -30,8 +30,8 @@ _MEAN_SPAN = 8  # steps
 
 
 def longer_memory(
-    model: Model, replay: Replay, tested: int, settings: GPDynaSettings, *, eager: bool
-) -> Memory:
+    model: Model, replay: Replay, tested: int, settings: ModelSettings, *, eager: bool
+) -> TapMemory:
     """The model's memory, with each further group of taps that pays on the last `tested` rows.
 
     If `eager`, a smaller and earlier gain will do. That suits a plant known to hide something, and
@@ -61,7 +61,7 @@ def longer_memory(
     return memory
 
 
-def process_memory(memory: Memory, setpoints: list[int]) -> Memory:
+def process_memory(memory: TapMemory, setpoints: list[int]) -> TapMemory:
     """Adds what nearly every plant needs, and a controller's steps would hide from the search.
 
     That is the last action, for the cost of moving it, and the means that reveal a load.
@@ -76,7 +76,7 @@ def process_memory(memory: Memory, setpoints: list[int]) -> Memory:
     return longer if longer.size <= MAX_TAPS // 2 else memory
 
 
-def _groups(model: Model, replay: Replay, settings: GPDynaSettings) -> Iterator[list[Tap]]:
+def _groups(model: Model, replay: Replay, settings: ModelSettings) -> Iterator[list[Tap]]:
     """The candidates: delays of the actions, and recent and mean changes of each column."""
     observed, actions = model.memory.observed, range(replay.actions.shape[1])
     for depth in range(1, min(settings.max_delay, MAX_TAPS // len(actions)) + 1):
@@ -91,7 +91,7 @@ def _groups(model: Model, replay: Replay, settings: GPDynaSettings) -> Iterator[
             yield [Tap("change", column, 0, _MEAN_SPAN), *means]
 
 
-def _split(replay: Replay, tested: int, settings: GPDynaSettings) -> tuple[Rows, Rows]:
+def _split(replay: Replay, tested: int, settings: ModelSettings) -> tuple[Rows, Rows]:
     """The latest rows, as those to fit and those held out, which are among the last `tested`."""
     rows = np.arange(len(replay))[-settings.model_rows :]
     is_held_out = (rows // _HELD_OUT_RUN % 3 == 1) & (rows >= len(replay) - tested)
@@ -118,8 +118,8 @@ class _PathTest:
         replay: Replay,
         rows: Rows,
         paths: Rows,
-        bank: Memory,
-        settings: GPDynaSettings,
+        bank: TapMemory,
+        settings: ModelSettings,
     ) -> None:
         self.surrogate, self.bank, self.known = model.change, bank, model.memory.size
         self.replay, self.observed, self.paths = replay, bank.observed, paths

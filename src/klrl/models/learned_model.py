@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from klrl._checks import Array
-from klrl.agents.dyna.model import Model, reward_inputs
 from klrl.envs.adapter import Interface
+from klrl.models.dynamics import Model, reward_inputs
 
 
 class LearnedModel:

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array
-from klrl.agents.acting import Mask
-from klrl.agents.bounds import ActionBounds
-from klrl.agents.memory import Memory
+from klrl._checks import Array, Mask
 from klrl.envs.actions import one_hot
+from klrl.models.memory import TapMemory
 from klrl.parts import believed_rewards
+from klrl.parts.bounds import ActionBounds
 from klrl.parts.scaling import inverse_spreads
 
 _HELD_SHARE = 0.05
@@ -63,7 +62,7 @@ class Replay:
             buffer.added - buffer.size,
         )
 
-    def remembered(self, memory: Memory) -> tuple[Array, Array]:
+    def remembered(self, memory: TapMemory) -> tuple[Array, Array]:
         """The states and the next states (n × (observed + taps)) that `memory` would have had.
 
         Each tap is a first-order filter, m′ = kept·m + terms, so one scan gives all of its rows.
@@ -82,7 +81,7 @@ class Replay:
             inputs[:, d + tap] = np.where(follows, np.roll(next_taps[:, tap], 1), initial)
         return inputs[:, : d + memory.size].copy(), np.hstack([self.next_states[:, :d], next_taps])
 
-    def remembering(self, memory: Memory) -> Self:
+    def remembering(self, memory: TapMemory) -> Self:
         """The same steps, on the states of `memory`."""
         if not memory.size:
             return self

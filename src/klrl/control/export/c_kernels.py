@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from klrl import kernels
-from klrl.export.c_text import array, number, statement
-from klrl.export.controller import FAR, columns_read, inverse_lengths
+from klrl.control.export.c_text import array, number, statement
+from klrl.control.export.controller import FAR, columns_read, inverse_lengths
 from klrl.kernels import Kernel
 from klrl.kernels.base import Product, Sum
 

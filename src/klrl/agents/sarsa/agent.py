@@ -8,21 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from klrl import _core
-from klrl._checks import MAX_COUNT, Array, Seed, as_choice
+from klrl._checks import MAX_COUNT, Array, Mask, Seed, as_choice
 from klrl._interrupts import uninterrupted
 from klrl._state import decode, entries
-from klrl.agents.acting import Mask, best_legal
 from klrl.agents.base import Agent
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.history import History
-from klrl.agents.policy import KernelPolicy
-from klrl.agents.state_action import (
+from klrl.agents.sarsa.state_action import (
     as_kernel_of_width,
     default_state_kernel,
     describe_actions,
     on_columns,
     values_by_action,
 )
+from klrl.control.kernel_policy import KernelPolicy
+from klrl.control.policy import best_legal
 from klrl.envs.adapter import Env, FlatEnv, as_env
 from klrl.kernels import Kernel
 from klrl.parts.settings import Settings, setting

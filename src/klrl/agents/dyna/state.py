@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.dyna.guard import Guard
-from klrl.agents.dyna.model import Model
 from klrl.agents.dyna.planner import Plan
-from klrl.agents.memory import Memory
+from klrl.models.dynamics import Model
+from klrl.models.memory import TapMemory
 
 
 @dataclass(frozen=True)
-class Knowledge(Stateful, saved_as="DynaKnowledge"):
+class LearnerState(Stateful, saved_as="DynaKnowledge"):
     _saved = entries(
         "memory",
         "explorer",
@@ -25,7 +25,7 @@ class Knowledge(Stateful, saved_as="DynaKnowledge"):
         suspects="has_unconfirmed_taps",
     )
 
-    memory: Memory  # every function below takes its states
+    memory: TapMemory  # every function below takes its states
     explorer: Plan  # takes the exploring steps
     refined: Plan  # is improved without the bonus, and challenges the guard's champion
     guard: Guard
@@ -36,11 +36,11 @@ class Knowledge(Stateful, saved_as="DynaKnowledge"):
     searched_at: int = 0  # for memory, in explored steps
     has_unconfirmed_taps: bool = False  # from that search; the next must find some too
 
-    def trained_on(self, observed_range: Array) -> "Knowledge":
+    def trained_on(self, observed_range: Array) -> "LearnerState":
         memory = self.memory.limited_to(observed_range)
         return replace(self, memory=memory, observed_range=observed_range)
 
-    def remembering(self, memory: Memory) -> "Knowledge":
+    def remembering(self, memory: TapMemory) -> "LearnerState":
         """The same policies, on the states of a memory that has gained taps. The model is lost."""
         extra = memory.size - self.memory.size
         return replace(

@@ -24,7 +24,7 @@ class Tap(NamedTuple):
     span: float = 1
 
 
-class Memory(Stateful, saved_as="PolicyMemory"):
+class TapMemory(Stateful, saved_as="PolicyMemory"):
     """A state is x = [o, m], an observation and a value for each tap. An episode starts with
     m = `initial`, and after the action a (one-hot if discrete) and the next observation o′,
 
@@ -84,7 +84,7 @@ class Memory(Stateful, saved_as="PolicyMemory"):
         return clipped
 
     def _restore(self, state: dict[str, Any]) -> None:
-        Memory.__init__(self, **state)
+        TapMemory.__init__(self, **state)
 
     def states(self, observations: Array, carried: Array) -> Array:
         """x for observations (n × observed) and what was carried to them (n × (1 + size))."""
@@ -133,10 +133,10 @@ class Trail(Stateful, saved_as="Trail"):
 
     def __init__(self) -> None:
         self.steps: list[tuple[Array, Array]] = []  # observations and actions
-        self.memory: Memory | None = None
+        self.memory: TapMemory | None = None
         self.carried = np.zeros((1, 1))
 
-    def state_at(self, memory: Memory, observation: Array) -> Array:
+    def state_at(self, memory: TapMemory, observation: Array) -> Array:
         if not memory.size:
             return observation
         earlier, self.memory = self.memory, memory

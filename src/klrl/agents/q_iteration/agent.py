@@ -6,9 +6,9 @@ import numpy as np
 
 from klrl._checks import Array, Seed
 from klrl.agents.learner import LearnerAgent
-from klrl.agents.policy import KernelPolicy
 from klrl.agents.q_iteration.learner import QIteration
 from klrl.agents.q_iteration.settings import GPFittedQSettings
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, as_kernel
 

@@ -1,19 +1,17 @@
 """What every policy shares: `predict`, with its observations and action masks."""
 
 from abc import ABC, abstractmethod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Model, entries
-from klrl.agents.memory import Memory
 from klrl.envs.adapter import Interface
 from klrl.envs.legal import observed_masks
-
-Mask: TypeAlias = NDArray[np.bool_]
+from klrl.models.memory import TapMemory
 
 
 class Policy(Model, ABC):
@@ -65,7 +63,7 @@ class Policy(Model, ABC):
         actions = self._act(states, masks, rng)
         return actions, memory.carry(states, self.interface.actions.applied(actions))
 
-    def _memory(self) -> Memory | None:
+    def _memory(self) -> TapMemory | None:
         """If there is one, `_act` is given its states in place of observations."""
         return None
 

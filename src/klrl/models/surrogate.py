@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from scipy.special import expit  # type: ignore[import-untyped]
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
-from klrl.agents.acting import Mask
-from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.kernels import Matern
+from klrl.models.settings import ModelSettings
 from klrl.parts.functions import constant_function, whitened
 from klrl.parts.scaling import gradient_metric, inverse_spreads, metric_scaler
 
@@ -80,7 +79,7 @@ def refit(
     x: Array,
     y: Array,
     size: int,
-    settings: GPDynaSettings,
+    settings: ModelSettings,
     rng: np.random.Generator,
     *,
     robust: bool = False,
@@ -112,7 +111,7 @@ def _fit_once(
     y: Array,
     held_out: Mask,
     size: int,
-    settings: GPDynaSettings,
+    settings: ModelSettings,
     rng: np.random.Generator,
     robust: bool,
     logistic: bool,
@@ -168,7 +167,7 @@ def _fit_once(
     )
 
 
-def outlier_weights(misses: Array, y: Array, settings: GPDynaSettings) -> Array:
+def outlier_weights(misses: Array, y: Array, settings: ModelSettings) -> Array:
     """As `robust_weights`, for misses in the units of y."""
     return robust_weights(misses * _inverse_deviations(y), settings.outlier_error)
 

@@ -1,0 +1,1 @@
+"""GP-SARSA: a Gaussian process over action values, updated at each step."""

@@ -1,0 +1,1 @@
+"""Policies: what acts, how it is scored, and how it is exported."""
