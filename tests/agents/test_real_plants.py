@@ -144,8 +144,10 @@ def test_the_tutorials_tank_is_taken_over_at_little_cost():
 @pytest.mark.parametrize("allow_trips", [False, True])
 def test_a_plant_that_has_tripped_gets_no_experiments_unless_they_are_allowed(allow_trips):
     env, pi = process_plants.make("surge-tank"), partial(process_controls.pi, "surge-tank", 0.5)
-    agent = for_plant(env, baseline=pi(), allow_trips=allow_trips, **TINY)
+    agent = for_plant(env, baseline=pi(), **TINY)
     agent.add_transitions(*log_of(pi(), env, 1000, 0)).improve()
+    agent.set_supervision(allow_trips=allow_trips)
+    assert agent.settings.allow_trips == allow_trips
     assert ("has tripped" in agent.status.reason) != allow_trips
     paid, _ = operate(agent, env, 200, 100)
     assert np.isclose(paid, log_of(pi(), env, 200, 100)[2].sum(), rtol=1e-12) != allow_trips

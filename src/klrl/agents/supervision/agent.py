@@ -1,6 +1,7 @@
 """An agent for real plants: logs, the user's own loop, and a supervisor around its learner."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Protocol, Self, TypeVar
 
 import cloudpickle
@@ -37,11 +38,10 @@ from klrl.models.report import LogReport
 class SupervisedLearner(Learner, Operator, Protocol):
     """It knows nothing of baselines and trials. As an `Operator` it acts only if there are none."""
 
-    @property
-    def recorder(self) -> Recorder: ...
+    settings: Any  # a `SupervisorSettings`, with more fields of its own
 
     @property
-    def settings(self) -> SupervisorSettings: ...
+    def recorder(self) -> Recorder: ...
 
     @property
     def state(self) -> Any:
@@ -144,6 +144,13 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
         with self._lock:
             self._require_supervisor("hand_back").hand_back("the user asked for it")
 
+    def set_supervision(self, **changes: Any) -> None:
+        """Changes the supervisor's settings, such as `budget` or `allow_trips`, from now on."""
+        SupervisorSettings.of(None, changes)  # it refuses any of the learner's own
+        with self._lock:
+            supervisor = self._require_supervisor("set_supervision")
+            supervisor.settings = self.learner.settings = replace(self.learner.settings, **changes)
+
     def set_baseline(self, baseline: Callable[[Any], Any]) -> None:
         """Gives a loaded agent its baseline again. It is reset before it acts."""
         with self._lock:
@@ -165,10 +172,8 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
 
     @property
     def _noise(self) -> Array:
-        if not (supervisor := self.supervisor):
-            return self.learner.noise
-        size = supervisor.dither.size(self.learner.recorder.bounds, supervisor.settings)
-        return size * self.defers
+        """Beside a baseline only `act` explores."""
+        return self.learner.noise * (self.supervisor is None)
 
     def _kernel_policy(self, policy: FixedPolicy, *, is_unproven: bool = False) -> KernelPolicy:
         return KernelPolicy(
@@ -252,9 +257,8 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
             self.history.add_update(timestep, diagnostics)
 
     def _supervision_diagnostics(self, supervisor: Supervisor) -> Diagnostics:
-        bounds = self.learner.recorder.bounds
         return {
-            "noise": float((self._noise / (bounds.unit if bounds else 1)).max()),
+            "noise": (supervisor.dither.level or 0) * supervisor.settings.dither,
             "lead": 1 - supervisor.score.upper_bound,
         }
 

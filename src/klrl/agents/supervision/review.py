@@ -79,7 +79,7 @@ class Review:
     challenger: Entrant | None
     failed: list[FixedPolicy]
 
-    accepted: tuple[Stretch, ...] = ()  # of a log, as the baseline's own
+    accepted: frozenset[Stretch] = frozenset()  # of a log, as the baseline's own
     is_needed: bool = True  # False if there is no baseline, and no controller made the log
     has_tripped: bool = False
     candidate: FixedPolicy | None = None
@@ -93,7 +93,7 @@ class Review:
         accepted = self._reproduced(replay, logged) if self.has_baseline else logged
         own = self._in(replay, [each for each in self.stretches if each.role == "baseline"])
         own = latest(sorted([*own, *accepted], key=lambda each: each.first), KEPT_STEPS)
-        review = replace(self, accepted=tuple(accepted), has_tripped=_has_tripped(replay))
+        review = replace(self, accepted=frozenset(accepted), has_tripped=_has_tripped(replay))
         steps = total_steps(own)
         if steps < _LEAST_CLONED:
             return replace(review, is_needed=self.has_baseline or self.clone is not None)

@@ -168,7 +168,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         if self.has_tripped and not self.settings.allow_trips:
             return (
                 "The plant has tripped, and dither or a trial might cause one more trip. "
-                "allow_trips=True accepts that risk."
+                "agent.set_supervision(allow_trips=True) accepts that risk."
             )
         if not self.reference:
             steps = min(self.baseline_steps, REFERENCE_STEPS)
@@ -238,13 +238,13 @@ class Supervisor(Stateful, saved_as="Supervisor"):
     def _extend_stretch(self, chosen: Array, applied: Array | None, legal: Mask) -> Stretch:
         recorder, stretches = self.recorder, self.stretches
         if not (recorder.segment_steps and stretches and stretches[-1][:2] == self.acting):
-            self.stretches = [*pruned(stretches), Stretch(*self.acting, recorder.buffer.added, 0)]
-        role, trial, first, length, overridden = self.stretches[-1]
+            stretches.append(Stretch(*self.acting, recorder.buffer.added, 0))
+        role, trial, first, length, overridden = stretches[-1]
         if applied is not None:
             least = _OVERRIDE * (recorder.bounds.unit if recorder.bounds else 1)
             overridden += bool((np.abs(recorder.as_applied(applied, legal) - chosen) > least).any())
-        self.stretches[-1] = Stretch(role, trial, first, length + 1, overridden)
-        return self.stretches[-1]
+        stretches[-1] = Stretch(role, trial, first, length + 1, overridden)
+        return stretches[-1]
 
     # Changes of control.
 
@@ -311,13 +311,14 @@ class Supervisor(Stateful, saved_as="Supervisor"):
     def adopt(self, review: Review) -> None:
         if review.incumbent and not self.incumbent:  # it was dropped meanwhile, with its reference
             return
-        checked = {each for each in review.stretches if each.role == "log"} - {*review.accepted}
+        checked = {each for each in review.stretches if each.role == "log"} - review.accepted
         oldest = self.recorder.buffer.added - self.recorder.buffer.size
         self.stretches = [
             each._replace(role="baseline") if each in review.accepted else each
             for each in self.stretches
             if each not in checked and each.first >= oldest
         ]
+        self.stretches = pruned(self.stretches)
         self.reference, self.predicted = review.reference, review.predicted
         self.clone, self.cloned_steps = review.clone, review.cloned_steps
         self.has_tripped |= review.has_tripped
