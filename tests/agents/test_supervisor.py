@@ -120,7 +120,7 @@ def test_a_rare_large_penalty_counts_in_full():
 
 def test_steps_that_an_operator_overrides_prove_nothing():
     agent, env, good = on_trial(proportional(0, bias=3)), Heater(), proportional(4).function
-    for shift in range(6):
+    for shift in range(8):
         observation, _ = env.reset(seed=shift)
         for step in range(200):
             agent.act(observation)
@@ -128,7 +128,7 @@ def test_steps_that_an_operator_overrides_prove_nothing():
             observation, reward, *_ = env.step(applied)
             agent.observe(reward, observation, truncated=step == 199, action=applied)
             agent.improve()
-    assert agent.defers
+    assert agent.defers and "without a clear win" in agent.status.last_event
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -160,6 +160,16 @@ def test_outside_its_range_the_baseline_acts():
     assert cost(agent, far) == cost(feedforward, far) != cost(agent.policy, far)
     assert agent.act([0.0, 3.0]) == [3.0] and not agent.defers
     assert cost(agent, Heater()) == pytest.approx(cost(agent.policy, Heater()))
+
+
+def test_a_policy_that_lets_the_plant_out_of_its_range_loses_control():
+    agent = in_control()
+    for observation in ([0.0, 1.0], [0.0, 3.0], [3.0, 3.0], [3.0, 1.0]):  # the setpoint's doing
+        agent.act(observation), agent.observe(0, observation)
+    agent.observe(0, agent.act([0.0, 1.0]) * [0, 0], truncated=True)
+    assert not agent.defers
+    agent.act([0.0, 1.0]), agent.observe(0, [3.0, 1.0]), agent.act([3.0, 1.0])
+    assert agent.defers and "range" in agent.status.last_event
 
 
 def test_a_winner_can_wait_for_approval():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
 from klrl.models.memory import TapMemory
 
@@ -21,12 +21,13 @@ class FixedPolicy(Stateful, saved_as="FixedPolicy"):
     memory: TapMemory
     observed_range: Array | None = None  # the least and greatest values that it was trained for
 
+    def columns_outside(self, observations: Array) -> Mask:
+        """Whether each value of an observation, or of a batch, lies outside its range."""
+        low, high = (-np.inf, np.inf) if self.observed_range is None else self.observed_range
+        return (observations < low) | (observations > high)
+
     def outside(self, observations: Array) -> Any:
-        """Whether an observation, or each row of a batch, lies outside its range."""
-        if self.observed_range is None:
-            return False
-        low, high = self.observed_range
-        return ((observations < low) | (observations > high)).any(axis=-1)
+        return self.columns_outside(observations).any(axis=-1)
 
     def acts_as(self, other: "FixedPolicy") -> bool:
         """Whether it is the same function, perhaps since given more inputs that it ignores."""

@@ -198,7 +198,7 @@ class Review:
     def _reproduced(self, replay: Replay, logged: list[Stretch]) -> list[Stretch]:
         """The log's last stretches, back to the first that the baseline would not have made."""
         count = 0
-        with suppress(ValueError):  # it gave a bad action for a logged observation
+        with suppress(Exception):  # the user's code fails on this log, so it did not make it
             for stretch in reversed(logged if self.baseline else []):
                 assert self.baseline
                 rows = rows_of(stretch, replay.first_step)

@@ -36,11 +36,12 @@ def latest(stretches: list[Stretch], steps: int) -> list[Stretch]:
     return stretches[-1 - int(totals.searchsorted(steps)) :]
 
 
-def pruned(stretches: list[Stretch]) -> list[Stretch]:
-    """The latest `KEPT_STEPS` of each role, in order."""
+def pruned(stretches: list[Stretch], open_trial: int | None) -> list[Stretch]:
+    """The latest `KEPT_STEPS` of each role, and all of the trial that is under way."""
     roles = {stretch.role for stretch in stretches}
     groups = (latest([s for s in stretches if s.role == role], KEPT_STEPS) for role in roles)
-    return sorted((stretch for group in groups for stretch in group), key=lambda s: s.first)
+    kept = {stretch for group in groups for stretch in group}
+    return [stretch for stretch in stretches if stretch in kept or stretch.trial == open_trial]
 
 
 def rows_of(stretch: Stretch, first_step: int) -> NDArray[np.intp]:

@@ -15,7 +15,7 @@ from klrl.agents.supervision.dither import FULL_DITHER_STEPS, Dither
 from klrl.agents.supervision.reference import Reference
 from klrl.agents.supervision.review import REFERENCE_STEPS, Entrant, Review, Score
 from klrl.agents.supervision.settings import SupervisorSettings
-from klrl.agents.supervision.stretches import Role, Stretch, pruned, total_steps
+from klrl.agents.supervision.stretches import KEPT_STEPS, Role, Stretch, latest, pruned, total_steps
 from klrl.control.fixed_policy import FixedPolicy
 
 LEAST_DITHERED_STEPS = 200  # before a trial, unless a log shows what the actions do
@@ -132,11 +132,9 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         return action
 
     def _next_role(self, observation: Array) -> tuple[Role, Entrant | None]:
-        is_running = bool(self.recorder.trail.steps)
-        if not is_running:
+        if not self.recorder.trail.steps:  # an episode begins
             self.stand_in_steps = 0
-        was_on_trial = is_running and self.acting == ("trial", self.trials)
-        if was_on_trial and self.challenger and self.challenger.policy.outside(observation):
+        elif self._has_strayed(observation):
             self._stop("the plant left the range that it was trained for")
         entrant = self.challenger or self.incumbent
         if entrant and entrant.policy.outside(observation):
@@ -151,6 +149,14 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         else:
             dithers = self._dither_is_due()
         return "dither" if dithers else plain, entrant
+
+    def _has_strayed(self, observation: Array) -> bool:
+        """Whether the policy that acted has let the plant out of its range, and no setpoint has."""
+        entrant = self.challenger or self.incumbent
+        if not (entrant and entrant.trial == self.acting[1] and self.reference):
+            return False
+        outside = entrant.policy.columns_outside(observation)
+        return bool(outside.any() and not outside[self.reference.setpoints].any())
 
     def _dither_is_due(self) -> bool:
         """It is asked as a stretch begins, so that the plain ones are a fair sample."""
@@ -283,7 +289,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
 
     def add_log(self, segments: list[range], *, shows_action_effects: bool) -> None:
         logged = [Stretch("log", 0, each.start, len(each)) for each in segments]
-        self.stretches = pruned([*self.stretches, *logged])
+        self.stretches = [*self.stretches, *latest(logged, KEPT_STEPS)]
         self.is_excited |= shows_action_effects
 
     # Each update.
@@ -318,7 +324,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
             for each in self.stretches
             if each not in checked and each.first >= oldest
         ]
-        self.stretches = pruned(self.stretches)
+        self.stretches = pruned(self.stretches, self.challenger.trial if self.challenger else None)
         self.reference, self.predicted = review.reference, review.predicted
         self.clone, self.cloned_steps = review.clone, review.cloned_steps
         self.has_tripped |= review.has_tripped
@@ -330,8 +336,8 @@ class Supervisor(Stateful, saved_as="Supervisor"):
             self.score = score
             if score.exceeds(1):
                 self.hand_back("the policy had come to cost more than it")
-        if (score := review.challenger_score) and self.challenger is review.challenger:
-            self._decide(score)
+        if self.challenger and self.challenger is review.challenger:
+            self._decide(self.challenger, review.challenger_score or Score())
         if self.incumbent is not review.incumbent:  # the prediction was against another controller
             self.predicted = math.nan
         if review.candidate and self.why_no_trial() is None:
@@ -339,8 +345,9 @@ class Supervisor(Stateful, saved_as="Supervisor"):
             self.challenger = Entrant(self.trials, review.candidate)
             self.score, self.alarms = Score(), Alarms()
 
-    def _decide(self, score: Score) -> None:
-        settings, challenger, self.score = self.settings, self.challenger, score
+    def _decide(self, challenger: Entrant, score: Score) -> None:
+        settings, self.score = self.settings, score
+        played = total_steps(each for each in self.stretches if each.trial == challenger.trial)
         is_ripe = score.steps >= _EARLIEST_LOSS * settings.trial_steps
         is_behind = score.exceeds(_LOSS) or score.over_incumbent > 1 - settings.margin
         if score.steps >= settings.trial_steps and score.wins(settings.margin):
@@ -350,7 +357,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
                 self.approve()
         elif score.exceeds(_CLEAR_LOSS) or (is_ripe and is_behind):
             self._fail("was lost: the candidate saved too little")
-        elif score.steps >= 2 * settings.trial_steps or self._why_no_experiment():
+        elif played >= 2 * settings.trial_steps or self._why_no_experiment():
             self._fail("ended without a clear win")
 
     def why_no_trial(self) -> str | None:
