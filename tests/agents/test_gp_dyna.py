@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 from helpers import assert_same_state, copies_of, ctrl_c, threads
-from klrl.agents.dyna.guard import Guard
+from klrl.agents.dyna.guard import Guard, imagined_score
 from klrl.cli.defaults import default_agent
 from klrl.models.replay import Replay
 from problems import Mixer
@@ -248,7 +248,10 @@ def test_masks_hold_in_fact_and_in_the_model():
         3,
         2,
     ]
-    assert agent.history.updates["champion"][-1] == pytest.approx(2.5, abs=0.2)
+    learner = agent.learner
+    world = learner.world(learner.state, learner.experience())
+    imagined = imagined_score(learner.state.guard.policy, world.replay, world.simulator)
+    assert imagined == pytest.approx(2.5, abs=0.2)
 
 
 @pytest.mark.parametrize("env", [PENDULUM, "CartPole-v1"])
