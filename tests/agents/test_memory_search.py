@@ -58,7 +58,7 @@ def test_it_makes_up_for_a_steady_load():
 def test_it_finds_a_hidden_speed():
     space = Box(-1, 1, (2,))
     env = gymnasium.wrappers.TransformObservation(gymnasium.make(PENDULUM), lambda o: o[:2], space)
-    agents = [small(env, rng=seed).learn(2000) for seed in SEEDS]
+    agents = [small(env, rng=seed).learn(4000) for seed in SEEDS]
     wanted = {Tap("change", 0, 1), Tap("change", 1, 1)}
     assert np.median([wanted <= set(agent.memory.taps) for agent in agents])
     assert np.median([score(agent, env, 30) for agent in agents]) > -300
