@@ -83,7 +83,6 @@ nav:
   - Methods:
       - Agents:
           - GPDyna: gp-dyna-method.md
-          - Baselines and memory: real-plants-method.md
           - KernelPG: kernel-pg-method.md
           - GPFittedQ: fitted-q-method.md
           - A library of models: lifelong-method.md
@@ -95,7 +94,6 @@ nav:
           - The estimators: scikit-learn-method.md
   - Results:
       - GPDyna: gp-dyna-results.md
-      - Real plants: real-plants-results.md
       - Model-free agents: model-free-results.md
       - A library of models: lifelong-results.md
       - A library of policies: lifelong-policies-results.md

@@ -9,14 +9,17 @@ import numpy as np
 import klrl
 from klrl._migrations import FORMAT_VERSION
 from klrl.agents.base import Agent
+from klrl.agents.supervision.review import Entrant
 
 FOLDER = Path(__file__).with_name("formats")
 PENDULUM, CAR = "klrl.envs:klrl/Pendulum-v0", "klrl.envs:klrl/MountainCar-v0"
+TANK = "klrl.envs:klrl/Tank-v0"
 ENVS = {
     "kernel-pg": PENDULUM,
     "gp-dyna": PENDULUM,
     "gp-dyna-discrete": "CartPole-v1",
     "gp-dyna-log": PENDULUM,
+    "gp-dyna-trial": TANK,
     "fitted-q": CAR,
     "gp-sarsa": CAR,
     "rkrl": CAR,
@@ -40,19 +43,36 @@ def _dyna(env):
     return klrl.GPDyna(env, model_size=8, max_size=10, first_update=70, rng=0).learn(150)
 
 
+def _log(env, controller, steps):
+    """The columns of one episode, and its last observation."""
+    (observation, _), rows = env.reset(seed=0), []
+    for _ in range(steps):
+        reached, reward, *_ = env.step(action := controller(observation))
+        rows.append((observation, action, reward, observation := reached))
+    return zip(*rows, strict=True), observation
+
+
 def _dyna_with_a_log():
     """It has a memory and a clone, and is between an act and its observe."""
-    env, rows = gymnasium.make(PENDULUM), []
+    env = gymnasium.make(PENDULUM)
     agent = klrl.GPDyna(PENDULUM, model_size=8, max_size=10, first_update=70, memory=1, rng=0)
-    observation, _ = env.reset(seed=0)
-    for _ in range(60):
-        action = np.clip(-0.5 * observation[2:], -2, 2)
-        reached, reward, *_ = env.step(action)
-        rows.append((observation, action, reward, observation := reached))
-    agent.add_transitions(*zip(*rows, strict=True)).improve()
+    log, observation = _log(env, lambda seen: np.clip(-0.5 * seen[2:], -2, 2), 60)
+    agent.add_transitions(*log).improve()
     observation, reward, *_ = env.step(agent.act(observation))
     agent.observe(reward, observation)
     agent.act(observation)
+    return agent
+
+
+def _dyna_on_trial():
+    """Its clone has measured itself on a log, and a candidate is on trial."""
+    env = gymnasium.make(TANK)
+    agent = klrl.GPDyna(TANK, model_size=8, max_size=10, sweeps=1, rng=0)
+    agent.add_transitions(*_log(env, lambda seen: [8 + 6 * (seen[1] - seen[0])], 600)[0])
+    supervisor = agent.improve().supervisor
+    supervisor.trials, supervisor.challenger = 1, Entrant(1, supervisor.candidate)
+    observation, reward, *_ = env.step(agent.act(env.reset(seed=1)[0]))
+    agent.observe(reward, observation)
     return agent
 
 
@@ -61,6 +81,7 @@ FIRST_VERSIONS = {
     "gp-dyna": 2,
     "gp-dyna-discrete": 2,
     "gp-dyna-log": 3,
+    "gp-dyna-trial": 4,
     "lifelong-dyna": 3,
     "policy-set": 3,
     "rkrl-gp-dyna": 3,
@@ -72,6 +93,7 @@ MAKERS = {
     "gp-dyna": lambda: _dyna(PENDULUM),
     "gp-dyna-discrete": lambda: _dyna("CartPole-v1"),
     "gp-dyna-log": _dyna_with_a_log,
+    "gp-dyna-trial": _dyna_on_trial,
     "fitted-q": lambda: klrl.GPFittedQ(CAR, max_size=10, rng=0).learn(200),
     "gp-sarsa": lambda: klrl.GPSARSA(CAR, max_size=10, rng=0).learn(1500),
     "rkrl": lambda: klrl.RKRL(CAR, n_particles=2, max_size=10, rng=0).learn(8000),

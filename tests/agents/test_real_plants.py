@@ -22,6 +22,7 @@ from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import constant_function
 from plants import PI, Tank
 from real_plants import Predicting, log_of, operate, run
+from specimens import FOLDER
 
 pytestmark = pytest.mark.portable
 
@@ -397,3 +398,11 @@ def test_the_loop_goes_on_while_another_thread_improves(monkeypatch):
     resume.set(), thread.join()
     assert agent.history.updates["timestep"].tolist() == [100] and agent.learner.buffer.size == 200
     assert agent.improve().history.updates["timestep"].tolist() == [100, 200]
+
+
+def test_a_policy_that_took_over_in_format_3_is_only_a_candidate():
+    agent = klrl.load(FOLDER / "3" / "gp-dyna-took-over.klrl", baseline=slow_pi())
+    assert agent.defers and agent.predict([1.0, 1.2])[0] == slow_pi()([1.0, 1.2])
+    assert agent.candidate.predict([1.0, 1.2])[0] == pytest.approx([10.456467])
+    operate(agent, tank(), 900, 0)
+    assert agent.supervisor.reference and agent.supervisor.dither.steps > 0
