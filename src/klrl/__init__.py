@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from klrl.control.kernel_policy import KernelPolicy
     from klrl.fitting import fit_kernel
     from klrl.gp import OnlineGP
-    from klrl.lifelong.learner import LifelongPG
-    from klrl.lifelong.models.learner import LifelongDyna, PolicySet
+    from klrl.lifelong.learner import LifelongDyna, LifelongPG
+    from klrl.lifelong.models.policy_set import PolicySet
     from klrl.lifelong.skills import SkillSet
     from klrl.pruning import komp
     from klrl.selection.likelihood import predictive_likelihood
@@ -92,10 +92,10 @@ _LAZY_MODULES = {
     "KernelFamily": "selection.priors",
     "KernelPG": "agents.actor_critic.agent",
     "KernelPolicy": "control.kernel_policy",
-    "LifelongDyna": "lifelong.models.learner",
+    "LifelongDyna": "lifelong.learner",
     "LifelongPG": "lifelong.learner",
     "OnlineGP": "gp",
-    "PolicySet": "lifelong.models.learner",
+    "PolicySet": "lifelong.models.policy_set",
     "RKRL": "selection.rkrl",
     "SkillSet": "lifelong.skills",
     "TensorBoard": "agents.tensorboard",

@@ -224,7 +224,7 @@ def test_a_failed_overwrite_leaves_the_finished_run(run):
     run(f"{lifelong} --overwrite --vary g=None,None", fails=True)
     assert contents("run") == before
     run(f"{lifelong} --overwrite --vary g=9:10")
-    assert run("info run --json")["kind"] == "LifelongDyna"
+    assert run("info run --json")["kind"] == "LifelongPG"
 
 
 def test_a_folder_in_use_is_refused(run):

@@ -33,7 +33,7 @@ def test_a_new_library_shares_models_and_can_be_read(tmp_path, capsys):
     assert "is for gp-dyna" in capsys.readouterr().err
     assert lifelong(tmp_path / "second", *options) == 0
     library = klrl.load(tmp_path / "second/library.klrl")
-    assert type(library) is klrl.LifelongDyna and len(library.codes) == 3
+    assert library.agent is klrl.GPDyna and len(library.codes) == 3
 
 
 def test_a_library_of_policies_is_learned_and_then_extended(tmp_path, capsys):

@@ -63,7 +63,7 @@ def test_a_familiar_task_is_solved_by_one_probe(learner, params):
 def test_a_wrong_start_is_not_trusted_and_the_task_is_learned_anyway(learner):
     env, stages = pendulum(angle_offset=np.pi / 2), set()
     learner.learn(
-        env, 20_000, "sideways", callback=lambda own: stages.add(own._latest[1].learner.stage)
+        env, 20_000, "sideways", callback=lambda own: stages.add(own.latest_agent.learner.stage)
     )
     assert "refine" not in stages
     assert score(learner.policy("sideways"), env) > -300
@@ -71,7 +71,7 @@ def test_a_wrong_start_is_not_trusted_and_the_task_is_learned_anyway(learner):
 
 def test_every_step_of_every_stage_is_counted(learner):
     env, stages = Counting(pendulum()), set()
-    learner.learn(env, 15_000, callback=lambda own: stages.add(own._latest[1].learner.stage))
+    learner.learn(env, 15_000, callback=lambda own: stages.add(own.latest_agent.learner.stage))
     assert stages == {"trial", "refine", "challenge", "train"}
     assert env.steps == learner.num_timesteps - 40_000 == learner.history.timesteps[-1] == 15_000
 
@@ -140,6 +140,24 @@ def test_the_export_acts_alike_and_saves(learner, tmp_path, rng):
     assert_allclose(
         expected, np.clip(skills.kernel(observations, skills.pool) @ shared, -2, 2), atol=1e-4
     )
+
+
+def test_a_learner_from_a_library_leaves_the_original_alone(learner):
+    learner.learn(pendulum(g=9), 200, "short").learn(pendulum(), 200, "last")
+    before = copy.deepcopy(learner)
+    other = klrl.LifelongPG.from_library(learner.library, rng=1).learn(pendulum(g=9), 200, "short")
+    assert other.tasks == learner.tasks == list(other.codes)
+    assert other.num_timesteps == learner.num_timesteps + 200
+    assert other.nbytes > other.export().nbytes
+    assert_same_state(learner, before)
+
+
+def test_fine_tuning_starts_from_the_latest_task_after_loading(tmp_path):
+    learner = klrl.LifelongPG(start="latest", rng=0).learn(pendulum(), 2000, "alike")
+    learner.learn(pendulum(torque_sign=-1), 8000, "latest")
+    for twin in copies_of(learner, tmp_path):
+        start = twin.learn(pendulum(), 200, "new").latest_agent.policy.function
+        assert_array_equal(start.coefficients, twin.library.tasks["latest"].policy.coefficients)
 
 
 def test_the_pool_stays_within_its_budget_with_vector_actions():
@@ -216,6 +234,7 @@ def test_mistakes_are_refused_and_change_nothing(learner):
         (lambda: learner.select_kernel([pendulum()]), "kernel is fixed"),
         (lambda: klrl.LifelongPG().learn("CartPole-v1", 100), "LifelongPG needs continuous"),
         (lambda: klrl.LifelongPG().policy("any"), "no tasks yet"),
+        (lambda: learner.resemblance("up"), "agent=GPDyna"),
         (lambda: klrl.LifelongPG(0), "n_atoms"),
         (lambda: klrl.LifelongPG(update="adam"), "update"),
     ]

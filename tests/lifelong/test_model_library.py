@@ -1,6 +1,7 @@
 """Lifelong learning with a library of models."""
 
 import copy
+from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
 
@@ -45,9 +46,15 @@ def library():
 
 def test_the_agent_chooses_the_kind_of_library():
     learner = klrl.LifelongPG(4, agent=klrl.GPDyna, rng=0)
-    assert type(learner) is klrl.LifelongDyna and isinstance(learner, klrl.LifelongPG)
+    assert type(learner) is klrl.LifelongPG and learner.agent is klrl.GPDyna
     assert learner.settings.n_atoms == 4 and learner.tasks == [] and learner.codes == {}
-    assert type(klrl.LifelongPG(agent=klrl.KernelPG)) is klrl.LifelongPG
+    assert klrl.LifelongPG(agent=klrl.KernelPG).agent is klrl.KernelPG
+    assert_same_state(klrl.LifelongDyna(4, rng=0), learner)
+    assert_same_state(
+        klrl.LifelongPG(settings=klrl.LifelongDyna.Settings(n_atoms=4), rng=0), learner
+    )
+    with pytest.raises(TypeError, match="select_kernel needs a LifelongPG with agent=KernelPG"):
+        learner.select_kernel([pendulum()])
     with pytest.raises(TypeError, match="no option 'update'"):
         klrl.LifelongPG(agent=klrl.GPDyna, update="sgd")
     with pytest.raises(ValueError, match="no tasks yet"):
@@ -82,9 +89,9 @@ def test_old_tasks_are_kept_in_few_points_and_rehearsal_does_no_harm():
 def test_rehearsal_mends_a_policy_that_its_agent_overrated():
     env = pendulum(mass=0.9)
     learner = copy.deepcopy(library()[0]).learn(env, 200, "cut")
-    learner._commit(learner._library())
     idle = klrl.GPDyna(env).policy.function
-    learner._earlier = learner._earlier.with_changed("cut", policy=idle, rehearsed_at=-1)
+    spoilt = learner.library.models.with_changed("cut", policy=idle, rehearsed_at=-1)
+    learner = klrl.LifelongPG.from_library(replace(learner.library, models=spoilt), rng=0)
     assert score(learner.policy("cut"), env) < -800
     assert score(learner.learn(pendulum(), 1, "next").policy("cut"), env) > -200
 
@@ -92,7 +99,7 @@ def test_rehearsal_mends_a_policy_that_its_agent_overrated():
 def test_rehearsal_needs_a_second_model_to_agree(monkeypatch):
     learner = copy.deepcopy(library()[0])
     idle = klrl.GPDyna(pendulum()).policy.function
-    spoilt = learner._library().with_changed("first", policy=idle)
+    spoilt = learner.library.models.with_changed("first", policy=idle)
     assert rehearsed(spoilt, "first", learner.kernel, 0).tasks["first"].policy is not idle
 
     def recognise_as_reversed(steps):
@@ -104,7 +111,7 @@ def test_rehearsal_needs_a_second_model_to_agree(monkeypatch):
 
 
 def test_policies_that_dream_together_score_as_they_do_alone():
-    known = library()[0]._library()
+    known = library()[0].library.models
     dreamer = known.recognise(known.tasks["first"].steps).dreamer
     policies = [task.policy for task in known.tasks.values()]
     dreamer, starts = dreamer._replace(horizon=30), known.starts(5, np.random.default_rng(0))

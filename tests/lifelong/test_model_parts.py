@@ -27,7 +27,7 @@ def library():
     learner = klrl.LifelongPG(agent=TINY, max_size=30, dreamed_steps=0, task_states=90, rng=0)
     for mass in (0.6, 0.8, 1.0, 1.2, 1.4):
         learner.learn(gymnasium.make("klrl.envs:klrl/Pendulum-v0", mass=mass), 200)
-    return learner._library()
+    return learner.library.models
 
 
 def test_a_code_meets_the_lassos_optimality_conditions():

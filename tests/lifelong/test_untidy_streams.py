@@ -107,7 +107,7 @@ def test_more_training_does_not_lose_a_good_start(seed):
 def test_training_that_goes_wrong_does_not_replace_a_known_tasks_policy(learner):
     before = score(learner.policy("known"), pendulum())
     learner.learn(pendulum(g=9), 200).learn(pendulum(), 200, "known")
-    training = learner._latest[1].learner.own.candidate
+    training = learner.latest_agent.learner.own.candidate
     training.settings = replace(training.settings, step_size=10, greatest_move=100, gamma=0.01)
     training.guard.record = lambda *_: None  # as if its noisy returns had hidden the harm
     learner.learn(pendulum(), 10_000, "known")
@@ -120,7 +120,7 @@ def test_turns_of_a_few_long_episodes_add_up():
     learner = klrl.LifelongPG(rng=0).learn(long, 6000, "long")
     for _ in range(2):
         learner.learn(long, 1000, "other").learn(long, 6000, "long")
-    assert learner._latest[1].learner.incumbent.trained_episodes >= 8
+    assert learner.latest_agent.learner.incumbent.trained_episodes >= 8
 
 
 @pytest.mark.parametrize("shift", [10, -10])

@@ -10,6 +10,7 @@ from klrl._migrations import (
     v2_selection,
     v3_agents,
     v4_agents,
+    v4_lifelong,
     v4_selection,
 )
 from klrl._migrations.tree import Rules, rewrite
@@ -22,7 +23,7 @@ _RULES: dict[int, Rules] = {
     | v2_selection.RULES
     | v2_lifelong.RULES,
     3: v3_agents.RULES,
-    4: v4_agents.RULES | v4_selection.RULES,
+    4: v4_agents.RULES | v4_selection.RULES | v4_lifelong.RULES,
 }
 
 FORMAT_VERSION = max(_RULES)

@@ -29,12 +29,11 @@ from klrl.cli.saved import LIBRARY_FILE, holds_policy_library
 from klrl.cli.values import Kinds, parse_value, parse_values, split_pairs
 from klrl.envs.families import TaskFamily
 from klrl.lifelong.learner import LifelongPG
-from klrl.lifelong.models.learner import LifelongDyna
 from klrl.storage import load
 from klrl.studies.report import REPORT_FILES
 from klrl.studies.run_directory import claim_directory
 from klrl.studies.runs import Run
-from klrl.studies.streams import Learner, Protocol
+from klrl.studies.streams import Protocol
 
 _OUTPUTS = (LIBRARY_FILE, *REPORT_FILES)
 
@@ -43,6 +42,11 @@ class AgentName(StrEnum):
     auto = "auto"
     gp_dyna = "gp-dyna"
     kernel_pg = "kernel-pg"
+
+
+_NAMES = {GPDyna: AgentName.gp_dyna, KernelPG: AgentName.kernel_pg}
+_DEFAULT_STEPS = {GPDyna: 2000, KernelPG: 20_000}
+_SHARES = {GPDyna: "models", KernelPG: None}  # A run's record tells the two apart by this entry.
 
 
 def lifelong(
@@ -63,7 +67,7 @@ def lifelong(
         Path | None, path_option("FILE", "A saved library to add the tasks to.")
     ] = None,
     baselines: Annotated[
-        bool, typer.Option("--baselines", help="Also the library's controls.")
+        bool, typer.Option("--baselines", help="Also run the library's controls.")
     ] = False,
     episodes: Annotated[int, count_option("Episodes to score a policy on.")] = 10,
     seed: SeedOption = 0,
@@ -73,11 +77,11 @@ def lifelong(
     as_json: JsonOption = False,
     overwrite: OverwriteOption = False,
 ) -> Output:
-    """Learn a stream of tasks with one library, beside learning each from scratch.
+    """Learn a stream of tasks with one library, and compare with learning each from scratch.
 
-    If it is stopped, the same command goes on from the last task that it finished.
+    If it is stopped, the same command resumes after the last task that it finished.
     """
-    from klrl.studies.own_stream import learn_stream  # which loads Matplotlib
+    from klrl.studies.own_stream import learn_stream  # It is slow to import Matplotlib.
 
     varied, fixed = split_pairs(vary, "--vary"), split_pairs(env_arg, "--env-arg")
     if both := varied.keys() & fixed.keys():
@@ -91,13 +95,13 @@ def lifelong(
     path = out or Path("results", f"lifelong-{directory_name(env_id)}{suffix}")
     with family.make(family.draw(seed)) as env:
         if agent is AgentName.auto:
-            goes_on = not overwrite and holds_policy_library(path)
-            agent = AgentName.kernel_pg if goes_on or default_agent(env) is not GPDyna else agent
-        learner = given or (LifelongPG if agent is AgentName.kernel_pg else LifelongDyna)(rng=seed)
-        learner._require_spaces_of(env)
+            resumes = not overwrite and holds_policy_library(path)
+            agent = AgentName.kernel_pg if resumes or default_agent(env) is not GPDyna else agent
+        algorithm = KernelPG if agent is AgentName.kernel_pg else GPDyna
+        learner = given or LifelongPG(agent=algorithm, rng=seed)
+        learner.require_spaces_of(env)
 
-    has_models = isinstance(learner, LifelongDyna)
-    steps = steps or (2000 if has_models else 20_000)
+    steps = steps or _DEFAULT_STEPS[learner.agent]
     settings = {
         "env": env_id,
         "vary": varied,
@@ -108,15 +112,15 @@ def lifelong(
         "baselines": baselines,
         "episodes": episodes,
         "seed": seed,
-        "shares": "models" if has_models else None,
+        "shares": _SHARES[learner.agent],
     }
-    as_jobs(jobs)  # refuses a bad value before any folder is made
+    as_jobs(jobs)  # This refuses a bad value before any folder is made.
     with (
         claim_directory(path, settings, outputs=_OUTPUTS, overwrite=overwrite) as directory,
         workers_of(scheduler, jobs) as n_jobs,
     ):
         run = Run(seed, False, n_jobs, directory.checkpoints, shows_progress())
-        protocol = Protocol(family, steps, episodes, GPDyna if has_models else KernelPG)
+        protocol = Protocol(family, steps, episodes, learner.agent)
         learner, report = learn_stream(run, protocol, learner, tasks, baselines=baselines)
         learner.save(directory.path / LIBRARY_FILE)
         report.write(directory.path)
@@ -134,13 +138,13 @@ def _parse_range(name: str, text: str, kinds: Kinds) -> tuple[float, float] | li
     return low, as_real(values[1], f"the high end of --vary {name}", minimum=low)
 
 
-def _load_library(path: Path, agent: AgentName) -> Learner:
+def _load_library(path: Path, agent: AgentName) -> LifelongPG:
     model = load(path)
     if not isinstance(model, LifelongPG):
         raise ValueError(
             f"--library must hold a LifelongPG, and {path} holds a {type(model).__name__}"
         )
-    own = AgentName.gp_dyna if isinstance(model, LifelongDyna) else AgentName.kernel_pg
+    own = _NAMES[model.agent]
     if agent not in (AgentName.auto, own):
         raise ValueError(f"--agent is {agent}, but the library in {path} is for {own}")
     return model

@@ -1,1 +1,1 @@
-"""The skill library, and lifelong policy gradient on it."""
+"""Lifelong learning: a stream of tasks that share a library of policies or of models."""

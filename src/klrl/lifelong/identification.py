@@ -1,4 +1,4 @@
-"""Recognises a new task: which earlier tasks' models predict its first transitions."""
+"""Finds the earlier tasks whose models best predict a new task's first transitions."""
 
 import math
 from dataclasses import dataclass
@@ -8,11 +8,13 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl.kernels import RBF, Linear
-from klrl.lifelong.settings import LifelongPGSettings
-from klrl.lifelong.task import TaskName
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import fit_function
 from klrl.parts.scaling import spreads
+from klrl.parts.task_names import TaskName
+
+_MODEL_POINTS = 96
+_NEIGHBOURS = 4  # A new task starts from a mixture of this many earlier tasks' policies.
 
 
 @dataclass(frozen=True)
@@ -21,44 +23,39 @@ class Neighbour:
 
     task: TaskName
     sign: int
-    share: float  # of its policy in the mixture
-    reward_shift: float  # how much more the new task pays for a step
+    share: float  # The weight of its policy in the mixture.
+    reward_shift: float  # The new task's reward minus this task's, for the same step.
 
 
 class ScaleMismatch(ValueError):
     """A task's observations are in other units than the library's kernel."""
 
 
-def fit_model(
-    buffers: list[_core.Buffer], bounds: ActionBounds, settings: LifelongPGSettings
-) -> _core.KernelFunction:
-    """(x, a) → (x′ − x, r). The linear part is what extrapolates to states not yet seen."""
+def fit_model(buffers: list[_core.Buffer], bounds: ActionBounds) -> _core.KernelFunction:
+    """A model (x, a) → (x′ − x, r). Its linear term extrapolates to states not yet seen."""
     inputs, outcomes = _examples(buffers, bounds)
     scales = _core.ColumnScales(inputs)
     spread = spreads(scales)
     metric = np.divide(1, spread, np.zeros_like(spread), where=spread > 0)
     kernel = RBF(math.sqrt(len(spread))) + Linear()
     scaler = _core.Scaler(scales.centre, metric[None])
-    return fit_function(kernel, scaler, inputs, outcomes, settings.model_size)
+    return fit_function(kernel, scaler, inputs, outcomes, _MODEL_POINTS)
 
 
 def identify(
-    models: dict[TaskName, _core.KernelFunction],
-    probe: _core.Buffer,
-    bounds: ActionBounds,
-    settings: LifelongPGSettings,
+    models: dict[TaskName, _core.KernelFunction], probe: _core.Buffer, bounds: ActionBounds
 ) -> list[Neighbour]:
-    """The best predictors of the probe, best first, with shares ∝ (squared error)⁻² that sum to 1.
+    """The tasks that best predict the probe, best first, with shares ∝ (squared error)⁻².
 
-    A negated code is a policy of the library too, so each task also competes mirrored, if it
-    predicts twice as well that way. A constant in the rewards changes no policy, and is left out.
+    A task's actions are mirrored if that halves its error, because a negated code is also a policy
+    of the library. A constant offset in the rewards changes no policy, so it is not an error.
     """
     inputs, outcomes = _examples([probe], bounds)
     mirrored = inputs.copy()
     mirrored[:, -len(bounds.centre) :] = 2 * bounds.centre - inputs[:, -len(bounds.centre) :]
-    variants = [inputs, mirrored] if settings.mirrors else [inputs]
+    variants = [inputs, mirrored]
     squared_errors = np.empty((len(models), len(variants), outcomes.shape[1]))
-    shifts = []  # of the reward, which is the last outcome: (variants,) for each model
+    shifts = []  # Each model's mean error in the reward, with shape (variants,).
     for i, model in enumerate(models.values()):
         errors = np.array([outcomes - model(variant) for variant in variants])
         shifts.append(errors[:, :, -1].mean(axis=1))
@@ -73,7 +70,7 @@ def identify(
     losses = relative.mean(axis=2) + 1e-12  # (models, variants)
     is_mirrored = (2 * losses[:, -1] < losses[:, 0]).astype(int)
     losses = losses[np.arange(len(losses)), is_mirrored]
-    nearest = np.argsort(losses, kind="stable")[: settings.neighbours]
+    nearest = np.argsort(losses, kind="stable")[:_NEIGHBOURS]
     weights, names = (losses.min() / losses[nearest]) ** 2, list(models)
     return [
         Neighbour(names[i], 1 - 2 * int(is_mirrored[i]), share, float(shifts[i][is_mirrored[i]]))
@@ -84,13 +81,13 @@ def identify(
 def require_known_scale(
     models: list[_core.KernelFunction], probe: _core.Buffer, limit: float
 ) -> None:
-    """Refuses a probe whose spread is over `limit` times, or under 1/`limit` of, every task's.
+    """Refuse a probe whose observations spread `limit` times more, or less, than every task's.
 
-    A short probe may hardly move some values, so it is too small only if all of them are.
+    A short probe may hardly move some values, so its spread is too small only if all of theirs is.
     """
     spread = spreads(_core.ColumnScales(probe.observations))
     ratios = spread * np.array([model.scaler.metric[0, : len(spread)] for model in models])
-    ratios = np.ma.masked_equal(ratios, 0)  # a value that was constant has no scale
+    ratios = np.ma.masked_equal(ratios, 0)  # A value that was constant has no scale.
     if ratios.count() == 0:
         return
     least, greatest = ratios.min(axis=0), ratios.max(axis=0)

@@ -1,4 +1,4 @@
-"""Chooses a library's kernel from reward on its first few tasks."""
+"""Chooses a library's kernel by the returns on its first few tasks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from klrl.kernels import Kernel
 from klrl.selection.priors import KernelFamily
 from klrl.selection.sampler import Sampler
 
-FACTORS = (0.2, 5.0)  # the prior's range, around length scales taken from the data
+FACTORS = (0.2, 5.0)  # The prior spans these multiples of the initial length scales.
 _PERTURBATION = 0.25
 
 
@@ -59,7 +59,7 @@ def choose_kernel(
     seed: int,
     settings: KernelPGSettings,
 ) -> tuple[Kernel, int]:
-    """SMC over a length scale for each observed value. Returns the kernel and the steps taken."""
+    """Search by SMC for a length scale for each observed value. Also return the steps taken."""
     first_run = KernelPG(envs[0], kernel=around, settings=settings, rng=seed).learn(
         steps if around is None else 0
     )
@@ -75,7 +75,7 @@ def choose_kernel(
     score: Any = _score_on_copies if copies else score_kernel
     given = Parcel(envs, "envs") if copies else envs
     for generation in range(generations):
-        shared_seed = derive_seed(seed, generation)  # so that luck does not rank particles
+        shared_seed = derive_seed(seed, generation)  # All particles get the same episodes.
         jobs = [
             (family.build(row), given, steps, shared_seed, settings) for row in sampler.parameters
         ]

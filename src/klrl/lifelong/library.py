@@ -1,54 +1,70 @@
-"""One presentation of a task to the library: lines 4 to 9 of the paper's Table 1."""
+"""What `LifelongPG` asks of a library."""
 
-import numpy as np
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, Self
 
-from klrl import _core
-from klrl.lifelong.settings import LifelongPGSettings
-from klrl.lifelong.task import Task
-
-_NOVELTY = 1e-4  # the unexplained share of k(x, x) that admits a point to the pool
-_HEADROOM = 64  # points the pool may gain beyond its budget before it is pruned
-_REFIT_ROUNDS, _REFIT_ITERATIONS = 2, 15  # of coding, and of conjugate gradients after each
-
-
-def empty_library(first: Task, settings: LifelongPGSettings) -> _core.SkillLibrary:
-    """It has the first task's kernel, and the size of that task's actions as its unit."""
-    summary = first.summary
-    mean_square = (summary.weights[:, None] * summary.actions**2).sum(axis=0) + first.noise**2
-    return _core.SkillLibrary(
-        summary.dictionary.kernel,
-        summary.states.shape[1],
-        np.sqrt(np.where(mean_square > 0, mean_square, 1.0)),
-        settings.n_atoms,
-        settings.sparsity,
-        settings.regularization,
-        settings.ridge,
-    )
+from klrl._checks import Array
+from klrl.agents.actor_critic.agent import KernelPG
+from klrl.agents.dyna.agent import GPDyna
+from klrl.control.kernel_policy import KernelPolicy
+from klrl.envs.adapter import Env
+from klrl.kernels import Kernel
+from klrl.parts.task_names import TaskName
 
 
-def present(
-    before: _core.SkillLibrary,
-    task: Task,
-    others: list[Task],
-    settings: LifelongPGSettings,
-    seed: int,
-    *,
-    new: bool,
-) -> _core.SkillLibrary:
-    """The library after `task`, which may be `new` to it. `before` is left as it was."""
-    library = before.copy()
-    library.grow(task.summary, _NOVELTY, settings.max_size + _HEADROOM)
-    if settings.init == "tasks":
-        if new:
-            library.seed_atom(task.summary)
-    elif new and (settings.update == "frozen" or before.size == 0):
-        library.randomise(before.size, seed)
+class Library(Protocol):
+    """What some tasks share. It also makes the agents that train them.
 
-    if settings.update == "sgd":
-        library.sgd_step(task.summary, 1.0)  # it turns unstable at 2
-    elif settings.update == "closed-form":
-        order = np.random.default_rng(seed).permutation(len(others))
-        rehearsed = [task, *(others[index] for index in order[: settings.refit_tasks - 1])]
-        library.refit([each.summary for each in rehearsed], _REFIT_ROUNDS, _REFIT_ITERATIONS)
-    library.prune(settings.pool_tolerance, settings.max_size)
-    return library
+    An update returns a new library, so a failure loses nothing. A turn is an unbroken run of
+    `learn` calls on one task. Every `seed` is the stream's.
+    """
+
+    @property
+    def agent(self) -> type[KernelPG | GPDyna]: ...
+
+    @property
+    def codes_policies(self) -> bool:
+        """Whether it computes policies from the atoms, so that adding a task changes them."""
+
+    @property
+    def settings(self) -> Any: ...
+
+    @property
+    def tasks(self) -> Mapping[TaskName, Any]:
+        """A record of each task, which includes its `interface` and `num_timesteps`."""
+
+    @property
+    def kernel(self) -> Kernel | None: ...
+
+    @property
+    def codes(self) -> dict[TaskName, Array]: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def require_actions_of(self, env: Env) -> None:
+        """Raise ValueError if this kind of library cannot learn with `env`'s actions."""
+
+    def begin_turn(self, name: TaskName, env: Env, seed: int) -> tuple[Self, Any]:
+        """The library that a task starts from, and the agent that will train it."""
+
+    def training(self, name: TaskName, agent: Any) -> AbstractContextManager[None]:
+        """Give the agent access to the library while it learns."""
+
+    def can_add(self, agent: Any) -> bool:
+        """Whether the agent has enough experience for `with_agent`."""
+
+    def with_agent(self, name: TaskName, agent: Any, seed: int) -> Self:
+        """The library with what the agent has learned so far."""
+
+    def end_turn(self, latest: tuple[TaskName, Any] | None, steps: int) -> Self:
+        """The library after a turn of `steps` steps. `latest` is the task that it added, if any."""
+
+    def rehearsal(self, seed: int) -> Iterator[Self]:
+        """One pass over all tasks. It yields the library wherever the pass may be interrupted."""
+
+    def policy(self, name: TaskName, seed: int) -> KernelPolicy: ...
+
+    def export(self, policy_of: Callable[[TaskName], KernelPolicy]) -> Any:
+        """Only what acting needs. `policy_of` is `LifelongPG.policy`."""

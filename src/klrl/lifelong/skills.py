@@ -1,4 +1,4 @@
-"""All that acting on the tasks needs: the atoms, and each task's code and residual."""
+"""The export of a library of policies: the atoms, and each task's code and residual."""
 
 import numpy as np
 
@@ -8,9 +8,11 @@ from klrl._state import Model, Stateful, entries
 from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import Interface
 from klrl.kernels import kernel_from_state
-from klrl.lifelong.settings import LifelongPGSettings
-from klrl.lifelong.task import Task, TaskName
+from klrl.lifelong.task import Task
 from klrl.parts.bounds import ActionBounds
+from klrl.parts.task_names import TaskName, require_known
+
+RESIDUAL_RIDGE = 4e-4  # It weights a residual's errors away from the task's stored states.
 
 
 class Skill(Stateful, saved_as="Skill"):
@@ -18,16 +20,14 @@ class Skill(Stateful, saved_as="Skill"):
 
     _saved = entries("code", "points", "coefficients", "noise", "interface")
 
-    def __init__(
-        self, library: _core.SkillLibrary, task: Task, settings: LifelongPGSettings
-    ) -> None:
+    def __init__(self, library: _core.SkillLibrary, task: Task, tolerance: float | None) -> None:
         self.noise, self.interface = task.noise, task.interface
-        if (tolerance := settings.residual_tolerance) is None:
+        if tolerance is None:
             self.code = library.code(task.summary)
             self.points, self.coefficients = task.summary.states[:0], task.summary.actions[:0]
         else:
             fit = _core.fit_skill(
-                library, task.summary, settings.residual_ridge, action_tolerance(task, tolerance)
+                library, task.summary, RESIDUAL_RIDGE, action_tolerance(task, tolerance)
             )
             self.code, self.points, self.coefficients = fit.code, fit.points, fit.coefficients
 
@@ -80,20 +80,14 @@ class SkillSet(Model, saved_as="SkillSet"):
         return KernelPolicy(function, skill.interface, skill.noise, self._seed)
 
     def expansion(self, task: TaskName) -> tuple[Array, Array]:
-        """The points and coefficients of a task's policy, less the centre."""
+        """The points and coefficients of a task's policy, without its constant offset."""
         skill = self.skills[task]
         shared = (self.atoms * skill.code).sum(axis=2)
         return np.vstack([self.pool, skill.points]), np.vstack([shared, skill.coefficients])
 
 
 def action_tolerance(task: Task, tolerance: float) -> Array:
-    """A policy was trained to work under its exploration noise, so that is the unit of error."""
+    """The error allowed in each action, in units of the noise that the policy was trained with."""
     floor = 1e-9 * np.abs(task.summary.actions).max(axis=0) + 1e-100
     allowed: Array = np.maximum(tolerance * task.noise, floor)
     return allowed
-
-
-def require_known(task: object, tasks: list[TaskName]) -> None:
-    if task not in tasks:
-        shown = ", ".join(map(repr, tasks[:10])) + ", …" * (len(tasks) > 10)
-        raise KeyError(f"task {task!r} is not known; the tasks are [{shown}]")

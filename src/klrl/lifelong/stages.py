@@ -14,7 +14,7 @@ Through all of them the start stays the task's policy, until training beats it: 
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -66,13 +66,6 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
         self.episode = 0  # the number of the one that is being played
         start = learner.policy
         self.incumbent = Incumbent(start) if start.coefficients.any() else None
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        if "incumbent" not in state:  # Format 3 also took a start off the list before its trial.
-            is_trying = state["stage"] == "trial" and state["rival"]
-            tried = [state["rival"].candidate.policy] if is_trying else []
-            state = state | {"incumbent": None, "starts": tried + state["starts"]}
-        super()._restore(state)
 
     @property
     def policy(self) -> _core.KernelFunction:

@@ -1,4 +1,4 @@
-"""The agent that trains on one task, and what the library keeps of it."""
+"""The agent that trains one task for a library of policies."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from klrl.parts.functions import constant_function
 
 
 class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
-    """Goes on with a `known` task where that stopped, or else begins with a probe if told to."""
+    """Resumes a `known` task. A new task begins with random actions if `probe` is set."""
 
     _action_kind = "continuous"
 
@@ -41,7 +41,7 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
             self.set_env(env)
             self.num_timesteps, self.num_segments = known.num_timesteps, known.num_segments
             start, noise = known.policy, known.noise
-        # The first task's kernel must also serve tasks that go elsewhere.
+        # The kernel stays wide, because later tasks may visit other states than the first.
         wide = replace(settings.agent, narrows_kernel=False)
         adapts = kernel is None and not start.coefficients.any()
         learner = ActorCritic(start, bounds, wide, noise, adapts_kernel=adapts)
@@ -49,7 +49,7 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
         self.learner = StagedLearner(learner, settings, probe=probe)
 
     @property
-    def has_played(self) -> bool:
+    def has_finished_episode(self) -> bool:
         """Whether it has finished an episode, or a segment of a long one."""
         staged = self.learner
         return any(each and each.returns for each in (staged.own, staged.reserve)) or (
@@ -62,15 +62,15 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
         return KernelPolicy(self.learner.policy, self.interface, sigma, self.seed)
 
     def as_task(self, earlier: Task | None) -> Task:
-        """What to remember. A brief visit does not replace the model of a longer one."""
+        """The record to store. Its model is refitted only if this turn has doubled its steps."""
         staged, own = self.learner, self.learner.own.candidate
         model = earlier.model if earlier else None
         if not (earlier and model and self.num_timesteps < 2 * earlier.num_timesteps):
-            model = fit_model([staged.first_steps, own.buffer], own.bounds, staged.settings)
+            model = fit_model([staged.first_steps, own.buffer], own.bounds)
         buffer = own.buffer if own.buffer.size else staged.first_steps
         states = buffer.observations[buffer.states]
         scores = [staged.own.score]
-        if own.guard.trails:  # the policy is then the guard's champion, not the one in training
+        if own.guard.trails:  # The policy is then the best earlier one, not the one in training.
             scores.insert(0, own.guard.race.champion.score)
         return Task(
             summarise(staged.policy, states, earlier, staged.settings.task_states),

@@ -1,4 +1,4 @@
-"""Choosing a library's kernel by SMC, beside grid searches that take as many steps."""
+"""Choosing a library's kernel by SMC, compared with grid searches that take as many steps."""
 
 from typing import Any
 
@@ -71,9 +71,9 @@ def _choose(
         return learner.kernel, learner.num_timesteps
     first_run = KernelPG(envs[0], rng=seed).learn(steps)
     if method == "default":
-        return first_run.kernel, 0  # the first task finds it while it learns
+        return first_run.kernel, 0  # The first task fits this kernel while it learns.
     around = first_run.kernel
-    if method == "grid: one bandwidth":  # as in the paper: the same for every observed value
+    if method == "grid: one bandwidth":  # The paper uses one for all observed values.
         lengths = kernel_parts(around)[0].params["length_scale"]
         around = Matern(np.exp(np.log(lengths).mean()))
     family = KernelFamily(around)

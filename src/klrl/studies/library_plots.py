@@ -8,16 +8,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from klrl.lifelong.models.learner import LifelongDyna
-from klrl.lifelong.task import TaskName
+from klrl.lifelong.learner import LifelongPG
 from klrl.studies.report import new_figure
 
-_MOST_POLICIES, _PANELS_ACROSS = 8, 4
+_MAX_POLICIES, _PANELS_ACROSS = 8, 4
 
 
-def plot_codes_by_parameter(
-    learner: LifelongDyna, params: Mapping[Any, Mapping[str, Any]]
-) -> Figure:
+def plot_codes_by_parameter(learner: LifelongPG, params: Mapping[Any, Mapping[str, Any]]) -> Figure:
     """For each of the tasks' parameters, the entry of their codes that follows it best."""
     every = learner.codes
     names, codes = [*next(iter(params.values()))], np.array([every[task] for task in params])
@@ -37,14 +34,13 @@ def plot_codes_by_parameter(
     return figure
 
 
-def plot_policies(learner: LifelongDyna) -> Figure:
-    """Each task's first action at its remembered steps, on the two values that sway it most."""
-    library = learner._library_with_tasks()
-    names: list[TaskName] = learner.tasks[:_MOST_POLICIES]
-    observed, actions = library.memory.observed, library.interface.actions
+def plot_policies(learner: LifelongPG) -> Figure:
+    """Each task's first action at its stored steps, over the two inputs that affect it most."""
+    names = learner.tasks[:_MAX_POLICIES]
     figure, axes = _panels(len(names))
     for name, axis in zip(names, axes, strict=True):
-        task = library.tasks[name]
+        task = learner.library.tasks[name]
+        observed, actions = task.interface.observations.size, task.interface.actions
         states = task.steps.states
         slopes = task.policy.gradients(states)[:, :observed] * states[:, :observed].std(axis=0)
         x, y = np.resize(np.sort(np.argsort(-np.abs(slopes).mean(axis=0))[:2]), 2)

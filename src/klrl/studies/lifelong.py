@@ -23,7 +23,7 @@ HORIZON = 50
 CURVE_STRIDE = 2500
 SGD_PASSES = 20
 ATOM_COUNTS = (1, 2, 3, 5, 10)
-BANDWIDTH = 15.0  # narrower ones learn a task as well, but share less between tasks
+BANDWIDTH = 15.0  # Narrower kernels learn a task as well, but share less between tasks.
 
 LINEAR = Polynomial(degree=1, offset=1.0)
 LIBRARIES: dict[str, dict[str, Any]] = {
@@ -41,7 +41,7 @@ _PENALTIES = [
     for lam in (1e-9, 1e-7, 1e-5)
 ]
 
-Penalties = dict[str, dict[str, float]]  # by update
+Penalties = dict[str, dict[str, float]]  # The keys are the values of the `update` setting.
 
 
 def reproduce(run: Run, *, tune: bool = False) -> Report:
@@ -72,7 +72,7 @@ def _environments() -> list[Env]:
 
 
 def _reward(policy: Any, env: Env) -> float:
-    """Per step, without exploration. One episode is exact, since the task is deterministic."""
+    """The mean reward per step. One episode is enough, because the task is deterministic."""
     return evaluate(policy, env, 1, rng=0).mean / HORIZON
 
 
@@ -129,7 +129,7 @@ def _library(
 
 
 def _tune(run: Run) -> dict[str, Any]:
-    """The paper's way, on 8 tasks and with seeds that no run uses."""
+    """Tune as the paper does, on 8 tasks, with seeds that no run uses."""
     seed = derive_seed(run.seed, Stream.TUNING)
     tasks = np.random.default_rng(seed).permutation(len(_environments()))[:_TUNING_TASKS].tolist()
     rewards = run.map(

@@ -10,7 +10,7 @@ from klrl._checks import Array
 from klrl.studies.report import Report, Table, legend_below, new_figure
 from klrl.studies.statistics import mean_estimate
 
-Results = list[dict[str, Any]]  # one for each run
+Results = list[dict[str, Any]]  # There is one entry for each run.
 
 _PAPER = {"pSTL": -0.8809, "pLL": -0.8132, "kSTL": -0.2781, "kLL": -0.2307}
 _ATOMS = 10

@@ -105,7 +105,7 @@ def _winner(gain: Estimate) -> str:
 def _estimate(
     values: Array, libraries: int, statistic: Callable[[Array], Any] = np.mean
 ) -> Estimate:
-    """With an interval from a bootstrap of the libraries, and then of each one's tasks."""
+    """The statistic, with an interval from a bootstrap of libraries and then of their tasks."""
     if values.size < 2:
         return Estimate(float(statistic(values)), None, None)
     values, rng = values.reshape(libraries, -1), np.random.default_rng(0)

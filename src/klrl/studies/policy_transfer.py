@@ -1,6 +1,5 @@
 """Whether a library of policies makes new tasks cheaper and keeps old ones solved."""
 
-import copy
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from klrl._seeds import derive_seed
 from klrl.envs.families import FAMILIES
+from klrl.lifelong.learner import LifelongPG
 from klrl.lifelong.skills import SkillSet
 from klrl.studies.kernel_choice import compare_kernel_choices
 from klrl.studies.report import Report
@@ -23,11 +23,11 @@ _PICTURED_FAMILY = "four goals"
 @dataclass(frozen=True)
 class Size:
     families: tuple[str, ...]
-    libraries: int  # independent ones for each family; the baselines have one
-    earlier: int  # tasks that a library has learned before it meets new ones
-    new: int  # tasks for each library, each met by a copy of it
+    libraries: int  # Each family has this many independent libraries, and each baseline has one.
+    earlier: int  # A library learns this many tasks before it meets new ones.
+    new: int  # Each of this many new tasks is learned by a copy of the library.
     new_for_baselines: int
-    stream: int  # tasks after which forgetting and memory are measured
+    stream: int  # Forgetting and memory are measured after this many tasks.
     steps: int
     episodes: int
 
@@ -90,10 +90,8 @@ def _one_learner(
         learner.learn(protocol.env(task), size.steps, number)
         on_arrival.append(protocol.judge(task)(learner.policy(number)))
         if number + 1 == size.earlier:
-            learner._commit(learner._memory())  # spares each clone the same work
             for fresh in _tasks(seed, size.stream, new):
-                clone = copy.deepcopy(learner)
-                clone.seed = fresh  # or every clone would probe with the same episode
+                clone = LifelongPG.from_library(learner.library, rng=fresh)
                 traces.append(protocol.learn(clone, fresh, "new", references[fresh]))
     outcome = retention(protocol, learner, stream, on_arrival)
     return outcome | {"traces": traces, "sizes": [sizes(learner)]}, learner.export()

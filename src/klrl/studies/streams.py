@@ -21,36 +21,25 @@ from klrl.envs.adapter import Env
 from klrl.envs.families import TaskFamily
 from klrl.kernels import Polynomial
 from klrl.lifelong.learner import LifelongPG
-from klrl.lifelong.models.learner import LifelongDyna
 from klrl.lifelong.models.task import size_of
-from klrl.lifelong.skills import action_tolerance
-from klrl.lifelong.task import TaskName
+from klrl.lifelong.skills import RESIDUAL_RIDGE, action_tolerance
+from klrl.parts.task_names import TaskName, unused_name
 
-MARGIN = 0.1  # a policy is good, or unharmed, within this share of the return it is held to
+MARGIN = 0.1  # A policy counts as good if its return is within this share of the reference.
 
 _CURVE_SHARES = (0.01, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
-_CHECK_GROWTH = 1.04  # a policy is checked whenever its steps have grown by this factor
+_CHECK_GROWTH = 1.04  # A policy is evaluated whenever its steps have grown by this factor.
 _REFERENCE_BUDGETS = 3
 
-Trace = dict[str, Any]  # "steps_to_good", infinite if never; "after_an_episode"; and "curve"
-Learner = LifelongPG | LifelongDyna
-
-
-class FineTuning(LifelongPG):
-    """The baseline that always starts from the last task's policy, under the same guards."""
-
-    def _suggest_starts(self, probe: _core.Buffer) -> tuple[list[_core.KernelFunction], float]:
-        assert self._earlier is not None
-        *_, last = self._earlier.tasks.values()
-        return [last.policy], last.score
-
+# Its keys are "steps_to_good" (infinite if that never happens), "after_an_episode" and "curve".
+Trace = dict[str, Any]
 
 # With one frozen atom and next to no tolerance, a residual is the task's whole policy.
 _WHOLE: dict[str, Any] = {"n_atoms": 1, "update": "frozen", "residual_tolerance": 1e-6}
 
 LEARNERS: dict[str, Callable[[int], LifelongPG]] = {
     "library": lambda seed: LifelongPG(rng=seed),
-    "fine-tuning": lambda seed: FineTuning(**_WHOLE, rng=seed),
+    "fine-tuning": lambda seed: LifelongPG(**_WHOLE, start="latest", rng=seed),
     "stored policies": lambda seed: LifelongPG(**_WHOLE, rng=seed),
     "PG-ELLA": lambda seed: LifelongPG(kernel=Polynomial(1), residual_tolerance=None, rng=seed),
 }
@@ -63,7 +52,7 @@ class Protocol:
     family: TaskFamily
     steps: int
     episodes: int
-    agent: type[KernelPG | GPDyna] = KernelPG  # that learns from scratch
+    agent: type[KernelPG | GPDyna] = KernelPG  # It learns each task from scratch.
 
     @property
     def curve_steps(self) -> list[int]:
@@ -80,8 +69,8 @@ class Protocol:
         return lambda policy: evaluate(policy, env, self.episodes, rng=seed).mean
 
     def scratch(self, task: int) -> Trace:
-        """Learning alone. KernelPG's "reference" is the return of a separate run, three times as
-        long. GPDyna's steps take more time, and its reference is its own last return.
+        """The trace of learning from scratch. KernelPG's "reference" is the return of a separate
+        run that is three times as long. GPDyna is slower, so its reference is its own last return.
         """
         agent = self.agent(self.env(task), rng=derive_seed(task, TaskStream.SCRATCH))
         if self.agent is GPDyna:
@@ -99,11 +88,11 @@ class Protocol:
         return trace | {"reference": reference}
 
     def learn(
-        self, learner: Learner, task: int, name: TaskName, reference: float, steps: int = 0
+        self, learner: LifelongPG, task: int, name: TaskName, reference: float, steps: int = 0
     ) -> Trace:
-        """The curve ends with the policy that the library keeps, not the one that was trained.
+        """The trace of learning with a library. Its curve ends with the policy that is stored.
 
-        After fewer `steps` than the protocol's, it stays level.
+        If `steps` is fewer than the protocol's, the rest of the curve repeats that last return.
         """
         before = learner.num_timesteps
         trace, watch = self._watch(
@@ -145,21 +134,24 @@ def is_within_margin(achieved: Any, standard: Any) -> Any:
 
 def follow_stream(
     protocol: Protocol,
-    learner: Learner,
+    learner: LifelongPG,
     tasks: Sequence[int],
     references: Sequence[float],
     checkpoint: Path | None,
     report: Callable[[int], None],
-) -> tuple[Learner, list[Trace]]:
-    """Learns and traces the tasks in turn, going on from `checkpoint` if that exists."""
+    measure: Callable[[LifelongPG], Trace],
+) -> tuple[LifelongPG, list[Trace]]:
+    """Learn the tasks in turn, resuming from `checkpoint` if that exists.
+
+    After each task, `measure` gives further entries for its trace.
+    """
     traces: list[Trace] = []
     if checkpoint and checkpoint.exists():
         learner, traces = storage.read(checkpoint)
     for task, reference in list(zip(tasks, references, strict=True))[len(traces) :]:
-        name = learner._name(None)
-        traces.append(protocol.learn(learner, task, name, reference) | {"name": name})
-        if isinstance(learner, LifelongDyna):
-            traces[-1]["stored"] = stored_size(learner)
+        name = unused_name(learner.tasks)
+        trace = protocol.learn(learner, task, name, reference)
+        traces.append(trace | {"name": name} | measure(learner))
         if checkpoint:
             storage.write(checkpoint, (learner, traces))
         report(len(traces))
@@ -167,7 +159,7 @@ def follow_stream(
 
 
 def retention(
-    protocol: Protocol, learner: Learner, tasks: Sequence[int], on_arrival: Sequence[float]
+    protocol: Protocol, learner: LifelongPG, tasks: Sequence[int], on_arrival: Sequence[float]
 ) -> dict[str, Any]:
     """The returns of the learner's latest `tasks` on arrival and now."""
     skills, names = learner.export(), learner.tasks[-len(tasks) :]
@@ -175,22 +167,21 @@ def retention(
     return {"on_arrival": list(on_arrival), "at_end": judged}
 
 
-def stored_size(learner: LifelongDyna) -> int:
+def stored_size(learner: LifelongPG) -> int:
     """Bytes of the latest task's own model and policy, which is what storing it would take."""
-    assert learner._latest is not None
-    state = learner._latest[1].learner.state
+    state = learner.latest_agent.learner.state
     model = state.model
     parts = [model.change, model.reward, model.ending, model.ending_reward] if model else []
     return sum(map(size_of, [state.guard.policy, *(part.function for part in parts if part)]))
 
 
 def sizes(learner: LifelongPG) -> dict[str, int]:
-    """Bytes of arrays, beside those of the same tasks' own policies, whole or pruned alike."""
-    memory, skills, whole, pruned = learner._memory_with_tasks(), learner.export(), 0, 0
-    for task in memory.tasks.values():
+    """The bytes in a library of policies, and in its tasks' own policies, whole and pruned."""
+    skills, whole, pruned = learner.export(), 0, 0
+    for task in learner.library.tasks.values():
         whole += task.summary.dictionary.points.nbytes + task.summary.policy_weights.nbytes
-        tolerance = action_tolerance(task, memory.settings.residual_tolerance or 1e-6)
-        alone = _core.prune_policy(task.summary, memory.settings.residual_ridge, tolerance)
+        tolerance = action_tolerance(task, learner.settings.residual_tolerance or 1e-6)
+        alone = _core.prune_policy(task.summary, RESIDUAL_RIDGE, tolerance)
         pruned += alone.points.nbytes + alone.coefficients.nbytes
     return {
         "tasks": len(skills.tasks),

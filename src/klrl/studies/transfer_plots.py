@@ -10,7 +10,7 @@ from klrl.lifelong.skills import SkillSet
 from klrl.studies.report import new_figure
 from klrl.studies.transfer_tables import Results
 
-_MOST_ATOMS_DRAWN = 10
+_MAX_ATOMS_DRAWN = 10
 
 
 def plot_curves(results: Results, steps: list[int], stop: int | None = None) -> Figure:
@@ -40,7 +40,7 @@ def plot_atoms(
     skills: SkillSet, observations: Array, positions: Array, labels: tuple[str, str]
 ) -> Figure:
     """The first action of each atom at `observations`, which are drawn at `positions` (n × 2)."""
-    count = min(skills.atoms.shape[2], _MOST_ATOMS_DRAWN)
+    count = min(skills.atoms.shape[2], _MAX_ATOMS_DRAWN)
     values = skills.kernel.matvec(observations, skills.pool, skills.atoms[:, 0, :count])
     rows, columns = math.ceil(count / 5), min(count, 5)
     figure, axes = new_figure(rows, columns, squeeze=False, sharex=True, sharey=True)

@@ -1,1 +1,1 @@
-"""Lifelong learning with a library of models."""
+"""The library of models, whose tasks are trained by GPDyna."""

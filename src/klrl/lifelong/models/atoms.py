@@ -1,4 +1,4 @@
-"""The tasks' models: their dynamics and their payoffs, with one code for both."""
+"""The tasks' models: one code gives both the dynamics and the payoffs (reward, termination)."""
 
 import math
 from dataclasses import dataclass
@@ -14,17 +14,18 @@ from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import Steps
 from klrl.sparse_coding import lasso_gram
 
-_LEAST_ERROR = 0.01  # in spreads; the library is never believed to be more exact than this
-_OWN_DEVIATION = 0.3  # of what is first taken to be a new task's own
-_SPARSITY = 1.0  # the LASSO's penalty on each entry of a code, in that entry's deviations
-_REWEIGHTINGS, _OUTLIER = 4, 4.0  # the latter in median errors
+_MIN_ERROR = 0.01  # It bounds the precision of each standardised output.
+_NEW_ATOM_CODE = 0.3  # A new task has this code on an extra atom of its own.
+_SPARSITY = 1.0  # The LASSO's penalty, for codes divided by their standard deviations.
+_REWEIGHTINGS = 4
+_OUTLIER = 4.0  # A step's weight halves at this multiple of the median error.
 
 
 class Coded(NamedTuple):
     code: Array
-    errors: Array  # of the outputs that vary, in spreads
-    explained: Array  # as `SharedFunction.explained`, for all the outputs
-    precisions: Array  # of each output of each step, under that code
+    errors: Array  # The mean absolute error of each standardised output that varies.
+    explained: Array  # `SharedFunction.explained` for all the outputs.
+    precisions: Array  # steps × outputs
 
     def loss(self, code: Array) -> float:
         """How badly another code fits the same steps."""
@@ -35,11 +36,11 @@ class Coded(NamedTuple):
 class Atoms(Stateful, saved_as="ModelAtoms"):
     _saved = entries("functions", "deviations")
 
-    functions: list[SharedFunction]  # in the order of `Steps.rows`
-    deviations: Array  # of each entry of the known tasks' codes
+    functions: list[SharedFunction]  # The dynamics come first, and then the payoffs.
+    deviations: Array  # The standard deviation of each entry of the known tasks' codes.
 
     def coded(self, steps: Steps) -> Coded:
-        """The code s that minimises ½Σ w·miss² + Σₖ|sₖ|/deviationₖ.
+        """The code s that minimises ½Σ w·error² + Σₖ|sₖ|/deviationₖ.
 
         A weight w is its output's precision, and is near 0 for an outlier.
         """
@@ -47,17 +48,17 @@ class Atoms(Stateful, saved_as="ModelAtoms"):
         explained = np.dstack([function.explained(rows) for function, rows in parts])
         targets = explained[0].reshape(-1, 1)
         design = explained[1:].reshape(len(self.deviations), len(targets)).T * self.deviations
-        code, misses = 0 * self.deviations, explained[0]
+        code, residuals = 0 * self.deviations, explained[0]
         for _ in range(_REWEIGHTINGS):
-            scales = np.median(np.abs(misses), axis=0) + _LEAST_ERROR
-            precisions = 1 / (scales**2 + np.square(misses / _OUTLIER))
+            scales = np.median(np.abs(residuals), axis=0) + _MIN_ERROR
+            precisions = 1 / (scales**2 + np.square(residuals / _OUTLIER))
             if len(code):
-                # Neighbouring steps err alike, so they count as far fewer.
-                weights = precisions.ravel() / math.sqrt(len(misses))
+                # Neighbouring steps have correlated errors, so n steps count as √n.
+                weights = precisions.ravel() / math.sqrt(len(residuals))
                 code = _sparse_fit(design, targets, weights) * self.deviations
-                misses = combined(explained, -code)
+                residuals = combined(explained, -code)
         varies = np.ptp(steps.outputs, axis=0) > 0
-        errors = np.abs(misses).mean(axis=0)[varies] if varies.any() else np.zeros(1)
+        errors = np.abs(residuals).mean(axis=0)[varies] if varies.any() else np.zeros(1)
         return Coded(code, errors, explained, precisions)
 
 
@@ -77,16 +78,16 @@ def fit_atoms(
     settings: LifelongDynaSettings,
     rng: np.random.Generator,
 ) -> Atoms:
-    """From the tasks' steps, and their codes under the `earlier` atoms. The last task is new."""
-    # It may differ from all the others in a way of its own.
-    wider = np.column_stack([codes, _OWN_DEVIATION * (np.arange(len(tasks)) == len(tasks) - 1)])
+    """Fit the tasks' steps, given their codes under the `earlier` atoms. The last task is new."""
+    # The new task gets an extra atom, because it may differ from all the others in a new way.
+    wider = np.column_stack([codes, _NEW_ATOM_CODE * (np.arange(len(tasks)) == len(tasks) - 1)])
     regressions = []
     for part, (metric, spreads) in enumerate(zip(metrics, np.split(units, [-2]), strict=True)):
         rows = [steps.rows[part] for steps in tasks]
         weights = [np.ones(len(x)) for x, _ in rows]
         if earlier:
             metric = earlier.functions[part].metric(rows, codes, metric)
-            if part == 0:  # a rare reward or ending is no outlier
+            if part == 0:  # A rare reward or termination is not an outlier.
                 weights = [*map(earlier.functions[part].step_weights, codes, rows)]
         regressions.append(
             JointRegression(rows, weights, wider, metric, spreads, settings.max_size, rng)

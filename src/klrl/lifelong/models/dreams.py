@@ -1,4 +1,4 @@
-"""Episodes that are run in a library's model of a task, to stand in for real ones."""
+"""Episodes that are simulated in a library's model of a task."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,14 +17,14 @@ _NOISE_CORRELATION = 0.7
 
 
 class Dreams(NamedTuple):
-    """The first three are steps × episodes, and `observations` has one more step."""
+    """The first three arrays are steps × episodes, and `observations` has one more step."""
 
     observations: Array
     actions: Array
-    rewards: Array  # 0 after an episode's end
+    rewards: Array  # They are 0 after an episode's end.
     lengths: NDArray[np.intp]
     ended: Mask
-    states: Array  # of all the steps, in one list
+    states: Array  # The states of all the episodes are stacked in rows.
 
     @property
     def returns(self) -> Array:
@@ -32,25 +32,25 @@ class Dreams(NamedTuple):
         return returns
 
     def cut(self, limits: NDArray[np.intp]) -> "Dreams":
-        """Each episode to at most its limit of steps."""
+        """Truncate each episode to its limit of steps."""
         is_whole = self.lengths <= limits
         return self._replace(lengths=np.minimum(self.lengths, limits), ended=self.ended & is_whole)
 
     def add_to(self, buffer: _core.Buffer, action_count: int) -> None:
         legal = np.ones(action_count, bool)
         for episode, (length, ended) in enumerate(zip(self.lengths, self.ended, strict=True)):
-            seen, paid = self.observations[:, episode], self.rewards[:, episode]
+            seen, earned = self.observations[:, episode], self.rewards[:, episode]
             for t, action in enumerate(self.actions[:length, episode]):
                 taken, last = action.argmax()[None] if action_count else action, t == length - 1
                 buffer.append(
-                    seen[t], legal, taken, paid[t], seen[t + 1], legal, last & ended, last
+                    seen[t], legal, taken, earned[t], seen[t + 1], legal, last & ended, last
                 )
 
 
 class Dreamer(NamedTuple):
     change: _core.KernelFunction
-    payoffs: _core.KernelFunction  # the reward, and the chance of an ending
-    residuals: Array  # of real steps' changes, which noisy episodes draw from
+    payoffs: _core.KernelFunction  # It predicts the reward and the probability of termination.
+    residuals: Array  # Noisy episodes add samples of these errors on real steps.
     memory: TapMemory
     actions: Actions
     ranges: Array  # 2 × [observation, reward]
@@ -78,17 +78,17 @@ class Dreamer(NamedTuple):
         noise: Array,
         rng: np.random.Generator,
     ) -> Dreams:
-        """An episode from each start. `noise` is each one's σ in halves of the actions' range, or
-        its chance of a random discrete action.
+        """Simulate an episode from each start. `noise` is each episode's σ, as a share of half the
+        actions' range, or its probability of a random discrete action.
         """
         memory, space, count = self.memory, self.actions, len(starts)
         sigma, is_noisy = (
             np.outer(noise, ActionBounds(space.low, space.high).unit),
             noise[:, None] > 0,
         )
-        carried, wander = np.zeros((count, 1 + memory.size)), np.zeros_like(sigma)
+        carried, red_noise = np.zeros((count, 1 + memory.size)), np.zeros_like(sigma)
         lengths, ended = np.zeros(count, np.intp), np.zeros(count, bool)
-        seen, visited, taken, paid = [starts], [], [], []
+        seen, visited, taken, earned = [starts], [], [], []
         for _ in range(self.horizon):
             states = memory.states(seen[-1], carried) if memory.size else seen[-1]
             outputs = policy(states)
@@ -96,9 +96,9 @@ class Dreamer(NamedTuple):
                 is_random = rng.random((count, 1)) < noise[:, None]
                 outputs = np.where(is_random, rng.random(outputs.shape), outputs).argmax(axis=1)
             elif is_noisy.any():
-                fresh = np.sqrt(1 - _NOISE_CORRELATION**2) * rng.standard_normal(wander.shape)
-                wander = _NOISE_CORRELATION * wander + fresh
-                outputs += sigma * wander
+                fresh = np.sqrt(1 - _NOISE_CORRELATION**2) * rng.standard_normal(red_noise.shape)
+                red_noise = _NOISE_CORRELATION * red_noise + fresh
+                outputs += sigma * red_noise
             actions = space.applied(outputs)
             changes = self.change(np.hstack([states, actions]))
             if is_noisy.any():
@@ -108,11 +108,11 @@ class Dreamer(NamedTuple):
             seen.append((seen[-1] + changes).clip(*self.ranges[:, :-1]))
             visited.append(states[~ended])
             taken.append(actions)
-            paid.append(rewards.clip(*self.ranges[:, -1]) * ~ended)
+            earned.append(rewards.clip(*self.ranges[:, -1]) * ~ended)
             carried = memory.carry(states, actions) if memory.size else carried
             lengths, ended = lengths + ~ended, ended | (endings > 0.5)
             if ended.all():
                 break
         return Dreams(
-            np.array(seen), np.array(taken), np.array(paid), lengths, ended, np.vstack(visited)
+            np.array(seen), np.array(taken), np.array(earned), lengths, ended, np.vstack(visited)
         )

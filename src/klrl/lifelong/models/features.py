@@ -15,8 +15,8 @@ from klrl.parts.data_pruning import prune_on_rows
 from klrl.parts.functions import even_sample
 from klrl.parts.scaling import inverse_spreads
 
-_LINEAR_DEVIATION = 20.0  # of the linear term's prior, so that a great ridge leaves only that
-_MEAN_RIDGE, _TASK_RIDGE = 1e-3, 1e-2  # of the rough models by which the pool is pruned
+_LINEAR_DEVIATION = 20.0  # The linear term's prior is wide, so it survives a large ridge.
+_MEAN_RIDGE, _TASK_RIDGE = 1e-3, 1e-2  # They regularise the rough models that guide pruning.
 _PRUNING_ROWS = 2000
 
 
@@ -33,11 +33,11 @@ class Features(Stateful, saved_as="LibraryFeatures"):
 
     scaler: _core.Scaler
     pool: Array
-    factors: Array  # of the linear term
+    factors: Array  # They scale each input in the linear term.
 
     @classmethod
     def spanning(cls, x: Array, metric: Array, size: int, rng: np.random.Generator) -> "Features":
-        """Squared distances are differences·metric·differencesᵀ."""
+        """Features on `size` pivots of `x`, where a difference d has squared length d·metric·dᵀ."""
         scales = np.sqrt(metric.diagonal())
         safe = np.where(scales > 0, scales, 1)
         root = _core.lower_factor(metric / np.outer(safe, safe) + 1e-9 * np.eye(len(metric)))
@@ -58,7 +58,7 @@ class Features(Stateful, saved_as="LibraryFeatures"):
         return np.hstack([self._dictionary.features(self.scaler(x)), linear, np.ones((len(x), 1))])
 
     def function(self, weights: Array) -> _core.KernelFunction:
-        """ψ·weights."""
+        """The function ψ·weights."""
         points, m = self._dictionary.points, self._dictionary.size
         coefficients = self._dictionary.coefficients(weights[:m])
         slopes = self.factors[:, None] * weights[m:-1]
@@ -70,7 +70,7 @@ class Features(Stateful, saved_as="LibraryFeatures"):
 def pruned_features(
     tasks: list[Rows], metric: Array, size: int, rng: np.random.Generator
 ) -> Features:
-    """Of twice `size` points, KOMP keeps those that the mean model and the tasks' own need most.
+    """From twice `size` points, KOMP keeps those that the mean and the tasks' models need most.
 
     The tasks' outputs are standardised.
     """
@@ -78,7 +78,7 @@ def pruned_features(
     features = Features.spanning(inputs, metric, 2 * size, rng)
     rows = even_sample(len(inputs), 3 * _PRUNING_ROWS)
     mean = _ridge_weights(features(inputs[rows]), outputs[rows], _MEAN_RIDGE)
-    models = [mean * math.sqrt(len(tasks))]  # it counts once for each task
+    models = [mean * math.sqrt(len(tasks))]  # The mean counts once for each task.
     for x, y in tasks:
         values = features(x)
         models.append(_ridge_weights(values, y - _core.matmul(values, mean), _TASK_RIDGE))

@@ -1,4 +1,4 @@
-"""Puts what an agent has learned of a task into the library."""
+"""Adds what an agent has learned of a task to the library of models."""
 
 import math
 from dataclasses import replace
@@ -14,16 +14,18 @@ from klrl.lifelong.models.library import ModelLibrary
 from klrl.lifelong.models.rehearsal import pruned
 from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import ModelledTask, Steps, pack
-from klrl.lifelong.task import TaskName
 from klrl.models.memory import TapMemory
 from klrl.models.replay import Replay
 from klrl.models.surrogate import constant_surrogate, outlier_weights, refit
 from klrl.parts.functions import even_sample
+from klrl.parts.task_names import TaskName
 
 _KEPT_STARTS, _METRIC_POINTS = 8, 100
-_UNTHINNED_TASKS, _LEAST_SHARE = 32, 1 / 3  # the latter of `task_states`
-_JUMP_WEIGHT = 0.2  # below which a step is a jump that no model explains
-_CROWD_SAMPLE, _CROWD_RADIUS = 500, 0.2  # the latter in spreads
+# The library stores up to 32·task_states steps, split evenly, and at least task_states/3 a task.
+_UNTHINNED_TASKS, _MIN_SHARE = 32, 1 / 3
+_OUTLIER_WEIGHT = 0.2  # A step whose robust weight is below this is not stored.
+_DENSITY_SAMPLE = 500
+_DENSITY_BANDWIDTH = 0.2  # It is relative to the points' total standard deviation.
 
 
 def with_task(
@@ -36,7 +38,7 @@ def with_task(
     learner = agent.learner
     replay = Replay.of(learner.buffer, learner.bounds)
     steps = Steps.of(replay, agent.memory)
-    library = library and _remembering(library, agent.memory, steps, rng)
+    library = library and _with_memory(library, agent.memory, steps, rng)
     known, firsts = library and library.tasks.get(name), replay.segment_starts
     starts = replay.states[firsts[~np.r_[False, replay.chained[:-1]][firsts]]]
     horizon = int(np.diff(firsts, append=len(replay)).max())
@@ -44,7 +46,7 @@ def with_task(
         steps, starts = known.steps.then(steps), np.vstack([known.starts, starts])
         horizon = max(horizon, known.horizon)
 
-    units, (kept, metrics) = steps.outputs.std(axis=0), _surveyed(steps, settings, rng)
+    units, (kept, metrics) = steps.outputs.std(axis=0), _sample_and_metrics(steps, settings, rng)
     task = ModelledTask(
         *pack(kept),
         starts[-_KEPT_STARTS:],
@@ -70,15 +72,15 @@ def with_task(
 
 
 def _thinned(library: ModelLibrary, rng: np.random.Generator) -> ModelLibrary:
-    """The more tasks share the atoms, the fewer steps of each one those need."""
-    if (share := max(_UNTHINNED_TASKS / len(library.tasks), _LEAST_SHARE)) >= 1:
+    """Drop some of each task's steps, because the atoms need fewer when more tasks share them."""
+    if (share := max(_UNTHINNED_TASKS / len(library.tasks), _MIN_SHARE)) >= 1:
         return library
     count = math.ceil(share * library.settings.task_states)
     tasks = {name: each.thinned(count, rng) for name, each in library.tasks.items()}
     return replace(library, tasks=tasks)
 
 
-def _surveyed(
+def _sample_and_metrics(
     steps: Steps, settings: LifelongDynaSettings, rng: np.random.Generator
 ) -> tuple[Steps, list[Array]]:
     """The steps worth keeping, and the metrics of small models of the dynamics and the payoffs."""
@@ -90,20 +92,20 @@ def _surveyed(
         functions.append(function)
         metrics.append(_core.matmul(root, root.T))
     x, y = steps.rows[0]
-    usual = np.flatnonzero(outlier_weights(functions[0](x) - y, y, options) > _JUMP_WEIGHT)
+    usual = np.flatnonzero(outlier_weights(functions[0](x) - y, y, options) > _OUTLIER_WEIGHT)
     rows = usual[_spread_sample(functions[0].scaler(x[usual]), settings.task_states, rng)]
     return steps.at(rows), metrics
 
 
 def _spread_sample(points: Array, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Rows in order, drawn less often where they crowd, as near a goal."""
-    others = points[even_sample(len(points), _CROWD_SAMPLE)]
-    kernel = RBF(_CROWD_RADIUS * math.sqrt(points.var(axis=0).sum()) or 1.0)
-    crowds = kernel.matvec(points, others, np.ones(len(others)))
-    return np.sort(np.argsort(rng.exponential(size=len(points)) * (1 + crowds))[:count])
+    """Sorted row numbers, sampled less often where the points are dense, such as near a goal."""
+    others = points[even_sample(len(points), _DENSITY_SAMPLE)]
+    kernel = RBF(_DENSITY_BANDWIDTH * math.sqrt(points.var(axis=0).sum()) or 1.0)
+    densities = kernel.matvec(points, others, np.ones(len(others)))
+    return np.sort(np.argsort(rng.exponential(size=len(points)) * (1 + densities))[:count])
 
 
-def _remembering(
+def _with_memory(
     library: ModelLibrary, memory: TapMemory, steps: Steps, rng: np.random.Generator
 ) -> ModelLibrary:
     """The library, with any taps that a task has added to its memory."""

@@ -1,4 +1,4 @@
-"""The tasks and the atoms that they share. It never changes: adding a task makes another."""
+"""The tasks' data, and the atoms that their models share. Adding a task makes a new library."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -16,20 +16,21 @@ from klrl.lifelong.models.atoms import Atoms, Coded, fit_atoms
 from klrl.lifelong.models.dreams import Dreamer
 from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import ModelledTask, Steps
-from klrl.lifelong.task import TaskName
 from klrl.models.memory import TapMemory
 from klrl.parts.functions import even_sample, fit_function
+from klrl.parts.task_names import TaskName
 
+_REFIT_TASKS = 48  # A refit uses at most this many tasks, so its cost is bounded.
 _ANCHORS, _POLICY_STATES = 400, 2000
-_POLICY_RIDGE = 0.1  # in the codes' mean squared distance from their centre
-_MARGIN = 0.1  # of each range, by which dreams may pass what has been seen
+_POLICY_RIDGE = 0.1  # It is relative to the codes' mean squared distance from their centre.
+_MARGIN = 0.1  # Simulated values may leave their observed range by this share of it.
 
 
 class Recognition(NamedTuple):
     dreamer: Dreamer
     code: Array
-    resemblance: dict[TaskName, float]  # shares that sum to 1, the greatest first
-    errors: Array  # of the coded model's outputs, in spreads
+    resemblance: dict[TaskName, float]  # The shares sum to 1, and the greatest comes first.
+    errors: Array  # The coded model's error in each output, in standard deviations.
 
     @property
     def error(self) -> float:
@@ -42,11 +43,11 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
 
     settings: LifelongDynaSettings
     tasks: dict[TaskName, ModelledTask]
-    memory: TapMemory  # the longest that any task has needed
-    # Means over the tasks: of the metrics of their dynamics and payoffs, and of outputs' spreads.
+    memory: TapMemory  # It is the longest that any task has needed.
+    # These average the tasks' own metrics (dynamics, payoffs) and outputs' standard deviations.
     metrics: list[Array]
     units: Array
-    atoms: Atoms | None = None  # only until it is first refitted
+    atoms: Atoms | None = None  # It is None only until the first refit.
     codes: Array = field(default_factory=lambda: np.empty((0, 0)))  # tasks × atoms
 
     @property
@@ -62,23 +63,23 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
         return replace(self, tasks=self.tasks | {name: replace(self.tasks[name], **changes)})
 
     def refitted(self, latest: TaskName, rng: np.random.Generator) -> Self:
-        """With new atoms, from `latest` and a sample of the others, and every task coded again."""
+        """Refit the atoms to `latest` and a sample of the other tasks, and recode every task."""
         names = list(self.tasks)
         known = [index for index in range(len(self.codes)) if names[index] != latest]
-        chosen = np.sort(rng.permutation(known)[: self.settings.refit_tasks - 1]).astype(int)
+        chosen = np.sort(rng.permutation(known)[: _REFIT_TASKS - 1]).astype(int)
         steps = [self.tasks[name].steps for name in [*(names[index] for index in chosen), latest]]
         codes = np.vstack([self.codes[chosen], np.zeros(self.codes.shape[1])])
         earlier = self.atoms
         if earlier and len(earlier.functions[0].features.factors) == len(self.metrics[0]):
             codes[-1] = earlier.coded(steps[-1]).code
-        else:  # the memory has grown, or this is the first task
+        else:  # The memory has grown, or this is the first task.
             earlier = None
         atoms = fit_atoms(earlier, steps, codes, self.metrics, self.units, self.settings, rng)
         codes = np.array([atoms.coded(task.steps).code for task in self.tasks.values()])
         return replace(self, atoms=atoms, codes=codes)
 
     def resampled(self, name: TaskName, rng: np.random.Generator) -> Self:
-        """A second opinion on that task: a library fitted on part of every task's steps."""
+        """A library that is refitted on a subsample of every task's steps, to check this one."""
         tasks = {key: task.resampled(rng) for key, task in self.tasks.items()}
         return replace(self, tasks=tasks).refitted(name, rng)
 
@@ -107,10 +108,10 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
                 self.atoms.functions, steps.rows, self._sample(_ANCHORS).rows, strict=True
             )
         )
-        seen = np.vstack([self._ranges, self._observed_and_paid(steps)])
+        seen = np.vstack([self._ranges, self._observations_and_rewards(steps)])
         low, high = seen.min(axis=0), seen.max(axis=0)
         ranges = np.stack([low - _MARGIN * (high - low), high + _MARGIN * (high - low)])
-        ranges[1, -1] = high[-1]  # a policy would seek out a higher reward
+        ranges[1, -1] = high[-1]  # A policy would exploit any reward above those observed.
         residuals = steps.rows[0].outputs - change(steps.rows[0].inputs)
         horizon = max(task.horizon for task in self.tasks.values())
         actions = self.interface.actions
@@ -147,13 +148,13 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
         return steps.at(even_sample(len(steps.states), count))
 
     def _steps(self) -> Steps:
-        """Of all the tasks. They are not cached, as they take twice the packed steps' memory."""
+        """All the tasks' steps. They are not cached, because unpacking doubles their size."""
         return Steps(*map(np.vstack, zip(*(t.steps for t in self.tasks.values()), strict=True)))
 
     @cached_property
     def _ranges(self) -> Array:
-        rows = self._observed_and_paid(self._steps())
+        rows = self._observations_and_rewards(self._steps())
         return np.stack([rows.min(axis=0), rows.max(axis=0)])
 
-    def _observed_and_paid(self, steps: Steps) -> Array:
+    def _observations_and_rewards(self, steps: Steps) -> Array:
         return np.column_stack([steps.states[:, : self.memory.observed], steps.outputs[:, -2]])

@@ -18,11 +18,13 @@ from klrl.models.surrogate import ridge_fit, robust_weights, smoothest_within
 from klrl.parts.functions import even_sample
 from klrl.parts.scaling import gradient_metric, metric_scaler
 
-# Of the mean and of the atoms, for outputs of unit size. A smoother fit may err 2% more.
+# Each row is a ridge for the mean and one for the atoms. The smoothest fit is chosen whose held-out
+# error is within the tolerance of the best.
 _RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 0.02
-_RESIDUAL_TOLERANCE, _OUTLIER = 0.05, 2.0  # the latter in upper quartiles
-_ANCHOR_WEIGHT = 5.0  # of all the anchors together, in steps
-_GRADIENT_SAMPLE, _METRIC_FLOOR = 60, 0.01  # the former for each task
+_RESIDUAL_TOLERANCE = 0.05
+_OUTLIER = 2.0  # Errors beyond this multiple of their upper quartile are down-weighted.
+_ANCHOR_WEIGHT = 5.0  # All the anchors together weigh as much as this many steps.
+_GRADIENTS_PER_TASK, _METRIC_FLOOR = 60, 0.01
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
     _saved = entries("features", "centre", "units", "weights")
 
     features: Features
-    centre: Array  # of the outputs
-    units: Array  # their spreads, or 0
+    centre: Array  # The outputs' means.
+    units: Array  # The outputs' standard deviations, which may be 0.
     weights: Array  # (1 + K) × features × outputs: the mean, and the atoms
 
     @property
@@ -39,7 +41,7 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
         return self.weights.nbytes + self.features.pool.nbytes
 
     def explained(self, rows: Rows) -> Array:
-        """(1 + K) × steps × outputs: what the mean leaves of the outputs, then the atoms'."""
+        """The mean model's residuals, then each atom's values: (1 + K) × steps × outputs."""
         features = self.features(rows.inputs)
         values = np.stack([_core.matmul(features, each) for each in self.weights])
         values[0] = _scaled(rows.outputs, self.centre, self.units) - values[0]
@@ -52,14 +54,14 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
         otherwise carry a slope that it has seen over a narrow range across the whole range.
         """
         weights, features = combined(self.weights, code), self.features(rows.inputs)
-        misses = _scaled(rows.outputs, self.centre, self.units) - _core.matmul(features, weights)
-        held_out = np.arange(len(misses)) // max(len(misses) // 12, 1) % 4 == 1
+        errors = _scaled(rows.outputs, self.centre, self.units) - _core.matmul(features, weights)
+        held_out = np.arange(len(errors)) // max(len(errors) // 12, 1) % 4 == 1
         if held_out.any():
             count = len(anchors)
             weights += ridge_fit(
                 np.vstack([features, self.features(anchors)]),
-                np.pad(misses, [(0, count), (0, 0)]),
-                np.r_[robust_weights(misses, _OUTLIER), np.full(count, _ANCHOR_WEIGHT / count)],
+                np.pad(errors, [(0, count), (0, 0)]),
+                np.r_[robust_weights(errors, _OUTLIER), np.full(count, _ANCHOR_WEIGHT / count)],
                 np.pad(held_out, (0, count)),
                 _RESIDUAL_TOLERANCE,
             ).weights
@@ -68,11 +70,11 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
         return self.features.function(weights)
 
     def step_weights(self, code: Array, rows: Rows) -> Array:
-        """For the next fit: low at impacts and the like, which would bend it everywhere."""
+        """Robust weights for the next fit. They are low at impacts, which would distort it."""
         return robust_weights(combined(self.explained(rows), -code), _OUTLIER)
 
     def metric(self, tasks: list[Rows], codes: Array, usual: Array) -> Array:
-        """For the next pool: the directions in which the tasks' coded functions vary.
+        """The next pool's metric, from the directions in which the tasks' coded functions vary.
 
         All the tasks' steps show those better than one task's do. `usual`, the mean of the tasks'
         own metrics, sets the size, and counts as one task.
@@ -80,9 +82,9 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
         gradients = []
         for code, (x, _) in zip(codes, tasks, strict=True):
             function = self.features.function(combined(self.weights, code))
-            sample = x[even_sample(len(x), _GRADIENT_SAMPLE)]
+            sample = x[even_sample(len(x), _GRADIENTS_PER_TASK)]
             each = function.gradients(sample).reshape(len(sample), -1, x.shape[1])
-            gradients.append(each - each.mean(axis=0))  # the linear term needs no metric
+            gradients.append(each - each.mean(axis=0))  # The linear term needs no metric.
         inputs = np.vstack([x for x, _ in tasks])
         scales, centred = _core.ColumnScales(inputs), inputs - inputs.mean(axis=0)
         directions = gradient_metric(np.vstack(gradients), scales)
@@ -94,8 +96,8 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
 
 
 class JointRegression:
-    """Each output takes the ridges that do best on held-out runs of steps. So what all the tasks
-    share, such as a reward, is not split among them.
+    """Fits the mean and the atoms together. Each output takes the ridges that do best on held-out
+    runs of steps, so an output that is the same in all tasks stays in the mean.
     """
 
     def __init__(

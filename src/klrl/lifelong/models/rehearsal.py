@@ -9,9 +9,9 @@ from klrl.agents.experience import Experience
 from klrl.kernels import Kernel, kernel_from_state
 from klrl.lifelong.models.library import ModelLibrary
 from klrl.lifelong.models.task_agent import TaskDyna, best_start, dreamed
-from klrl.lifelong.task import TaskName
 from klrl.parts.data_pruning import prune_on_rows
 from klrl.parts.functions import even_sample
+from klrl.parts.task_names import TaskName
 
 _JUDGED_STARTS, _ROUNDS = 40, 3
 _DISAGREEMENT = 0.3  # of the return that was expected

@@ -1,4 +1,4 @@
-"""What the library remembers of a task: some of its steps, and its policy."""
+"""What a library of models stores of a task: some of its steps, and its policy."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -15,7 +15,7 @@ from klrl.models.memory import TapMemory
 from klrl.models.replay import Replay
 from klrl.parts.functions import with_unused_inputs
 
-_RUNS = 15  # into which a task's steps are cut for resampling
+_RUNS = 15  # Resampling cuts a task's steps into this many consecutive runs.
 
 
 class Steps(NamedTuple):
@@ -25,7 +25,7 @@ class Steps(NamedTuple):
 
     @classmethod
     def of(cls, replay: Replay, memory: TapMemory) -> "Steps":
-        """Those with no outlying reading."""
+        """The replay's steps that have no outlying reading."""
         changes = (replay.next_states - replay.states)[:, : memory.observed]
         outputs = np.column_stack([changes, replay.rewards, replay.terminated])
         return cls(replay.remembered(memory)[0], replay.actions, outputs).at(replay.sound)
@@ -38,7 +38,7 @@ class Steps(NamedTuple):
 
     @property
     def rows(self) -> tuple[Rows, Rows]:
-        """Of the dynamics, and of the payoffs."""
+        """The regression data of the dynamics, and of the payoffs (reward and termination)."""
         changes, payoffs = np.hsplit(self.outputs, [-2])
         inputs = payoff_inputs(self.states[:, : changes.shape[1]], self.actions, changes)
         return Rows(np.hstack([self.states, self.actions]), changes), Rows(inputs, payoffs)
@@ -64,18 +64,18 @@ class ModelledTask(Stateful, saved_as="ModelledTask"):
         "rehearsed_at",
     )
 
-    # [states, actions, outputs] less their origin. Single precision is far finer than any model.
+    # These are [states, actions, outputs] − origin. Single precision is far finer than any model.
     packed: NDArray[np.float32]
     origin: Array
-    starts: Array  # the first observations of a few episodes
-    horizon: int  # its longest segment
+    starts: Array  # The first observations of a few episodes.
+    horizon: int  # The number of steps in its longest segment.
     policy: _core.KernelFunction
-    score: float  # the return that its agent, or its last rehearsal, expected of the policy
+    score: float  # The return that its agent, or its last rehearsal, expected of the policy.
     noise: Array
     interface: Interface
     num_timesteps: int
     num_segments: int
-    rehearsed_at: int  # or trained; it counts up, and the lowest is rehearsed next
+    rehearsed_at: int  # Training and rehearsal raise it, and the lowest task is rehearsed next.
 
     @property
     def steps(self) -> Steps:
@@ -89,17 +89,17 @@ class ModelledTask(Stateful, saved_as="ModelledTask"):
         return self.packed.nbytes + self.origin.nbytes + self.starts.nbytes + size_of(self.policy)
 
     def thinned(self, count: int, rng: np.random.Generator) -> Self:
-        """With at most `count` of its steps, still in order."""
+        """The task with at most `count` of its steps, still in order."""
         return replace(self, packed=self.packed[np.sort(rng.permutation(len(self.packed))[:count])])
 
     def resampled(self, rng: np.random.Generator) -> Self:
-        """Without a third of its steps. Neighbours in time are alike, so they go in runs."""
+        """The task without a third of its steps. They go in runs, as neighbours are correlated."""
         runs = np.arange(len(self.packed)) * _RUNS // len(self.packed)
         dropped = rng.permutation(runs.max() + 1)[2::3]
         return replace(self, packed=self.packed[~np.isin(runs, dropped)])
 
     def widened(self, taps: Array, rng: np.random.Generator) -> Self:
-        """With further taps, drawn from another task's rows, so that nothing depends on them."""
+        """The task with more memory taps, filled at random so that no output depends on them."""
         steps, drawn = self.steps, taps[rng.integers(len(taps), size=len(self.packed))]
         packed, origin = pack(steps._replace(states=np.hstack([steps.states, drawn])))
         policy = with_unused_inputs(self.policy, taps.shape[1])
@@ -113,6 +113,6 @@ def pack(steps: Steps) -> tuple[NDArray[np.float32], Array]:
 
 
 def size_of(function: _core.KernelFunction) -> int:
-    """In bytes."""
+    """The bytes in the function's arrays."""
     parts = function.points, function.coefficients, function.scaler.metric, function.slopes
     return sum(part.nbytes for part in parts)

@@ -17,6 +17,8 @@ from klrl.lifelong.models.library import ModelLibrary, Recognition
 from klrl.lifelong.models.task import ModelledTask, Steps
 from klrl.models.replay import Replay
 
+_NEIGHBOURS = 16  # The policies of this many similar tasks are tried in a new task's model.
+_MAX_MODEL_ERROR = 0.6  # Above this standardised error, a new task is learned from scratch.
 _TRIAL_STARTS, _JUDGED_STARTS = 12, 30
 _VETO = 0.03  # of its return, by which a new champion may trail the last in the library's model
 _SHORTEST_DREAM = 25  # steps
@@ -53,7 +55,7 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
             return super().update()
         recognition = self.recognition()
         dreamer, error = recognition.dreamer, recognition.error
-        if error > settings.error_limit and not self.known:
+        if error > _MAX_MODEL_ERROR and not self.known:
             return super().update() | {"library_error": error}
 
         rng = np.random.default_rng(derive_seed(self.seed, Stream.DREAMS, steps))
@@ -97,7 +99,7 @@ def best_start(
     """Goes on from its code's policy or a neighbour's, if that beats its own in the model."""
     dreamer, code, resemblance, _ = recognition
     is_coded = library.settings.start == "code"
-    neighbours = list(resemblance)[: library.settings.neighbours if is_coded else 1]
+    neighbours = list(resemblance)[: _NEIGHBOURS if is_coded else 1]
     policies = [library.tasks[name].policy for name in neighbours]
     if is_coded and len(code):
         policies.append(library.coded_policy(code, policies[0]))
