@@ -85,9 +85,6 @@ nav:
           - GPDyna: gp-dyna-method.md
           - KernelPG: kernel-pg-method.md
           - GPFittedQ: fitted-q-method.md
-          - A library of models: lifelong-method.md
-          - A library of policies: lifelong-policies-method.md
-          - Departures from the papers: departures.md
       - Regression:
           - The online GP: online-gp-method.md
           - Fitting a kernel: fitting-method.md
@@ -95,8 +92,6 @@ nav:
   - Results:
       - GPDyna: gp-dyna-results.md
       - Model-free agents: model-free-results.md
-      - A library of models: lifelong-results.md
-      - A library of policies: lifelong-policies-results.md
       - Regression: regression-results.md
       - Speed: benchmarks.md
   - Reference:
