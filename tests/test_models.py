@@ -47,6 +47,12 @@ def test_pickles_of_the_first_release_open_and_train_on(name):
 
 
 @pytest.mark.portable
+def test_a_pickled_library_of_models_of_the_second_release_opens():
+    model = pickle.loads((FOLDER / "3" / "lifelong-dyna.pickle").read_bytes())
+    assert_same_state(model, klrl.load(FOLDER / "3" / "lifelong-dyna.klrl"))
+
+
+@pytest.mark.portable
 @each_file
 def test_a_file_opens_in_a_fresh_interpreter(name, version):
     path = FOLDER / str(version) / f"{name}.klrl"

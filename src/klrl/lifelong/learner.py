@@ -160,7 +160,8 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         with self._lock:
             if known := [*self._records(self._latest_to_add()).values()]:
                 known[0].interface.require_same(Interface(env), "env")
-            self._earlier.require_actions_of(env)
+        if self.agent is KernelPG and Interface(env).actions.count:
+            raise ValueError(f"LifelongPG needs continuous actions, not env's {env.action_space}")
 
     def select_kernel(
         self,

@@ -43,9 +43,6 @@ class Library(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def require_actions_of(self, env: Env) -> None:
-        """Raise ValueError if this kind of library cannot learn with `env`'s actions."""
-
     def begin_turn(self, name: TaskName, env: Env, seed: int) -> tuple[Self, Any]:
         """The library that a task starts from, and the agent that will train it."""
 

@@ -58,10 +58,6 @@ class PolicyLibrary(Stateful, saved_as="PolicyLibrary"):
             arrays += [each.states, each.dictionary.points, each.policy_weights]
         return sum(array.nbytes for array in arrays)
 
-    def require_actions_of(self, env: Env) -> None:
-        if Interface(env).actions.count:
-            raise ValueError(f"LifelongPG needs continuous actions, not env's {env.action_space}")
-
     def begin_turn(self, name: TaskName, env: Env, seed: int) -> tuple[Self, TaskAgent]:
         kernel = self.given_kernel or self._kernel_in_use(apart_from=name)
         open_agents = dict(self.open_agents)

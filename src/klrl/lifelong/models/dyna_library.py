@@ -56,9 +56,6 @@ class DynaLibrary(Stateful, saved_as="DynaLibrary"):
         models = self.models and replace(self.models, settings=settings)
         return replace(self, settings=settings, models=models)
 
-    def require_actions_of(self, env: Env) -> None:
-        """GPDyna takes both continuous and discrete actions."""
-
     def begin_turn(self, name: TaskName, env: Env, seed: int) -> tuple[Self, GPDyna]:
         agent_seed = derive_seed(seed, Stream.TASK, self.turns)
         agent = GPDyna(env, kernel=self.kernel, settings=self.settings.agent, rng=agent_seed)
