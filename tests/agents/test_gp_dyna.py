@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 from helpers import assert_same_state, copies_of, ctrl_c, threads
+from klrl.agents.dyna import planner
 from klrl.agents.dyna.guard import Guard, imagined_score
 from klrl.cli.defaults import default_agent
 from klrl.models.replay import Replay
@@ -73,10 +74,18 @@ def test_the_bonus_finds_a_sparse_reward():
     assert median_score(lambda: CAR, CAR, 2500) > -80
 
 
-def test_the_bonus_does_not_reach_the_users_policy():
-    calm, restless = (small(Puck(), bonus=bonus, rng=0).learn(2500) for bonus in (0, 2))
-    assert restless.history.returns[10:].mean() < 1.5 * calm.history.returns[10:].mean()
-    assert score(restless, Puck()) > 1.5 * score(calm, Puck())
+def test_the_bonus_does_not_reach_the_users_policy(monkeypatch):
+    is_paid = {"improve": set(), "refine": set()}
+
+    def spy(name, plan, world, *arguments):
+        is_paid[name].add(world.bonus is not None)
+        return getattr(planner, name)(plan, world, *arguments)
+
+    for name in is_paid:
+        monkeypatch.setattr(f"klrl.agents.dyna.learner.{name}", partial(spy, name))
+    restless = median_score(Puck, Puck(), 1500, partial(small, bonus=2))
+    assert is_paid == {"improve": {True}, "refine": {False}}
+    assert restless > 1.5 * median_score(Puck, Puck(), 1500, partial(small, bonus=0))
 
 
 def test_it_learns_from_the_replay_alone():
