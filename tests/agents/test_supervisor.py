@@ -193,6 +193,24 @@ def test_dither_keeps_to_its_budget(budget, seed):
     assert excess <= 1.5 * budget + 1e-9 and (steps_as(agent, "dither") > 0) == (budget > 0)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_dither_keeps_to_its_budget_where_even_a_little_is_dear(seed):
+    def sensitive():
+        """Any departure from the baseline's action is charged for."""
+        env, step = Heater(), Heater.step
+
+        def charged(action):
+            charge = 1e4 * (action[0] - env.setpoint) ** 2
+            observation, reward, *rest = step(env, action)
+            return observation, reward - charge, *rest
+
+        env.step = charged
+        return env
+
+    paid, _ = operate(logged(proportional(0), seed=seed), sensitive(), 6000, 1000)
+    assert paid > 1.6 * log_of(feedforward, sensitive(), 6000, 1000)[2].sum()
+
+
 def test_an_exact_model_relives_what_another_controller_would_have_cost():
     agent, other = logged(proportional(0)), proportional(4)
     replay, supervisor = agent.learner.replay(agent.learner.experience()), agent.supervisor

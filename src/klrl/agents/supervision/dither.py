@@ -63,3 +63,8 @@ class Dither(Stateful, saved_as="Dither"):
         allowed = reference.median_cost + share * reference.usual_cost
         factor = _GROWTH if self.block_cost <= allowed * BLOCK_STEPS else 1 / _GROWTH
         self.level, self.block_cost = min(max(self.level * factor, self.least_level), 1.0), 0.0
+
+    def back_off(self) -> None:
+        """On a plant so sensitive that even the least level is too dear, that falls too."""
+        assert self.level is not None
+        self.level, self.least_level = _LEAST_SHARE * self.level, _LEAST_SHARE * self.least_level

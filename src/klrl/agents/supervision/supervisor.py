@@ -227,6 +227,9 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         if role == "dither" and reference.is_calm(observation):
             # A policy in control pays for its dither out of what it saves.
             self.dither.add_cost(cost, reference, 0 if trial else self.settings.budget)
+        if role == "dither" and self.credit * reference.usual_cost < -reference.cusum_limit:
+            self.dither.back_off()  # bad luck alone would not overdraw the account so far
+            self.stand_in_steps = STAND_IN_STEPS
         if (entrant := self.challenger or self.incumbent) and entrant.trial == trial:
             changed = observation != outcome.observation
             if changed[reference.setpoints].any() or not recorder.trail.steps:
