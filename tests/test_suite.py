@@ -53,5 +53,6 @@ def test_the_interquartile_mean_drops_a_quarter_from_each_end():
 def test_every_ablation_is_a_setting_and_every_problem_has_its_own_row():
     for agent, rules in ablation.RULES.items():
         assert all(agent.Settings(**options) != agent.Settings() for options in rules.values())
+    assert ablation.HARD_CASES.keys() <= {rule for each in ablation.RULES.values() for rule in each}
     problems = [problem for group in GROUPS.values() for problem in group]
     assert len({(problem.name, problem.steps) for problem in problems}) == len(problems)

@@ -1,10 +1,12 @@
 """Switches off each rule of the agents in turn, and shows what it was worth.
 
 python bench/learning/ablation.py classic --seeds 10
+python bench/learning/ablation.py hard-cases --seeds 40
 python bench/learning/ablation.py smooth --rule "learned metric"
 python bench/learning/ablation.py smooth contacts --agent GPDyna --most-steps 10000
 
-The runs are those of suite.py, and are kept in the same folder.
+The runs are those of suite.py, and are kept in the same folder. With hard-cases, each rule that
+adds little over the whole suite is run on the kind of problem that it exists for.
 """
 
 from dataclasses import replace
@@ -15,6 +17,7 @@ import klrl
 from klrl.cli.defaults import model_free_agent
 from klrl.cli.output import Output, show
 from klrl.studies.report import Table
+from problems import Problem
 from suite import argument_parser, final_scores, named_problems, over_seeds, run_suite
 
 NEVER = 10**9  # a threshold that is never reached
@@ -41,11 +44,25 @@ RULES = {
         "learned metric": {"relevance_power": 0},
         "distant one-hot states": {"label_gap": 1},
         "optimistic explorer": {"optimism": 0},
-        "cautious policy": {"pessimism": 0},
+        "pessimistic policy": {"pessimism": 0},
         "traces": {"trace_decay": 0},
         "wider action gaps": {"gap_widening": 0},
-        "checks of the policy": {"check_share": 0},
+        "evaluating the policy": {"check_share": 0},
     },
+}
+
+HOVERCRAFT, LAKE, CLIFF = named_problems(["Hovercraft-v0", "FrozenLake-v1", "CliffWalking-v1"])
+CAR = Problem("MountainCar-v0", 10_000, -102)
+# Each rule has a problem, and options that the agent gets both with and without the rule.
+HARD_CASES = {
+    "anchor at time limits": (Problem("problems:Puck-v0", 15_000, -2.5, 20, (("size", 6),)), {}),
+    "refusing a poor refit": (HOVERCRAFT, {"max_size": 12}),
+    "learned metric": (Problem("distractors:DistractedCartPole-v0", 5000, 500, 20), {}),
+    "distant one-hot states": (LAKE, {}),
+    "pessimistic policy": (CLIFF, {}),
+    "traces": (CAR, {}),
+    "wider action gaps": (replace(CAR, steps=3000), {}),
+    "evaluating the policy": (CAR, {}),
 }
 
 
@@ -61,7 +78,8 @@ def main():
     parser.add_argument("--most-steps", type=int, default=NEVER, help="cuts longer budgets")
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-    named, rows = named_problems(arguments.problems), []
+    is_hard, rows = arguments.problems == ["hard-cases"], []
+    named = [] if is_hard else named_problems(arguments.problems)
     everything = [replace(p, steps=min(p.steps, arguments.most_steps)) for p in named]
 
     def scores(problems, agent, options):
@@ -74,11 +92,13 @@ def main():
     for agent, rules in RULES.items():
         if agent.__name__ not in (arguments.agent or [agent.__name__]):
             continue
-        problems = [p for p in everything if agent in (klrl.GPDyna, model_free_agent(p.make()))]
+        suited = [p for p in everything if agent in (klrl.GPDyna, model_free_agent(p.make()))]
         for rule, options in rules.items():
+            case = HARD_CASES.get(rule) if is_hard else None
+            problems, shared = ([case[0]], case[1]) if case else (suited, {})
             if not problems or rule not in (arguments.rule or rules):
                 continue
-            default, without = scores(problems, agent, {}), scores(problems, agent, options)
+            default, without = (scores(problems, agent, shared | each) for each in ({}, options))
             losses = [*map(mean_loss, default, without)]
             most = f"{problems[np.argmax(losses)].name} {max(losses):+.2f}"
             rows.append(

@@ -46,6 +46,9 @@ class Distracted(gymnasium.ObservationWrapper):
         return np.r_[observation, signals * self.units]
 
 
+gymnasium.register("DistractedCartPole-v0", lambda: Distracted(gymnasium.make("CartPole-v1"), 6))
+
+
 def grid(make, steps, seed):
     agents = [klrl.GPDyna(make(), length_scale=each, rng=seed).learn(steps // 6) for each in GRID]
     best = max(agents, key=lambda agent: agent.history.updates["champion"][-1])

@@ -5,44 +5,12 @@ from gymnasium.spaces import Box
 
 import klrl
 from helpers import assert_same_state, copies_of, ctrl_c, threads
+from problems import Puck
 
 PENDULUM = "klrl.envs:klrl/Pendulum-v0"
 SPRING = "klrl.envs:klrl/SpringMass-v0"
 
 learns = pytest.mark.portable
-
-
-class Puck(gymnasium.Env):
-    """Steer a point to the origin, in the given units. It returns the same array at every step."""
-
-    def __init__(self, size=1, *, scale=1.0, shift=0.0, reward=1.0, force=1.0, bound=1.0, still=0):
-        self.size, self.scale, self.shift, self.reward, self.force = (
-            size,
-            scale,
-            shift,
-            reward,
-            force,
-        )
-        self.observation_space = Box(-np.inf, np.inf, (2 * size + still,), np.float64)
-        self.action_space = Box(-bound * force, bound * force, (size,), np.float32)
-        self.shown = np.full(self.observation_space.shape, 7.0)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.x, self.v, self.steps = self.np_random.uniform(-1, 1, self.size), 0, 0
-        return self.observe(), {}
-
-    def step(self, action):
-        assert action.dtype == np.float32
-        self.v = 0.8 * self.v + 0.2 * action.astype(float) / self.force
-        self.x, self.steps = self.x + 0.5 * self.v, self.steps + 1
-        return self.observe(), -self.reward * (self.x @ self.x), False, self.steps == 30, {}
-
-    def observe(self):
-        self.shown[: self.size], self.shown[self.size : 2 * self.size] = self.x, self.v
-        self.shown[: 2 * self.size] *= self.scale
-        self.shown[: 2 * self.size] += self.shift
-        return self.shown
 
 
 class Tightrope(Puck):
