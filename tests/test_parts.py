@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import ttest_rel
 
 import klrl
 import oracles
@@ -13,6 +14,8 @@ from klrl import parts
 from klrl.agents.connection import Connection
 from klrl.envs.adapter import Interface
 from klrl.parts import ColumnScales, Entrant, Race
+from klrl.parts.paired_test import paired_lead
+from klrl.parts.race import best_of
 from klrl.parts.scaling import spreads
 
 
@@ -223,6 +226,39 @@ def test_rare_rewards_that_are_real_are_believed(rng):
 )
 def test_a_challenger_leads_unless_it_is_clearly_worse(champion, challenger, winner):
     assert Race(Entrant("old", champion), Entrant("new", challenger)).leader().candidate == winner
+
+
+@pytest.mark.parametrize(
+    ("challenger", "is_complete", "winner"),
+    [
+        ({0: -79, 1: -118}, False, None),  # It is ahead, but has to finish.
+        ({0: -78, 1: -123}, False, None),  # It trails by less than a standard error.
+        ({0: -85, 1: -126}, False, "old"),
+        ({0: -79, 1: -118, 2: -101}, True, "new"),
+        ({0: -80, 1: -120, 2: -100}, True, "old"),  # A tie proves nothing.
+        ({0: np.nan, 1: -118}, False, "old"),
+    ],
+)
+def test_a_challenger_wins_only_a_complete_race(challenger, is_complete, winner):
+    race = Race(Entrant("old", {0: -80, 1: -120, 2: -100}), Entrant("new", challenger))
+    assert getattr(race.winner(1, is_complete=is_complete), "candidate", None) == winner
+
+
+def test_the_paired_test_is_students(rng):
+    old = 100 * rng.normal(size=12)
+    new = old + 2 + rng.normal(size=12)
+    lead, t = paired_lead(new, old), ttest_rel(new, old).statistic
+    assert lead.is_ahead(t - 1e-6) and not lead.is_ahead(t + 1e-6)
+    assert lead.is_ahead(margin=1) and not lead.is_ahead(margin=3)
+    lead = paired_lead(old, new)
+    assert lead.is_behind(t - 1e-6) and not lead.is_behind(t + 1e-6)
+    assert lead.is_behind(margin=1) and not lead.is_behind(margin=3)
+
+
+def test_the_best_entrant_is_the_latest_of_those_that_tie():
+    returns = {"a": [1, 2], "b": [0, 5], "c": [3, 2], "d": [2, 2]}
+    entrants = [Entrant(name, dict(enumerate(each))) for name, each in returns.items()]
+    assert best_of(entrants).candidate == "c"
 
 
 @pytest.mark.portable

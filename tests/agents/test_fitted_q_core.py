@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import klrl
-from klrl.agents.q_iteration.fit import QFit, refit
+from klrl.agents.q_iteration.fit import _ACTION_VARIANCE, QFit, refit
 from klrl.parts import Buffer
 
 KERNEL = klrl.Matern(1.2)
-SETTINGS = klrl.GPFittedQ.Settings(gamma=0.9, max_size=40, points_per_root_step=100)
+SETTINGS = klrl.GPFittedQ.Settings(gamma=0.9, max_size=40)
 
 
 def random_buffer(rng, actions, steps=150, states=90):
@@ -41,7 +41,7 @@ def fitted(saved, previous=None):
 
 
 def dense_fit(saved, points, noise, before=None):
-    """docs/fitted-q-method.md, with one equation for each transition."""
+    """The method of docs/fitted-q.md, with one equation for each transition."""
     x, s, r = (saved[name] for name in ("observations", "states", "rewards"))
     a, following, ended = (
         saved["actions"][:, 0].astype(int),
@@ -51,7 +51,7 @@ def dense_fit(saved, points, noise, before=None):
     continues = np.append((saved["endings"][:-1] == 0) & (following[:-1] == s[1:]), False)
     penalty = np.zeros((len(x), saved["action_count"]))
     penalty.flat[saved["illegal"]] = -np.inf
-    gamma, alpha, v = SETTINGS.gamma, SETTINGS.gap_widening, SETTINGS.action_variance
+    gamma, alpha, v = SETTINGS.gamma, SETTINGS.gap_widening, _ACTION_VARIANCE
 
     z = (x - x.mean(0)) / (x.std(0) * np.sqrt(x.shape[1]))
     state_kernel = KERNEL(z, points) @ np.linalg.solve(KERNEL(points), KERNEL(points, z))

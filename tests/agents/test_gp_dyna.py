@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import klrl
 from helpers import assert_same_state, copies_of, ctrl_c, threads
 from klrl.agents.dyna import planner
-from klrl.agents.dyna.guard import Guard, imagined_score
+from klrl.agents.dyna.candidates import Candidates, imagined_score
 from klrl.cli.defaults import default_agent
 from klrl.models.replay import Replay
 from problems import Mixer
@@ -113,18 +113,20 @@ def test_a_proven_policy_returns_when_a_flattered_one_fails_its_checks():
     learner = small(Puck(), rng=0).learn(750).learner
     replay = Replay.of(learner.buffer, learner.bounds)
     simulator = learner.state.model.simulator(replay, learner.settings)
-    idle, flattered = small(Puck()).policy.function, learner.state.guard.policy
-    guard, checks = Guard({0: idle}, usual_gap=20, judged_at=50), {0: {0: -4.0, 25: -4.0}}
-    guard = guard.challenged(flattered, replay, simulator, checks, None)
-    assert guard.policy is flattered
-    checks[guard.next_to_check(checks)] = {50: -500.0, 75: -500.0}
-    assert guard.challenged(flattered, replay, simulator, checks, None).policy is idle
+    idle, flattered = small(Puck()).policy.function, learner.state.policy
+    returns = {0: {0: -4.0, 25: -4.0}}
+    experience = learner.experience()._replace(evaluation_returns=returns, evaluating=None)
+    candidates = Candidates({0: idle}, model_bias=20, judged_at=50)
+    candidates = candidates.challenged(flattered, replay, simulator, experience)
+    assert candidates.policy is flattered
+    returns[candidates.next_to_evaluate(returns)] = {50: -500.0, 75: -500.0}
+    assert candidates.challenged(flattered, replay, simulator, experience).policy is idle
 
 
 @pytest.mark.parametrize("reward", [-10_000, 10_000])
 def test_a_glitch_during_a_check_does_not_decide_the_champion(reward):
     agent = small(Faulty(gymnasium.make(PENDULUM), 500, reward=reward), rng=0).learn(1000)
-    assert agent.learner.collector.checked_steps == 200  # the third episode
+    assert agent.learner.collector.evaluation_steps == 200  # the third episode
     assert np.abs(agent.history.updates["champion"]).max() < 1500
 
 
@@ -259,7 +261,7 @@ def test_masks_hold_in_fact_and_in_the_model():
     ]
     learner = agent.learner
     world = learner.world(learner.state, learner.experience())
-    imagined = imagined_score(learner.state.guard.policy, world.replay, world.simulator)
+    imagined = imagined_score(learner.state.policy, world.replay, world.simulator)
     assert imagined == pytest.approx(2.5, abs=0.2)
 
 

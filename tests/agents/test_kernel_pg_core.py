@@ -1,4 +1,4 @@
-"""KernelPG's critic, natural step and guard, against dense linear algebra and plain cases."""
+"""KernelPG's critic, natural step and race, against dense linear algebra and plain cases."""
 
 import copy
 
@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 import klrl
 import oracles
 from klrl import parts
-from klrl.agents.actor_critic.guard import Guard
+from klrl.agents.actor_critic import actor, critic
+from klrl.agents.actor_critic.race import SCORE_WINDOW, TrainingRace
 from klrl.kernels import kernel_from_state
 
 GAMMA = 0.9
@@ -33,7 +34,7 @@ class Drift(gymnasium.Env):
 
 
 def next_update(agent):
-    """The batch that the learner's next update learns from, and the rewards that it believes."""
+    """The batch that the learner's next update learns from, and its winsorized rewards."""
     learner, count = agent.learner, len(agent.history.updates.get("timestep", ()))
     start = learner.batch_start
     agent.learn(10**6, lambda _: len(agent.history.updates.get("timestep", ())) == count)
@@ -64,15 +65,16 @@ def critic_statistics(learner, batch, rewards):
     return system, moments, differences, batch.size + len(ends)
 
 
-def test_the_critic_fades_and_adds_lstd_statistics():
-    agent = klrl.KernelPG(Drift(), gamma=GAMMA, memory=0.6, rebuild_growth=100, rng=0)
+def test_the_critic_fades_and_adds_lstd_statistics(monkeypatch):
+    monkeypatch.setattr("klrl.agents.actor_critic.learner.REBUILD_GROWTH", 100)
+    agent, kept = klrl.KernelPG(Drift(), gamma=GAMMA, rng=0), actor.FORGETTING
     system, moments = np.zeros((0, 0)), np.zeros(0)
     for _ in range(3):
         batch, rewards = next_update(agent)
         assert batch.terminated.any() and (~batch.continues & ~batch.terminated).any()
         added, more, *_ = critic_statistics(agent.learner, batch, rewards)
         grown = (0, len(added) - len(system))
-        system, moments = added + 0.6 * np.pad(system, grown), more + 0.6 * np.pad(moments, grown)
+        system, moments = added + kept * np.pad(system, grown), more + kept * np.pad(moments, grown)
         assert_allclose(agent.learner.critic.regression.state()["gram"], system, atol=1e-6)
         assert_allclose(agent.learner.critic.moments[:, 0], moments, atol=1e-6)
 
@@ -90,14 +92,14 @@ def test_the_first_step_is_the_natural_gradient(kernel, greatest_move):
     assert np.mean(np.abs(batch.actions[:, 0]) > 1) > 0.2  # the gradient takes the raw samples
 
     system, moments, differences, rows = critic_statistics(agent.learner, batch, rewards)
-    penalty = settings.critic_ridge * rows * np.eye(len(system))
+    penalty = critic._RIDGE * rows * np.eye(len(system))
     errors = rewards - differences @ np.linalg.solve(system + penalty, moments)
     advantages = forward_view(batch, GAMMA * settings.trace_decay) @ errors
 
     # In the coefficients α the Fisher matrix is KᵀK, and the RKHS norm is αᵀK_DD·α.
     points = agent.policy.points
     gram, inner = (oracles.gram(kernel, X, points) for X in (states, points))
-    ridge = 0 if isinstance(kernel, klrl.Polynomial) else settings.actor_ridge
+    ridge = 0 if isinstance(kernel, klrl.Polynomial) else actor._RIDGE
     metric = gram.T @ gram + ridge * np.trace(np.linalg.solve(inner, gram.T @ gram)) * inner
     direction = np.linalg.solve(
         metric, gram.T @ ((advantages - advantages.mean())[:, None] * noise)
@@ -125,36 +127,37 @@ def test_a_fixed_kernel_takes_over_the_policy_that_was_learned():
     )
 
 
-SETTINGS = klrl.KernelPG.Settings(race_batches=4)
+STEADY = [100, 110, 90, 100] * 2
 
 
-def guard_after(scores):
-    guard = Guard("start")
+def race_after(scores):
+    race = TrainingRace("start")
     for number, score in enumerate(scores):
-        guard.record(number, score, SETTINGS)
-    return guard
+        race.record(number, score)
+    return race
 
 
 @pytest.mark.parametrize(
-    ("scores", "trails"),
+    ("scores", "is_behind"),
     [
-        ([1, 2, 3, 4, 5, 6], False),
-        ([100, 110, 90, 100, 95, 92], False),
-        ([100, 110, 90, 100, 20], True),
-        ([100, 110, 90, 100, *range(95, 50, -2)], True),  # a slow decline, too
-        ([100, 110, 90, 100, 20, 100, 110, 90, 100], False),
+        (range(12), False),
+        ([*STEADY, 95, 92], False),
+        ([*STEADY, 20], True),
+        ([*STEADY, *range(95, 50, -2)], True),  # A slow decline counts too.
+        ([*STEADY, 20, *STEADY], False),
     ],
 )
-def test_the_guard_notices_a_learner_that_is_clearly_worse(scores, trails):
-    guard = guard_after(scores)
-    assert guard.trails == trails
-    assert guard.race.champion.score >= max(np.convolve(scores, np.ones(4) / 4, "valid"))
+def test_the_race_notices_a_learner_that_is_clearly_worse(scores, is_behind):
+    race = race_after(scores)
+    assert race.is_behind == is_behind
+    window = np.ones(SCORE_WINDOW) / SCORE_WINDOW
+    assert race.champion.score >= max(np.convolve(scores, window, "valid"))
 
 
 def test_a_champion_of_an_easier_environment_gives_way():
-    guard = guard_after([100, 101, 99, 100])
-    for _ in range(30):
-        guard.record("learner", 50, SETTINGS)
-        if guard.retest_is_due:
-            guard.record_retest(30, SETTINGS)
-    assert not guard.trails
+    race = race_after([100, 101, 99, 100] * 2)
+    for _ in range(60):
+        race.record("learner", 50)
+        if race.retest_is_due:
+            race.record_retest(30)
+    assert not race.is_behind

@@ -116,7 +116,7 @@ def test_policies_that_dream_together_score_as_they_do_alone():
     policies = [task.policy for task in known.tasks.values()]
     dreamer, starts = dreamer._replace(horizon=30), known.starts(5, np.random.default_rng(0))
     alone = [dreamer.run(each, starts, np.zeros(5), None).returns.mean() for each in policies]
-    assert_allclose(dreamer.mean_returns(policies, starts), alone, rtol=1e-6)
+    assert_allclose(dreamer.returns(policies, starts).mean(axis=1), alone, rtol=1e-6)
 
 
 def test_a_task_unlike_the_library_is_learned_alone():

@@ -109,7 +109,7 @@ def test_training_that_goes_wrong_does_not_replace_a_known_tasks_policy(learner)
     learner.learn(pendulum(g=9), 200).learn(pendulum(), 200, "known")
     training = learner.latest_agent.learner.own.candidate
     training.settings = replace(training.settings, step_size=10, greatest_move=100, gamma=0.01)
-    training.guard.record = lambda *_: None  # as if its noisy returns had hidden the harm
+    training.race.record = lambda *_: None  # as if its noisy returns had hidden the harm
     learner.learn(pendulum(), 10_000, "known")
     assert learner.history.returns[-20:].min() < 4 * before
     assert score(learner.policy("known"), pendulum()) > 1.2 * before

@@ -6,7 +6,8 @@ from klrl._seeds import Stream, derive_seed
 
 def _policy_settings(old: Node) -> Node:
     constants = "ridge", "residual_ridge", "refit_tasks", "model_size", "neighbours", "mirrors"
-    return python_object("LifelongPGSettings", without(old, *constants))
+    renamed = {"exploration_scale": old["boldness"]} if "boldness" in old else {}
+    return python_object("LifelongPGSettings", without(old, "boldness", *constants) | renamed)
 
 
 def _model_settings(old: Node) -> Node:

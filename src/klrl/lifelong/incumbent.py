@@ -5,11 +5,13 @@ from klrl._checks import MAX_COUNT
 from klrl._interrupts import uninterrupted
 from klrl._state import Stateful, entries
 from klrl.control.function_policy import deterministic_actor
+from klrl.parts.paired_test import lead_by_episode
 from klrl.parts.race import Entrant, Race
 
 _RACE_EPISODES = 4
-_FIRST_GAP, _GAP_GROWTH = 8, 0.5  # The gap between races, in training episodes, grows with them.
-_LEAST_EPISODES = 3  # Fewer training returns than these prove nothing.
+# After a race at n training episodes, the next one comes _FIRST_GAP + _GAP_GROWTH·n episodes later.
+_FIRST_GAP, _GAP_GROWTH = 8, 0.5
+_MIN_EPISODES = 3  # Fewer training returns than this are too few for the test.
 
 
 class Incumbent(Stateful, saved_as="Incumbent"):
@@ -28,9 +30,9 @@ class Incumbent(Stateful, saved_as="Incumbent"):
         self, policy: _core.KernelFunction, trial_returns: dict[int, float] | None = None
     ) -> None:
         self.champion = Entrant(policy, trial_returns)
-        self.challenger: Entrant[_core.KernelFunction] | None = None  # during a race
+        self.challenger: Entrant[_core.KernelFunction] | None = None  # It is None between races.
         self.trained_episodes = 0
-        self.raced_at = 0  # in trained episodes
+        self.raced_at = 0  # This is the value of `trained_episodes` when the last race ended.
 
     @property
     def policy(self) -> _core.KernelFunction:
@@ -43,10 +45,8 @@ class Incumbent(Stateful, saved_as="Incumbent"):
 
     def is_clearly_behind(self, returns: dict[int, float]) -> bool:
         """Whether the mean of `returns` passes the champion's by two standard errors."""
-        if min(len(returns), len(self.champion.returns)) < _LEAST_EPISODES:
-            return False
-        lead, error = Race(self.champion, Entrant(self.policy, returns)).lead()
-        return lead > 2 * error
+        has_enough = min(len(returns), len(self.champion.returns)) >= _MIN_EPISODES
+        return has_enough and lead_by_episode(returns, self.champion.returns).is_ahead(2)
 
     def race(
         self,
@@ -65,10 +65,9 @@ class Incumbent(Stateful, saved_as="Incumbent"):
         is_first = not (self.raced_at or self.challenger)
         champion = Entrant(self.policy) if is_first else self.champion
         challenger = self.challenger or Entrant(trained)
-        unplayed = champion.returns.keys() - challenger.returns.keys()
-        player, episode = (
-            (challenger, min(unplayed)) if self.challenger and unplayed else (champion, segment)
-        )
+        race = Race(champion, challenger)
+        is_replay = self.challenger and race.unplayed
+        player, episode = (challenger, min(race.unplayed)) if is_replay else (champion, segment)
         actor = deterministic_actor(player.candidate, discrete=False)
         (score,) = _core.collect(actor, environment, buffer, seed, episode, 1, MAX_COUNT)
         with uninterrupted():
@@ -76,9 +75,6 @@ class Incumbent(Stateful, saved_as="Incumbent"):
             player.record(episode, score, keep=_RACE_EPISODES)
             if player is champion or len(challenger.returns) < 2:
                 return
-            lead, error = Race(champion, challenger).lead()
             is_complete = len(challenger.returns) == _RACE_EPISODES
-            if is_complete and lead > 0:
-                self.champion = challenger
-            if is_complete or lead < -error:
-                self.challenger, self.raced_at = None, self.trained_episodes
+            if winner := race.winner(z_threshold=1, is_complete=is_complete):
+                self.champion, self.challenger, self.raced_at = winner, None, self.trained_episodes

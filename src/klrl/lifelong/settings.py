@@ -43,7 +43,8 @@ class LifelongPGSettings(Settings, saved_as="LifelongPGSettings"):
     close_shortfall: float = setting(0.2)  # Below it, the policy is only fine-tuned.
     failing_shortfall: float = setting(0.9)  # Above it, the task is learned from scratch.
     stage_steps: int = setting(6000)  # The start and its rival each get these. 0 means no rival.
-    boldness: float = setting(1.7, above=True)  # times the usual first noise and step size
+    # A poor start, or a rival, trains with this many times the usual initial noise and step size.
+    exploration_scale: float = setting(1.7, above=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,9 +3,9 @@
 probe      act at random, so that the library can recognise the task
 trial      try the library's start, and race its other suggestions against it
 refine     if the best came close to the return expected of it, train it with little noise
-recover    if it fell short, train it boldly: with wide noise and long steps
-challenge  train a rival, since a start can sit in a poor local optimum: a bold copy after
-           refining, or a learner from zero if recovery did not succeed
+recover    if it fell short, train it with wider noise and longer steps
+challenge  train a rival, since a start can sit in a poor local optimum: after refining, a copy
+           that explores more, or a learner from zero if recovery did not succeed
 train      go on with the better one
 
 Through all of them the start stays the task's policy, until training beats it: see `Incumbent`.
@@ -22,8 +22,9 @@ from klrl import _core
 from klrl._checks import Array, Mask
 from klrl._interrupts import uninterrupted
 from klrl._state import Stateful, entries
-from klrl.agents.actor_critic.exploration import Exploration
+from klrl.agents.actor_critic.exploration import INITIAL_NOISE, Exploration
 from klrl.agents.actor_critic.learner import ActorCritic
+from klrl.agents.actor_critic.race import SCORE_WINDOW
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
 from klrl.control.function_policy import deterministic_actor, with_noise
@@ -32,7 +33,8 @@ from klrl.lifelong.incumbent import Incumbent
 from klrl.lifelong.settings import LifelongPGSettings
 from klrl.parts.race import Entrant, Race
 
-# From a probe: policies to start from, the likeliest first, and the return expected of that one.
+# An adviser maps the probe's steps to candidate starting policies, most promising first, and to the
+# return that it expects of the first.
 Adviser: TypeAlias = Callable[[_core.Buffer], tuple[list[_core.KernelFunction], float]]
 
 
@@ -52,24 +54,25 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
         "episode",
         "incumbent",
     )
-    adviser: Adviser  # lent by `LifelongPG` for each call of `learn`
+    adviser: Adviser  # `LifelongPG` sets it for each call of `learn`.
 
     def __init__(self, learner: ActorCritic, settings: LifelongPGSettings, *, probe: bool) -> None:
         self.settings = settings
         self.stage, self.stage_steps = "probe" if probe else "train", 0
         self.own = Entrant(learner)
         self.rival: Entrant[ActorCritic] | None = None
-        self.reserve: Entrant[ActorCritic] | None = None  # the next rival
-        self.starts: list[_core.KernelFunction] = []  # that have not finished their trial
-        self.expected = 0.0  # the return that the task's neighbours suggest
-        self.first_steps = learner.buffer.latest(0)  # for its model: like a later task's probe
-        self.episode = 0  # the number of the one that is being played
+        self.reserve: Entrant[ActorCritic] | None = None  # It becomes the next rival.
+        self.starts: list[_core.KernelFunction] = []  # These have not finished their trial.
+        self.expected = 0.0  # The task's neighbours suggest this return.
+        # The task's model is fitted to these steps too, because they resemble a later task's probe.
+        self.first_steps = learner.buffer.latest(0)
+        self.episode = 0  # This is the number of the running episode.
         start = learner.policy
         self.incumbent = Incumbent(start) if start.coefficients.any() else None
 
     @property
     def policy(self) -> _core.KernelFunction:
-        """What users get, and what the library stores."""
+        """The policy that users get and that the library stores."""
         return self.incumbent.policy if self.incumbent else self.own.candidate.policy
 
     @property
@@ -105,7 +108,7 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
             self.first_steps.extend(learner.buffer, learner.buffer.size - taken, wanted)
             self.stage_steps += taken
             for score in returns:
-                player.record(self.episode, score, keep=learner.settings.race_batches)
+                player.record(self.episode, score, keep=SCORE_WINDOW)
                 self.episode += 1
             if incumbent and self.stage != "trial":
                 incumbent.trained_episodes += len(returns)
@@ -136,7 +139,7 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
         is_racing = self.stage == "trial" or self.stage_steps >= self.settings.stage_steps
         if not (self.rival and is_racing):
             return default
-        return min(self.own.returns.keys() - self.rival.returns.keys(), default=default)
+        return min(Race(self.own, self.rival).unplayed, default=default)
 
     def _after_probe(self) -> None:
         if self.stage_steps >= self.settings.probe_steps:
@@ -151,23 +154,24 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
         settings, from_zero = self.settings, self.reserve
         assert from_zero is not None
         if self.rival:
-            is_ahead = Race(self.own, self.rival).lead()[0] > 0
-            if is_ahead and len(self.rival.returns) < len(self.own.returns):
+            is_complete = len(self.rival.returns) >= len(self.own.returns)
+            winner = Race(self.own, self.rival).winner(z_threshold=0, is_complete=is_complete)
+            if winner is None:
                 return
             start = self.starts.pop(0)
-            if is_ahead:
+            if winner is self.rival:
                 self.own, self.incumbent = self.rival, Incumbent(start)
             self.rival = None
-        elif len(self.own.returns) < min(settings.trial_episodes, settings.agent.race_batches):
+        elif len(self.own.returns) < min(settings.trial_episodes, SCORE_WINDOW):
             return
         shortfall = _shortfall(self.own.score, self.expected, from_zero.score)
         if self.starts:
             self.rival = self._started_from(self.starts[0])
         elif shortfall < settings.close_shortfall:
-            self._enter("refine", self.own, reserve=self._bold_copy())
+            self._enter("refine", self.own, reserve=self._exploratory_copy())
         elif shortfall < settings.failing_shortfall:
             self.incumbent = Incumbent(self.policy, self.own.returns)
-            self._enter("recover", self._bold_copy(), reserve=Entrant(from_zero.candidate))
+            self._enter("recover", self._exploratory_copy(), reserve=Entrant(from_zero.candidate))
         else:
             self._enter("train", from_zero)
             self.incumbent = None
@@ -192,21 +196,22 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
 
     def _after_challenge(self) -> None:
         own, rival = self.own, self._player
-        if own.returns.keys() <= rival.returns.keys():
+        race = Race(own, rival)
+        if not race.unplayed:
             # The rival is still improving, so it wins unless the start is clearly better.
-            self._enter("train", Race(own, rival).leader(doubt=1))
-        elif len(rival.returns) >= len(own.returns) and rival.score > own.score:
+            self._enter("train", race.leader(z_threshold=1))
+        elif len(rival.returns) >= len(own.returns) and race.lead().is_ahead():
             self._enter("train", rival)
 
     def _started_from(self, start: _core.KernelFunction) -> Entrant[ActorCritic]:
         return Entrant(ActorCritic(start, self.own.candidate.bounds, self.settings.agent))
 
-    def _bold_copy(self) -> Entrant[ActorCritic]:
-        bold, boldness = copy.deepcopy(self.own.candidate), self.settings.boldness
-        step_size = min(boldness * bold.settings.step_size, 10)
-        bold.settings = replace(bold.settings, step_size=step_size)
-        bold.exploration = Exploration(boldness * bold.settings.first_noise * bold.bounds.unit)
-        return Entrant(bold)
+    def _exploratory_copy(self) -> Entrant[ActorCritic]:
+        learner, scale = copy.deepcopy(self.own.candidate), self.settings.exploration_scale
+        step_size = min(scale * learner.settings.step_size, 10)
+        learner.settings = replace(learner.settings, step_size=step_size)
+        learner.exploration = Exploration(scale * INITIAL_NOISE * learner.bounds.unit)
+        return Entrant(learner)
 
     @uninterrupted()
     def _enter(
@@ -224,7 +229,7 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
 
 
 def _shortfall(achieved: float, expected: float, random: float) -> float:
-    """0 at the expected return, and 1 at a random policy's."""
+    """The shortfall is 0 at the expected return, and 1 at a random policy's."""
     if expected > random:
         return (expected - achieved) / (expected - random)
-    return float(achieved <= random)  # the task pays more than its neighbours, even at random
+    return float(achieved <= random)  # Even random actions earn more here than was expected.

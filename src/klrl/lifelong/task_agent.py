@@ -70,8 +70,8 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
         buffer = own.buffer if own.buffer.size else staged.first_steps
         states = buffer.observations[buffer.states]
         scores = [staged.own.score]
-        if own.guard.trails:  # The policy is then the best earlier one, not the one in training.
-            scores.insert(0, own.guard.race.champion.score)
+        if own.race.is_behind:  # The policy is then the champion, not the one in training.
+            scores.insert(0, own.race.champion.score)
         return Task(
             summarise(staged.policy, states, earlier, staged.settings.task_states),
             self.interface,

@@ -1,4 +1,4 @@
-"""The learned model of dynamics, rewards, endings and legal actions."""
+"""The learned model of dynamics, rewards, terminations and legal actions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from klrl.models.settings import ModelSettings
 from klrl.models.surrogate import Surrogate, constant_surrogate, refit
 from klrl.parts.bounds import ActionBounds
 
-_MARGIN = 0.05  # of each range, by which imagined values may pass those seen
+_MARGIN = 0.05  # Imagined values may leave the observed range by this fraction of it.
 
 
 @dataclass(frozen=True)
@@ -26,24 +26,24 @@ class Model(Stateful, saved_as="DynaModel"):
     _saved = entries(
         "change",
         "reward",
-        "ending",
-        "ending_reward",
         "legal",
         "state_range",
         "action_range",
         "reward_range",
         "memory",
+        ending="termination",
+        ending_reward="terminal_reward",
     )
 
     change: Surrogate
     reward: Surrogate
-    ending: Surrogate | None
-    ending_reward: Surrogate
+    termination: Surrogate | None
+    terminal_reward: Surrogate
     legal: Surrogate | None
     state_range: Array
     action_range: Array
     reward_range: Array
-    memory: TapMemory  # `change` predicts only the observation, from which the taps follow
+    memory: TapMemory  # `change` predicts only the observation, and the taps follow from that.
 
     @classmethod
     def fit(
@@ -64,23 +64,26 @@ class Model(Stateful, saved_as="DynaModel"):
             return refit(start, x, y, size, settings, rng, **options) if len(x) else zero
 
         states, actions, next_states = replay.states, replay.actions, replay.next_states
-        rewards, ended, sound = replay.rewards[:, None], replay.terminated, replay.sound
-        size, ending, legal = settings.model_size, None, None
+        rewards, terminated, inliers = replay.rewards[:, None], replay.terminated, replay.is_inlier
+        size, termination, legal = settings.model_size, None, None
 
         inputs, changes = np.hstack([states, actions]), (next_states - states)[:, : memory.observed]
         inputs[:, [*setpoints]] = changes[:, [*setpoints]] = 0
-        change = fitted("change", inputs[sound], changes[sound], size, robust=True)
+        change = fitted("change", inputs[inliers], changes[inliers], size, robust=True)
         inputs = reward_inputs(states, actions, next_states)
-        reward = fitted("reward", inputs[sound & ~ended], rewards[sound & ~ended], size // 2)
-        if ended.any():
-            labels = ended[:, None].astype(float)
-            ending = fitted("ending", next_states, labels, size // 3, logistic=True)
-        ending_reward = fitted("ending_reward", inputs[ended], rewards[ended], size // 4)
+        ordinary = inliers & ~terminated
+        reward = fitted("reward", inputs[ordinary], rewards[ordinary], size // 2)
+        if terminated.any():
+            labels = terminated[:, None].astype(float)
+            termination = fitted("termination", next_states, labels, size // 3, logistic=True)
+        terminal_reward = fitted(
+            "terminal_reward", inputs[terminated], rewards[terminated], size // 4
+        )
         if not replay.legal.all():
             legal = fitted("legal", states, replay.legal.astype(float), size // 2)
 
         ranges = _ranges(replay, memory.observed, bounds)
-        return cls(change, reward, ending, ending_reward, legal, *ranges, memory)
+        return cls(change, reward, termination, terminal_reward, legal, *ranges, memory)
 
     def changes(self, states: Array, actions: Array) -> Array:
         """The expected change of the observation."""
@@ -90,18 +93,18 @@ class Model(Stateful, saved_as="DynaModel"):
         """Each step's expected reward, and the chance that it terminates the episode."""
         inputs, (usual, last) = reward_inputs(states, actions, next_states), self.reward_range.T
         rewards = self.reward.function(inputs)[:, 0].clip(*usual)
-        if not self.ending:
+        if not self.termination:
             return rewards, np.zeros(len(rewards))
-        chances = expit(self.ending.function(next_states)[:, 0])
-        ending_rewards = self.ending_reward.function(inputs)[:, 0].clip(*last)
-        return rewards + chances * (ending_rewards - rewards), chances
+        chances = expit(self.termination.function(next_states)[:, 0])
+        terminal_rewards = self.terminal_reward.function(inputs)[:, 0].clip(*last)
+        return rewards + chances * (terminal_rewards - rewards), chances
 
     def native(self) -> _core.WorldModel:
         return _core.WorldModel(
             _with_taps(self.change.function, self.memory),
             self.reward.function,
-            self.ending.function if self.ending else None,
-            self.ending_reward.function,
+            self.termination.function if self.termination else None,
+            self.terminal_reward.function,
             self.legal.function if self.legal else None,
             self.state_range,
             self.action_range,
@@ -110,7 +113,7 @@ class Model(Stateful, saved_as="DynaModel"):
 
     def simulator(self, replay: Replay, settings: ModelSettings) -> _core.Simulator:
         factors = replay.inverse_spreads
-        factors[self.memory.observed :] = 0  # their errors only repeat the observation's
+        factors[self.memory.observed :] = 0  # The taps' errors only repeat the observation's.
         return _core.Simulator(
             self.native(),
             replay.states,
@@ -126,14 +129,14 @@ class Model(Stateful, saved_as="DynaModel"):
         )
 
     def value_range(self, gamma: float, bonus: float) -> tuple[float, float]:
-        """The least and the greatest discounted return: of a reward for ever, or of an ending.
+        """The bounds on a discounted return: of one reward for ever, or of a termination.
 
         `bonus` is the most that novelty adds to a reward, or if negative, takes from it.
         """
-        step_rewards, ending_rewards = self.reward_range.T + np.sort([bonus, 0])
+        step_rewards, terminal_rewards = self.reward_range.T + np.sort([bonus, 0])
         returns = step_rewards / (1 - gamma)
-        if self.ending:
-            returns = np.r_[returns, ending_rewards]
+        if self.termination:
+            returns = np.r_[returns, terminal_rewards]
         return returns.min(), returns.max()
 
 
@@ -144,15 +147,15 @@ def reward_inputs(states: Array, actions: Array, next_states: Array) -> Array:
 def _ranges(
     replay: Replay, observed: int, bounds: ActionBounds | None
 ) -> tuple[Array, Array, Array]:
-    """Of states, actions and rewards: each a row of least values over a row of greatest ones."""
+    """The ranges of states, actions and rewards. Each is a row of minima over a row of maxima."""
     states = _widened(np.stack([replay.scales.low, replay.scales.high]))
-    states[:, observed:] = [[-np.inf], [np.inf]]  # clipping a tap would break its recurrence
+    states[:, observed:] = [[-np.inf], [np.inf]]  # Clipping a tap would break its recurrence.
     actions = _widened(np.stack([replay.actions.min(axis=0), replay.actions.max(axis=0)]))
     if bounds:
         actions = np.where(bounds.bounded, [bounds.low, bounds.high], bounds.clip(actions))
-    # A column for the steps that go on, and one for endings.
-    ended = replay.terminated
-    groups = [replay.rewards[rows] if rows.any() else replay.rewards for rows in (~ended, ended)]
+    # The rewards have one column for ordinary steps, and one for terminal ones.
+    masks = ~replay.terminated, replay.terminated
+    groups = [replay.rewards[mask] if mask.any() else replay.rewards for mask in masks]
     rewards = np.array([[group.min() for group in groups], [group.max() for group in groups]])
     return states, actions, rewards
 

@@ -27,7 +27,7 @@ class LearnedModel:
 
     @property
     def reward_error(self) -> float:
-        """Likewise for the reward, given the true next observation."""
+        """The same error for the reward, given the true next observation."""
         return float(self._model.reward.errors[0])
 
     def predict(

@@ -8,8 +8,8 @@ import numpy as np
 from klrl._checks import Array, as_array
 from klrl._state import Stateful, entries
 
-MAX_TAPS = 32  # that a search may choose
-_RECALLED_STEPS = 128  # from which a new memory is filled in the middle of an episode
+MAX_TAPS = 32  # A search chooses at most this many.
+_RECALLED_STEPS = 128  # In mid-episode, a new memory is filled from this many past steps.
 
 
 class Tap(NamedTuple):
@@ -40,7 +40,7 @@ class TapMemory(Stateful, saved_as="PolicyMemory"):
     def __init__(
         self, observed: int, rest: Array, taps: Sequence[Tap] = (), limits: Array | None = None
     ) -> None:
-        self.limits = limits  # a row of least observed values, over a row of greatest ones
+        self.limits = limits  # This is a row of minima over a row of maxima.
         self.observed, self.rest, self.taps = observed, rest, [Tap(*tap) for tap in taps]
         self.size, width = len(taps), observed + len(taps)
         self.initial = np.zeros(self.size)
@@ -87,7 +87,7 @@ class TapMemory(Stateful, saved_as="PolicyMemory"):
         TapMemory.__init__(self, **state)
 
     def states(self, observations: Array, carried: Array) -> Array:
-        """x for observations (n × observed) and what was carried to them (n × (1 + size))."""
+        """The states x, from observations (n × observed) and what was carried (n × (1 + size))."""
         values = carried[:, 1:] + self._limited(observations) @ self.coupling
         return np.concatenate([observations, np.where(carried[:, :1], values, self.initial)], 1)
 
@@ -99,7 +99,7 @@ class TapMemory(Stateful, saved_as="PolicyMemory"):
         return carried
 
     def at_rest(self, observations: Array, actions: Array) -> Array:
-        """x where nothing has changed for long, and the actions have been held."""
+        """The states x of a plant in steady state, with these actions held."""
         taps = np.zeros((len(observations), self.size))
         for index, tap in enumerate(self.taps):
             taps[:, index] = actions[:, tap.column] if tap.source == "action" else 0
@@ -132,7 +132,7 @@ class Trail(Stateful, saved_as="Trail"):
     _saved = entries("steps", "memory", "carried")
 
     def __init__(self) -> None:
-        self.steps: list[tuple[Array, Array]] = []  # observations and actions
+        self.steps: list[tuple[Array, Array]] = []  # Each is an observation and an action.
         self.memory: TapMemory | None = None
         self.carried = np.zeros((1, 1))
 

@@ -1,6 +1,6 @@
 """Finds delays and hidden state, as taps that lower the model's error on held-out paths.
 
-One step's error would not do. A model's faults are alike from one step to the next, so the last
+One-step errors would mislead. A model's errors are alike from one step to the next, so the last
 change predicts them even where nothing is hidden. That help fades along a path, and a delay's or a
 hidden speed's does not.
 """
@@ -21,41 +21,41 @@ from klrl.models.surrogate import outlier_weights
 
 Rows: TypeAlias = NDArray[np.intp]
 
-_PATH_STEPS, _MOST_PATHS, _LEAST_PATHS = 12, 200, 20
-_HELD_OUT_RUN = 25  # rows; every third run is held out
-_SEARCHED_COLUMNS = 8  # of the observation: those that the model predicts worst
-_NEGLIGIBLE = 0.02  # an error, in spreads
-_TAP_COST = 0.03  # in log error
-_MEAN_SPAN = 8  # steps
+_PATH_STEPS, _MAX_PATHS, _MIN_PATHS = 12, 200, 20
+_HELD_OUT_RUN = 25  # Every third run of this many rows is held out.
+_SEARCHED_COLUMNS = 8  # Only this many of the worst-predicted columns get candidate taps.
+_NEGLIGIBLE = 0.02  # An error of less than this many spreads hardly counts.
+_TAP_COST = 0.03  # Each tap adds this penalty to the log error.
+_MEAN_SPAN = 8  # An exponential mean spans this many steps.
 
 
 def longer_memory(
     model: Model, replay: Replay, tested: int, settings: ModelSettings, *, eager: bool
 ) -> TapMemory:
-    """The model's memory, with each further group of taps that pays on the last `tested` rows.
+    """The model's memory, with each further group of taps that helps on the last `tested` rows.
 
     If `eager`, a smaller and earlier gain will do. That suits a plant known to hide something, and
-    steps under a controller, whose actions give away what is hidden to an open-loop test.
+    steps under a controller, whose actions reveal the hidden state to an open-loop test.
     """
     memory, (fitted, held_out) = model.memory, _split(replay, tested, settings)
     paths = _paths_within(held_out, replay)
-    if not model.change.function.size or paths.shape[1] < _LEAST_PATHS:
+    if not model.change.function.size or paths.shape[1] < _MIN_PATHS:
         return memory
     groups = [*_groups(model, replay, settings)]
     bank = memory.extended(tap for group in groups for tap in group)
     test = _PathTest(model, replay, fitted, paths, bank, settings)
     # Among more columns, one is more likely to gain by chance.
-    least_gain = np.log(settings.memory_gain) * np.sqrt(memory.observed)
+    min_gain = np.log(settings.memory_gain) * np.sqrt(memory.observed)
     before = test.log_errors(memory.taps)
     while options := [m for m in map(memory.extended, groups) if memory.size < m.size <= MAX_TAPS]:
         errors = {option: test.log_errors(option.taps) for option in options}
         best = min(options, key=lambda m: errors[m].mean(axis=0).sum() + _TAP_COST * m.size)
         gains = before - errors[best]
         if memory.size or eager:
-            pays = gains.mean(axis=0).max() >= least_gain / 3
+            helps = gains.mean(axis=0).max() >= min_gain / 3
         else:
-            pays = gains[_PATH_STEPS // 2 :].mean(axis=0).max() >= least_gain
-        if not pays:
+            helps = gains[_PATH_STEPS // 2 :].mean(axis=0).max() >= min_gain
+        if not helps:
             break
         memory, before = best, errors[best]
     return memory
@@ -95,14 +95,14 @@ def _split(replay: Replay, tested: int, settings: ModelSettings) -> tuple[Rows, 
     """The latest rows, as those to fit and those held out, which are among the last `tested`."""
     rows = np.arange(len(replay))[-settings.model_rows :]
     is_held_out = (rows // _HELD_OUT_RUN % 3 == 1) & (rows >= len(replay) - tested)
-    return rows[~is_held_out & replay.sound[rows]], rows[is_held_out]
+    return rows[~is_held_out & replay.is_inlier[rows]], rows[is_held_out]
 
 
 def _paths_within(held_out: Rows, replay: Replay) -> Rows:
     """The rows of paths (steps × paths) that each stay in one held-out run and one episode."""
     firsts = held_out[held_out % _HELD_OUT_RUN <= _HELD_OUT_RUN - _PATH_STEPS]
     firsts = firsts[firsts + _PATH_STEPS <= len(replay)]
-    paths = firsts[:: len(firsts) // _MOST_PATHS + 1] + np.arange(_PATH_STEPS)[:, None]
+    paths = firsts[:: len(firsts) // _MAX_PATHS + 1] + np.arange(_PATH_STEPS)[:, None]
     return paths[:, replay.chained[paths[:-1]].all(axis=0)]
 
 
@@ -152,7 +152,7 @@ class _PathTest:
         slopes = np.linalg.solve(gram, self.moments[d + used, :d])
         fits = self.fits[:, :d] - self.fits[:, d + used] @ slopes
 
-        states, misses = self.states[self.paths[0]], []
+        states, deviations = self.states[self.paths[0]], []
         low, high = replay.scales.low[:d], replay.scales.high[:d]
         for rows in self.paths:
             actions = replay.actions[rows]
@@ -160,6 +160,8 @@ class _PathTest:
             changes += ((states[:, d:] - self.centre) / self.unit)[:, used] @ slopes
             observations = (states[:, :d] + changes).clip(low, high)
             states = bank.states(observations, bank.carry(states, actions))
-            misses.append(np.abs(observations - replay.next_states[rows, :d]))
-        errors: Array = np.log(np.mean(misses, axis=1) * replay.inverse_spreads[:d] + _NEGLIGIBLE)
+            deviations.append(np.abs(observations - replay.next_states[rows, :d]))
+        errors: Array = np.log(
+            np.mean(deviations, axis=1) * replay.inverse_spreads[:d] + _NEGLIGIBLE
+        )
         return errors

@@ -1,4 +1,4 @@
-"""The buffer as the model sees it: whole arrays, without glitches, and with their scales."""
+"""The buffer as the model sees it: whole arrays, with outliers clipped, and with their scales."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,42 +11,42 @@ from klrl import _core
 from klrl._checks import Array, Mask
 from klrl.envs.actions import one_hot
 from klrl.models.memory import TapMemory
-from klrl.parts import believed_rewards
 from klrl.parts.bounds import ActionBounds
+from klrl.parts.rewards import winsorized_rewards
 from klrl.parts.scaling import inverse_spreads
 
-_HELD_SHARE = 0.05
+_HELD_SHARE = 0.05  # A setpoint changes in at most this fraction of the steps.
 
 
 @dataclass(frozen=True)
 class Replay:
     """Each array has a row for each of n steps."""
 
-    states: Array  # n × d
-    actions: Array  # as applied; a discrete one is a one-hot row
-    rewards: Array  # with outliers clipped, by `believed_rewards`
-    glitches: Array  # the true rewards minus those
+    states: Array  # The shape is n × d.
+    actions: Array  # They are clipped to their bounds, or are one-hot rows if discrete.
+    rewards: Array  # They are winsorized.
+    reward_excess: Array  # This is the raw reward minus the winsorized one.
     next_states: Array
     terminated: Mask
-    continues: Mask  # whether the next row follows on in its segment
-    chained: Mask  # or at least in its episode
-    legal: Mask  # in each state; no columns for continuous actions
-    sound: Mask  # whether both its states are free of outliers, which are clipped
-    scales: _core.ColumnScales  # of the states
-    first_step: int  # the first row's number among all the steps ever taken
-    least_horizon: int = 1  # over which policies are compared
+    continues: Mask  # It is true where the next row is the next step of the same segment.
+    chained: Mask  # It is true where the next row is the next step of the same episode.
+    legal: Mask  # It marks each state's legal actions, and has no columns for continuous ones.
+    is_inlier: Mask  # It is false where a state of the step had an outlier, which was clipped.
+    scales: _core.ColumnScales  # They describe the states.
+    first_step: int  # This is the first row's number among all the steps ever taken.
+    min_horizon: int = 1  # Policies are compared over at least this many steps.
 
     @classmethod
     def of(
         cls, buffer: _core.Buffer, bounds: ActionBounds | None, ignored: tuple[int, ...] = ()
     ) -> Self:
         readings, legal = buffer.observations, buffer.legal[buffer.states]
-        if columns := list(ignored):  # nothing is learned from a constant
+        if columns := list(ignored):  # A constant column has no effect on any fit.
             readings[:, columns] = np.median(readings[:, columns], axis=0)
         scales = _core.ColumnScales(readings)
         observations = readings.clip(scales.low, scales.high)
-        is_sound = (observations == readings).all(axis=1)
-        rewards = believed_rewards(buffer)
+        is_inlier = (observations == readings).all(axis=1)
+        rewards = winsorized_rewards(buffer)
         return cls(
             observations[buffer.states],
             bounds.clip(buffer.actions) if bounds else one_hot(buffer.actions, legal.shape[1]),
@@ -57,7 +57,7 @@ class Replay:
             buffer.continues,
             np.r_[buffer.next_states[:-1] == buffer.states[1:], False] & ~buffer.terminated,
             legal,
-            is_sound[buffer.states] & is_sound[buffer.next_states],
+            is_inlier[buffer.states] & is_inlier[buffer.next_states],
             scales,
             buffer.added - buffer.size,
         )
@@ -95,12 +95,12 @@ class Replay:
 
     @property
     def inverse_spreads(self) -> Array:
-        """What gives each column of the states a spread of 1."""
+        """The factors that give each column of the states a spread of 1."""
         return inverse_spreads(self.scales)
 
     @property
     def held_columns(self) -> list[int]:
-        """Those that change at few steps, as setpoints do."""
+        """The columns that change at few steps, as setpoints do."""
         changing = (self.next_states != self.states).mean(axis=0)
         return [*np.flatnonzero(changing <= _HELD_SHARE).tolist()]
 
@@ -126,16 +126,16 @@ class Replay:
 
     @property
     def reward_deviation(self) -> float:
-        """The rewards' standard deviation, in which an ending counts as losing a mean reward.
+        """The rewards' standard deviation, in which a termination counts as losing a mean reward.
 
-        It is 0 while no step has been better than another. If only the endings tell steps apart,
+        It is 0 while no step has been better than another. If only terminations tell steps apart,
         noise in the rewards is left out, or the bonus that this scales would outweigh the task.
         """
         variance = self.rewards.var() if np.ptp(self.rewards) else 0
-        of_endings = self.terminated.mean() * self.rewards.mean() ** 2
-        if of_endings and _is_white_noise(ordinary := self.rewards[~self.terminated]):
+        of_terminations = self.terminated.mean() * self.rewards.mean() ** 2
+        if of_terminations and _is_white_noise(ordinary := self.rewards[~self.terminated]):
             variance = max(variance - ordinary.var(), 0)
-        return float(np.sqrt(variance + of_endings))
+        return float(np.sqrt(variance + of_terminations))
 
 
 def _is_white_noise(values: Array) -> bool:

@@ -9,15 +9,17 @@ from klrl.parts.settings import Settings, setting
 class ModelSettings(Settings, saved_as="ModelSettings"):
     """The settings of every agent that learns a model include these."""
 
-    model_size: int = setting(400, least=8)  # points for the dynamics; the rewards get half
-    model_rows: int = setting(6000, least=20)  # steps that one fit reads
-    metric_floor: float = setting(0.01, above=True)  # the part of its metric that is not learned
-    outlier_error: float = setting(10.0, above=True)  # halves a row's weight, in upper quartiles
-    held_out_run: float = setting(0.0, most=0.1)  # of the rows; a run has at least 4
-    ridge_tolerance: float = setting(0.0)  # of held-out error, that a smoother fit may add
-    residual_reach: float = setting(0.5, above=True)  # over which real residuals fade
-    memory_gain: float = setting(1.3, least=1, above=True)  # by which taps must divide an error
-    max_delay: int = setting(10)  # of actions, that the search tries
+    model_size: int = setting(400, least=8)  # The dynamics get this many points, and rewards half.
+    model_rows: int = setting(6000, least=20)  # One fit reads at most this many steps.
+    metric_floor: float = setting(0.01, above=True)  # The metric is the learned one plus this·I/d.
+    # A row's weight halves when its error is this many times the upper quartile of the errors.
+    outlier_error: float = setting(10.0, above=True)
+    # Rows are held out in runs of this fraction of the data, and of at least 4 rows.
+    held_out_run: float = setting(0.0, most=0.1)
+    ridge_tolerance: float = setting(0.0)  # A smoother fit may add this fraction of held-out error.
+    residual_reach: float = setting(0.5, above=True)  # Real residuals fade over this distance.
+    memory_gain: float = setting(1.3, least=1, above=True)  # New taps must divide an error by this.
+    max_delay: int = setting(10)  # The search tries action delays of up to this many steps.
 
 
 # A controller's steps lie in a narrow band. A model that is tested on near neighbours would learn

@@ -19,8 +19,8 @@ from klrl.parts.functions import constant_function, whitened
 from klrl.parts.scaling import gradient_metric, inverse_spreads, metric_scaler
 
 KERNEL = Matern(nu=2.5)
-_RIDGES = 10.0 ** np.arange(-8, 4.1, 1.5)  # in units of the kernel's variance
-_LINEAR_DEVIATION = 0.3  # of the linear term's prior, likewise
+_RIDGES = 10.0 ** np.arange(-8, 4.1, 1.5)  # These are in units of the kernel's variance.
+_LINEAR_DEVIATION = 0.3  # This is the prior σ of the linear term, relative to the kernel's.
 _FIRST_LENGTH, _LENGTH_RANGE = 3.0, (0.3, 30.0)
 _GRADIENT_SAMPLE = 300
 _LOGISTIC_RIDGE, _LOGISTIC_STEPS = 1e-4, 10
@@ -32,15 +32,15 @@ class Surrogate(Stateful, saved_as="Surrogate"):
     _saved = entries("function", "metric", "length", "factors", "errors", "ridges", "regression")
 
     function: _core.KernelFunction
-    metric: Array  # for the next fit, from this one's gradients
-    length: float  # the kernel's length scale, under that metric
-    factors: Array  # that standardise the inputs
-    errors: Array  # each output's root mean square on rows held out, in its own units
-    ridges: Array  # one for each output
-    regression: _core.Regression  # kept for `deviations`
+    metric: Array  # The next fit uses it. It comes from this fit's gradients.
+    length: float  # This is the kernel's length scale under that metric.
+    factors: Array  # They standardise the inputs.
+    errors: Array  # Each output's root mean square held-out error is in its own units.
+    ridges: Array  # Each output has its own.
+    regression: _core.Regression  # Only `deviations` needs it.
 
     def feature_map(self) -> Callable[[Array], Array]:
-        """From inputs to the features that `regression` was given."""
+        """The function from inputs to the features that `regression` was given."""
         return partial(_features, whitened(self.function)[0], self.function.scaler, self.factors)
 
     def deviations(self, x: Array) -> Array:
@@ -59,8 +59,8 @@ class Surrogate(Stateful, saved_as="Surrogate"):
 
 
 class RidgeFit(NamedTuple):
-    weights: Array  # features × outputs
-    loss: float  # the mean log of the held-out errors, by which fits are compared
+    weights: Array  # The shape is features × outputs.
+    loss: float  # Fits are compared by this mean log of the held-out errors.
     errors: Array
     ridges: Array
     regression: _core.Regression
@@ -87,13 +87,13 @@ def refit(
 ) -> Surrogate:
     """Fits y (n × outputs) on at most `size` points, with the metric that `earlier` learned.
 
-    `robust` gives little weight to rows that `earlier` misses by far, such as impacts. `logistic`
-    fits the log odds of one output of 0 and 1, and keeps all the rows of its 1s.
+    `robust` gives little weight to rows that `earlier` predicts very badly, such as impacts.
+    `logistic` fits the log odds of one output of 0 and 1, and keeps all the rows of its 1s.
     """
     if not np.ptp(y, axis=0).any():
         constant = _CERTAIN_LOG_ODDS * (2 * y[0] - 1) if logistic else y[0]
         return constant_surrogate(x.shape[1], constant)
-    # The latest rows are where the policy now goes.
+    # The latest rows are likelier to be drawn, because they show where the policy now goes.
     chances = np.where(np.arange(len(x)) < len(x) - settings.model_rows, 1.0, 4.0)
     rows = np.sort(_draw(chances + logistic * 1e3 * y[:, 0], settings.model_rows, rng))
     # Neighbours in time are alike, so rows are held out in runs.
@@ -123,11 +123,11 @@ def _fit_once(
 
     row_weights = chances = np.ones(len(x))
     if earlier.function.size and not logistic:
-        misses = earlier.function(x) - y
+        residuals = earlier.function(x) - y
         if robust:
-            row_weights = outlier_weights(misses, y, settings)
-        # Points go where the errors are.
-        needs = (np.abs(misses) * per_unit).mean(axis=1) * row_weights + 1e-9
+            row_weights = outlier_weights(residuals, y, settings)
+        # Rows with larger errors are likelier to become points.
+        needs = (np.abs(residuals) * per_unit).mean(axis=1) * row_weights + 1e-9
         chances = needs / needs.mean() + 0.3
     candidates = x[_draw(chances, 3 * size // 2, rng)]
 
@@ -158,7 +158,7 @@ def _fit_once(
         _linear_factors(factors)[:, None] * weights[m:-1],
     )
 
-    # The linear term needs no help from the metric, which follows what is left.
+    # The linear term captures the mean gradient, so the metric uses only the variation about it.
     sample = x[rng.permutation(len(x))[:_GRADIENT_SAMPLE]]
     gradients = function.gradients(sample).reshape(len(sample), y.shape[1], x.shape[1])
     metric = gradient_metric(gradients - (0 if logistic else gradients.mean(axis=0)), scales)
@@ -167,14 +167,14 @@ def _fit_once(
     )
 
 
-def outlier_weights(misses: Array, y: Array, settings: ModelSettings) -> Array:
-    """As `robust_weights`, for misses in the units of y."""
-    return robust_weights(misses * _inverse_deviations(y), settings.outlier_error)
+def outlier_weights(residuals: Array, y: Array, settings: ModelSettings) -> Array:
+    """As `robust_weights`, for residuals in the units of y."""
+    return robust_weights(residuals * _inverse_deviations(y), settings.outlier_error)
 
 
-def robust_weights(misses: Array, outlier: float) -> Array:
-    """1/(1 + e²) for each row, where e is its standardised miss in `outlier` upper quartiles."""
-    sizes = np.abs(misses)
+def robust_weights(residuals: Array, outlier: float) -> Array:
+    """1/(1 + e²) for each row, where e is its residual over `outlier` upper quartiles of them."""
+    sizes = np.abs(residuals)
     sizes /= (np.quantile(sizes, 0.75, axis=0) + 0.01) * outlier
     weights: Array = 1 / (1 + np.square(sizes).mean(axis=1))
     return weights
@@ -211,11 +211,11 @@ def ridge_fit(
     regression.add(features[~held_out], row_weights[~held_out])
     sums = _core.matmul(features, targets * trained[:, None], transpose_a=True)
     tested, test_weights = features[held_out], row_weights[held_out]
-    misses = np.empty((len(_RIDGES), len(tested), targets.shape[1]))
-    for each, ridge in zip(misses, _RIDGES, strict=True):
+    residuals = np.empty((len(_RIDGES), len(tested), targets.shape[1]))
+    for each, ridge in zip(residuals, _RIDGES, strict=True):
         regression.factorize(ridge)
         each[:] = _core.matmul(tested, regression.solve(sums)) - targets[held_out]
-    losses = np.average(np.abs(misses), axis=1, weights=test_weights)  # ridges × outputs
+    losses = np.average(np.abs(residuals), axis=1, weights=test_weights)
     best = smoothest_within(losses, tolerance)
 
     regression.add(tested, test_weights)
@@ -225,7 +225,7 @@ def ridge_fit(
         regression.factorize(float(_RIDGES[choice]))
         weights[:, best == choice] = regression.solve(sums[:, best == choice])
     loss = np.log(losses.min(axis=0) + 1e-4).mean()
-    errors = np.choose(best, np.sqrt(np.square(misses).mean(axis=1)))
+    errors = np.choose(best, np.sqrt(np.square(residuals).mean(axis=1)))
     return RidgeFit(weights, loss, errors, _RIDGES[best], regression)
 
 

@@ -1,4 +1,4 @@
-"""What the learners are made of. docs/extending.md builds an agent from these."""
+"""The building blocks of the learners. docs/extending.md makes an agent from them."""
 
 from klrl._core import (
     Buffer,
@@ -15,7 +15,7 @@ from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
 from klrl.parts.functions import constant_function, fit_function
 from klrl.parts.race import Entrant, Race
-from klrl.parts.rewards import believed_rewards
+from klrl.parts.rewards import winsorized_rewards as believed_rewards
 from klrl.parts.scaling import learned_relevance, unit_variance_scaler
 from klrl.parts.settings import Settings, setting
 

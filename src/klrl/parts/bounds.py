@@ -7,7 +7,7 @@ import numpy as np
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 
-_UNBOUNDED = 1e30  # users write float32's greatest value for infinity
+_UNBOUNDED = 1e30  # Some environments use float32's maximum to mean infinity.
 
 
 class ActionBounds(Stateful, saved_as="ActionBounds"):

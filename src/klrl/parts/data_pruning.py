@@ -23,8 +23,9 @@ from klrl.pruning import komp
 _MIN_CANDIDATES, _CANDIDATES_PER_POINT = 1000, 4
 _NOVELTY = 1e-11
 
-# Ridges, in units of the mean k(x, x). The first chooses the points. The weights are then refitted
-# with the one whose leave-one-out error is least, on this many rows or on this many for each point.
+# The ridges are in units of the mean k(x, x). The first is used to choose the points. The weights
+# are then refitted with the ridge whose leave-one-out error is least. That error is measured on
+# _LEFT_OUT_ROWS rows, or on _LEFT_OUT_PER_POINT for each point if that is more.
 _RIDGES = (0.1, 10.0, 1e-3, 1e-5, 1e-8)
 _LEFT_OUT_ROWS, _LEFT_OUT_PER_POINT = 5000, 4
 
@@ -49,7 +50,7 @@ def prune_on_rows(
     function = _Function(kernel, points, weights, x)
     dictionary = _core.Dictionary(kernel._native, x.shape[1])
     room = max(_MIN_CANDIDATES, 0 if tol else _CANDIDATES_PER_POINT * limit)
-    while True:  # the candidates double until they meet `tol`, or more could not help
+    while True:  # The candidates double until they meet `tol`, or more could not help.
         dictionary.admit_pivots(points, _NOVELTY, room)
         candidates, exhausted = _Candidates(function, dictionary), dictionary.size < room
         most = min(limit, dictionary.size if exhausted else room // _CANDIDATES_PER_POINT)
@@ -79,11 +80,11 @@ class _Fit:
 
     def __init__(self, function: _Function, dictionary: _core.Dictionary) -> None:
         self._function, self._dictionary = function, dictionary
-        # The weights p of f's RKHS projection on the span (points × outputs).
+        # These are the weights p of f's RKHS projection on the span (points × outputs).
         self._projection = np.zeros((dictionary.size, function.weights.shape[1]))
         for part, features in self._features(function.points):
             self._projection += _core.matmul(features, function.weights[part], transpose_a=True)
-        # The ridge regression of what that leaves on the rows: ΨᵀΨ, and Ψᵀ(f − Ψp).
+        # A ridge regression fits the remainder on the rows, from ΨᵀΨ and Ψᵀ(f − Ψp).
         self.regression, self._moments = _core.Regression(), np.zeros_like(self._projection)
         for part, features in self._features(function.x):
             self.regression.add(features)
@@ -150,5 +151,5 @@ class _Candidates:
         return Pruned(points, weights, function.error(points, weights))
 
     def fewest(self, tol: float, enough: int) -> Pruned:
-        """By bisection, below a size that is known to meet `tol`."""
+        """Finds the fewest points by bisection, below a size that is known to meet `tol`."""
         return self.best(bisect_left(range(enough), True, key=lambda m: self.best(m).error <= tol))

@@ -10,7 +10,7 @@ from klrl._checks import Array
 from klrl.kernels import Kernel
 
 _CANDIDATES_PER_POINT = 3
-_RIDGES = 10.0 ** np.arange(-7, 3, 2)  # in units of the kernel's variance
+_RIDGES = 10.0 ** np.arange(-7, 3, 2)  # These are in units of the kernel's variance.
 
 
 def fit_function(

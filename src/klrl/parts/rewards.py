@@ -1,19 +1,19 @@
-"""Rewards without their glitches and heavy-tailed noise."""
+"""Clips outlying rewards, which are usually sensor faults or heavy-tailed noise."""
 
 import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
 
-# In interquartile ranges beyond the quartiles. The near fence is Tukey's.
+# The fences lie this many interquartile ranges beyond the quartiles. The near one is Tukey's.
 _NEAR_FENCE, _FAR_FENCE = 1.5, 20.0
-_RECURRENCES = 3  # that make an unusual reward real
+_RECURRENCES = 3  # An unusual reward that occurs this often is taken to be real.
 
 
-def believed_rewards(buffer: _core.Buffer, count: int | None = None) -> Array:
+def winsorized_rewards(buffer: _core.Buffer, count: int | None = None) -> Array:
     """The buffer's last `count` rewards, or all, with the unusual ones clipped unless they recur.
 
-    Endings often pay a prize or a penalty, so they are compared only with each other.
+    Terminal steps often pay a prize or a penalty, so they are compared only with each other.
     """
     rewards, terminated = buffer.rewards, buffer.terminated
     first = 0 if count is None else len(rewards) - count
@@ -35,21 +35,21 @@ def _clip_unless_recurring(rewards: Array, ordered: Array) -> Array:
         return rewards
     lower, median, upper = ordered[[count // 4, count // 2, -1 - count // 4]].tolist()
     unit = upper - lower or abs(median)
-    # Honest rewards often have wide tails too, so only very long ones on both sides mean noise.
+    # Real rewards often have wide tails too, so only very long ones on both sides mean noise.
     shorter_tail = min(lower - ordered[_RECURRENCES - 1], ordered[-_RECURRENCES] - upper)
     is_near = shorter_tail > _FAR_FENCE * unit or lower == upper
     margin = unit * (_NEAR_FENCE if is_near else _FAR_FENCE)
     low, high = lower - margin, upper + margin
     unusual = np.flatnonzero((rewards < low) | (rewards > high))
-    if margin == 0 or not len(unusual):  # among zeros, any reward is all there is to learn from
+    if margin == 0 or not len(unusual):  # A sparse reward among zeros must never be clipped.
         return rewards
 
     values = rewards[unusual]
-    # Each one's band: from half as far from the median to twice as far, and then its mirror image.
+    # Each one's band runs from half to twice its distance from the median, and has a mirror image.
     edges = ordered.searchsorted(median + np.multiply.outer([0.5, 2, -0.5, -2], values - median))
     alike, mirrored = np.abs(edges[1::2] - edges[::2])
     repeats = ordered.searchsorted(values, "right") - ordered.searchsorted(values)
-    # A sign test of the two counts, which is twice as strict if the mirror image holds any.
+    # This is a sign test of the two counts. It is twice as strict if the mirror band is not empty.
     one_sided = (alike - mirrored) ** 2 >= _RECURRENCES * (alike + mirrored) * (1 + (mirrored > 0))
     recurs = (one_sided & (alike > mirrored)) | (repeats >= _RECURRENCES)
     rewards[unusual] = np.where(recurs, values, values.clip(low, high))

@@ -28,12 +28,12 @@ def unit_variance_scaler(
 ) -> _core.Scaler:
     """Gives the columns a total variance near 1, shared out by a `relevance` of mean square 1.
 
-    If none is continuous, the rows are mere labels. One-hot ones then differ by `label_gap`.
+    If none is continuous, the states are categorical. One-hot ones then differ by `label_gap`.
     """
     factors = inverse_spreads(scales)
     total = float(np.where(scales.two_valued, (scales.deviation * factors) ** 2, factors > 0).sum())
     width = math.sqrt(max(total, 1))
-    if scales.two_valued.all():  # a one-hot code has a total of 4
+    if scales.two_valued.all():  # A one-hot code has a total of 4.
         width = min(width, max(total, 4) / (2 * label_gap))
     return _core.Scaler(scales.centre, (relevance * factors / width)[None])
 
@@ -47,10 +47,10 @@ def learned_relevance(
 ) -> Array:
     """Moves the `earlier` relevance halfway to how much `function` depends on each column.
 
-    Sensitivity grows with relevance, so at a `power` of 1 the weaker columns would starve.
+    Sensitivity grows with relevance, so at a `power` of 1 the weaker columns would vanish.
     """
     spread = spreads(scales)
-    learned = (spread > 0) & ~scales.two_valued  # a slope between two values means little
+    learned = (spread > 0) & ~scales.two_valued  # A slope between two values means little.
     if learned.sum() < 2:
         return earlier
     gradients = function.gradients(inputs[even_sample(len(inputs), _GRADIENT_SAMPLE)])

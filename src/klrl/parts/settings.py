@@ -1,4 +1,4 @@
-"""A learner's numbers, as one frozen object that users can read, change and pass in."""
+"""A learner's hyperparameters, as one frozen object that users can read, change and pass in."""
 
 import math
 from dataclasses import dataclass, field, fields, replace

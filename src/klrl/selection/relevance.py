@@ -32,7 +32,8 @@ _TAIL = 0.03
 
 def irrelevant_columns(replay: Replay) -> tuple[int, ...]:
     """The columns to ignore. The result is empty until some column is found to be relevant."""
-    rows = np.sort(np.flatnonzero(replay.sound)[even_sample(int(replay.sound.sum()), _MAX_ROWS)])
+    inliers = np.flatnonzero(replay.is_inlier)
+    rows = np.sort(inliers[even_sample(len(inliers), _MAX_ROWS)])
     states, reached, actions = replay.states[rows], replay.next_states[rows], replay.actions[rows]
     d, outcomes = states.shape[1], np.column_stack([replay.rewards, replay.terminated])[rows]
     inputs, changes = _standardised(np.hstack([states, actions])), _standardised(reached - states)

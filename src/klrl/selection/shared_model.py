@@ -11,7 +11,7 @@ from klrl._seeds import Stream, derive_seed
 from klrl._state import entries
 from klrl.agents.connection import Log
 from klrl.agents.dyna.agent import GPDyna
-from klrl.agents.dyna.guard import imagined_score
+from klrl.agents.dyna.candidates import imagined_score
 from klrl.agents.dyna.planner import improve, refine
 from klrl.agents.dyna.world import World
 from klrl.agents.learner import Diagnostics
@@ -96,13 +96,13 @@ class SharedModelPopulation(Population[DynaSettings], saved_as="SharedModelPopul
             plans.append(refine(plan, own, rng))
         scores = [imagined_score(plan.mean_policy, world.replay, world.simulator) for plan in plans]
         best = plans[int(np.argmax(scores))]
-        guard = state.guard.challenged(
-            best.mean_policy, world.replay, world.simulator, experience.checks, experience.playing
+        candidates = state.candidates.challenged(
+            best.mean_policy, world.replay, world.simulator, experience
         )
         with uninterrupted():
             self.sampler.advance(scores)
             centre = self._with_kernel(world, self.sampler.generations[-1].centre)
-            learner.adopt_kernel(centre.kernel, centre.settings.length_scale, best, guard)
+            learner.adopt_kernel(centre.kernel, centre.settings.length_scale, best, candidates)
             self._selected_at = experience.steps
         return diagnostics
 

@@ -64,7 +64,7 @@ class SharedReplayPopulation(Population[FittedQSettings], saved_as="SharedReplay
             context.report(learner.update())
         is_trial_due = self._trial_steps < self.settings.trial_share * context.num_timesteps
         try:
-            if is_trial_due and learner.is_worth_checking and not environment.running:
+            if is_trial_due and learner.is_worth_evaluating and not environment.running:
                 if not self._policies:
                     self._begin_generation(context.n_jobs)
                 self._play_trial(environment)

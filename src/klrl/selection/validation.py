@@ -96,13 +96,12 @@ class Validation(Stateful, saved_as="Validation"):
         challenger.play(episodes[: checkpoint - played], self._seed, context)
         if len(challenger.returns) < checkpoint:
             return
-        lead, error = Race(champion, challenger).lead()
-        finished = checkpoint == known or challenger.steps > 2 * champion.steps
-        if finished or lead < -_Z_THRESHOLD * error:
+        is_complete = checkpoint == known or challenger.steps > 2 * champion.steps
+        if winner := Race(champion, challenger).winner(_Z_THRESHOLD, is_complete=is_complete):
             with uninterrupted():
                 del self._challengers[0]
                 self.champion, loser = (
-                    (challenger, champion) if lead > 0 else (champion, challenger)
+                    (challenger, champion) if winner is challenger else (champion, challenger)
                 )
                 self._retired_steps += loser.steps
 

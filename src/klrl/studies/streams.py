@@ -171,8 +171,8 @@ def stored_size(learner: LifelongPG) -> int:
     """Bytes of the latest task's own model and policy, which is what storing it would take."""
     state = learner.latest_agent.learner.state
     model = state.model
-    parts = [model.change, model.reward, model.ending, model.ending_reward] if model else []
-    return sum(map(size_of, [state.guard.policy, *(part.function for part in parts if part)]))
+    parts = [model.change, model.reward, model.termination, model.terminal_reward] if model else []
+    return sum(map(size_of, [state.policy, *(part.function for part in parts if part)]))
 
 
 def sizes(learner: LifelongPG) -> dict[str, int]:

@@ -17,7 +17,9 @@ from klrl.kernels import Constant, Kernel, Linear, Polynomial, Product, Sum, ker
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import covering_dictionary, function_of, padded, root_mean_square
 
-_ROUNDING_RIDGE = 1e-9
+FORGETTING = 0.75  # Each batch multiplies the actor's and the critic's statistics by this.
+NOVELTY = 0.004  # A state becomes a point if this fraction of its k(x, x) is still unexplained.
+_RIDGE, _ROUNDING_RIDGE = 1e-3, 1e-9  # These are fractions of the Fisher matrix's trace.
 
 
 class Actor(Stateful, saved_as="Actor"):
@@ -53,18 +55,18 @@ class Actor(Stateful, saved_as="Actor"):
         `scores` is Â·ε (steps × actions). Returns the size that was taken.
         """
         dictionary, fisher = self.dictionary, self.fisher
-        novelty = 0.0 if self.finite_rank else settings.novelty
+        novelty = 0.0 if self.finite_rank else NOVELTY
         features = _core.grow_and_featurize(
             dictionary, batch.observations, novelty, settings.max_size
         ).take(batch.states, axis=0)
         self.weights = padded(self.weights, dictionary.size)
-        fisher.add(features, kept=settings.memory)
-        ridge = _ROUNDING_RIDGE if self.finite_rank else settings.actor_ridge
+        fisher.add(features, kept=FORGETTING)
+        ridge = _ROUNDING_RIDGE if self.finite_rank else _RIDGE
         fisher.factorize(ridge * fisher.trace)
         direction = fisher.fit(features, scores)
         if not (typical := root_mean_square(_core.matmul(features, direction))) > 0:
             return 0.0
-        # A step that piles up on a few states, visited lately or not, can wreck a good policy.
+        # A step that is concentrated on a few states, even old ones, can ruin a good policy.
         greatest = math.sqrt(
             np.square(_core.values_at_points(dictionary, direction)).sum(axis=1).max()
         )
@@ -78,7 +80,7 @@ class Actor(Stateful, saved_as="Actor"):
         self, kernel: Kernel, states: Array, sigma: Array, settings: KernelPGSettings
     ) -> "Actor":
         """The same policy over a new dictionary of `states`, or this actor if that fails."""
-        novelty = 0.0 if self.finite_rank else settings.novelty
+        novelty = 0.0 if self.finite_rank else NOVELTY
         dictionary = covering_dictionary(kernel, states, with_room(settings.max_size), novelty)
         features, centre = dictionary.features(states), self.policy.offset
         fisher = _core.Regression()

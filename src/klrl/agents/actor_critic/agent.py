@@ -58,7 +58,7 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
 
     @property
     def settings(self) -> KernelPGSettings:
-        """All of the agent's numbers."""
+        """The agent's hyperparameters."""
         return self.learner.settings
 
     @property

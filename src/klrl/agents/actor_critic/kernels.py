@@ -9,7 +9,8 @@ from klrl.agents.actor_critic.settings import KernelPGSettings
 from klrl.kernels import RBF, Kernel, Matern
 from klrl.parts.scaling import spreads
 
-_IGNORED_LENGTH = 1e30  # a length scale that hides its column
+REBUILD_GROWTH = 1.3  # Kernels are rebuilt when a column's spread changes by this factor.
+_IGNORED_LENGTH = 1e30  # With this length scale, a column has no effect.
 
 
 class KernelScales(Stateful, saved_as="KernelScales"):
@@ -18,13 +19,13 @@ class KernelScales(Stateful, saved_as="KernelScales"):
     _saved = entries("adapts_policy", "spreads", "widest", "checked_at")
 
     def __init__(self, observed: int, *, adapts_policy: bool) -> None:
-        self.adapts_policy = adapts_policy  # or it keeps the kernel that it was given
+        self.adapts_policy = adapts_policy  # Otherwise the policy keeps its given kernel.
         self.spreads = self.widest = np.zeros(observed)
-        self.checked_at = 0  # in steps
+        self.checked_at = 0  # This is the number of steps at the last call of `follow`.
 
-    def follow(self, buffer: _core.Buffer, settings: KernelPGSettings) -> bool:
+    def follow(self, buffer: _core.Buffer) -> bool:
         """Take the buffer's spreads if one has moved far enough. Returns whether so."""
-        now, growth = spreads(_core.ColumnScales(buffer.observations)), settings.rebuild_growth
+        now, growth = spreads(_core.ColumnScales(buffer.observations)), REBUILD_GROWTH
         self.checked_at = buffer.added
         if has_moved := ((now > growth * self.spreads) | (growth * now < self.spreads)).any():
             self.spreads, self.widest = now, np.maximum(now, self.widest)

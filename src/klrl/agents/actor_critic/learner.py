@@ -10,9 +10,9 @@ from klrl._interrupts import uninterrupted
 from klrl._state import Stateful, entries
 from klrl.agents.actor_critic.actor import Actor
 from klrl.agents.actor_critic.critic import Critic, critic_size, rebuilt_critic
-from klrl.agents.actor_critic.exploration import Exploration
-from klrl.agents.actor_critic.guard import Guard
-from klrl.agents.actor_critic.kernels import KernelScales
+from klrl.agents.actor_critic.exploration import INITIAL_NOISE, Exploration
+from klrl.agents.actor_critic.kernels import REBUILD_GROWTH, KernelScales
+from klrl.agents.actor_critic.race import TrainingRace
 from klrl.agents.actor_critic.settings import KernelPGSettings
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.learner import Diagnostics
@@ -20,7 +20,12 @@ from klrl.control.function_policy import deterministic_actor, with_noise
 from klrl.kernels import Kernel, kernel_from_state
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import root_mean_square, whitened
-from klrl.parts.rewards import believed_rewards
+from klrl.parts.rewards import winsorized_rewards
+
+# The first batch is this many times the usual size. A given policy is held for this many updates.
+_WARM_UP = 3
+_WARM_START_NOISE = 0.4  # With a given policy, σ starts at this fraction of its actions' spread.
+_HORIZON_SCALE = 2.5  # By default 1/(1 − γ) is this times the square root of the time limit.
 
 
 class ActorCritic(Stateful, saved_as="ActorCritic"):
@@ -34,7 +39,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         "actor",
         "critic",
         "exploration",
-        "guard",
+        "race",
         "held_updates",
         "progress",
         "time_limit",
@@ -54,27 +59,27 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         observed, is_trained = start.points.shape[1], bool(start.coefficients.any())
         self.settings, self.bounds = settings, bounds
         self.scales = KernelScales(observed, adapts_policy=adapts_kernel)
-        capacity = int(2 * settings.batch_size * max(settings.warm_up, 1 / settings.least_fade))
+        capacity = int(2 * settings.batch_size * max(_WARM_UP, 1 / settings.least_fade))
         self.buffer = _core.Buffer(observed, 0, len(bounds.low), capacity)
         self.actor = Actor(*whitened(start), start.offset)
         self.critic = Critic(_core.Dictionary(start.kernel, observed))
         if sigma is None:
-            sigma = settings.first_noise * bounds.unit
+            sigma = INITIAL_NOISE * bounds.unit
             if is_trained:
                 spread = bounds.clip(start(start.points)).std(axis=0)
-                sigma = np.maximum(settings.warm_noise * spread, bounds.unit / 100)
+                sigma = np.maximum(_WARM_START_NOISE * spread, bounds.unit / 100)
         self.exploration = Exploration(sigma)
-        self.guard = Guard(start)
-        self.held_updates = settings.warm_up * is_trained  # in which only the critic learns
-        self.progress = 0  # steps in informative batches
-        self.time_limit = 1.0  # estimated, by the steps for each truncation
-        self.batch_start = 0  # in steps added to the buffer
+        self.race = TrainingRace(start)
+        self.held_updates = _WARM_UP * is_trained  # In these, only the critic learns.
+        self.progress = 0  # This counts the steps of informative batches.
+        self.time_limit = 1.0  # It is estimated as the number of steps per truncation.
+        self.batch_start = 0  # This is `buffer.added` at the start of the batch.
         self.batch_returns: list[float] = []
 
     @property
     def policy(self) -> _core.KernelFunction:
         """The mean action: the latest, unless that is clearly worse than the champion."""
-        return self.guard.race.champion.candidate if self.guard.trails else self.actor.policy
+        return self.race.champion.candidate if self.race.is_behind else self.actor.policy
 
     @property
     def fade(self) -> float:
@@ -83,7 +88,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
 
     @property
     def gamma(self) -> float:
-        horizon = max(self.settings.horizon * math.sqrt(self.time_limit), 1)
+        horizon = max(_HORIZON_SCALE * math.sqrt(self.time_limit), 1)
         return self.settings.gamma or 1 - 1 / horizon
 
     @property
@@ -95,11 +100,11 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
     ) -> list[float]:
         """Returns the return of each segment that the learner's own policy finished."""
         noise = self.exploration.noise(self.settings)
-        if self.guard.retest_is_due and not environment.running:
-            champion = _core.GaussianActor(self.guard.race.champion.candidate, *noise)
+        if self.race.retest_is_due and not environment.running:
+            champion = _core.GaussianActor(self.race.champion.candidate, *noise)
             unused = self.buffer.latest(0)
             (score,) = _core.collect(champion, environment, unused, seed, segment, 1, MAX_COUNT)
-            self.guard.record_retest(score, self.settings)
+            self.race.record_retest(score)
             return []
         least, most = self._steps_to_batch_end()
         explorer = _core.GaussianActor(self.actor.policy, *noise)
@@ -113,19 +118,19 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
     def update(self) -> Diagnostics:
         settings, bounds, exploration = self.settings, self.bounds, self.exploration
         batch = self.buffer.latest(self.buffer.added - self.batch_start)
-        rewards = believed_rewards(self.buffer, batch.size)
+        rewards = winsorized_rewards(self.buffer, batch.size)
         sigma, searched = exploration.noise(settings)[0], exploration.searches(settings)
 
-        # Check: the batch's own returns score the policy that played it.
+        # Evaluate: the batch's own returns score the policy that played it.
         if self.batch_returns and not searched:
             total = sum(self.batch_returns) + (rewards - batch.rewards).sum()
             score = float(total) / len(self.batch_returns)
-            self.guard.record(self.actor.policy, score, settings)
+            self.race.record(self.actor.policy, score)
 
-        # The noise ε of each action (steps × actions), found before a rebuild can move the policy.
+        # The noise ε (steps × actions) must be computed before a rebuild can change the policy.
         means = self.actor.policy(batch.observations).take(batch.states, axis=0)
         noise, clipped = (batch.actions - means) / sigma, bounds.clip(means)
-        if self.buffer.added >= settings.rebuild_growth * self.scales.checked_at:
+        if self.buffer.added >= REBUILD_GROWTH * self.scales.checked_at:
             self._rebuild(batch.size)
 
         # Fit: the critic's errors give generalised advantages (Schulman et al., 2016).
@@ -138,7 +143,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         exploration.observe(is_informative, rewards)
         self.progress += batch.size if is_informative else 0
 
-        # Improve: a natural gradient step on the mean, and one on σ.
+        # Improve: the mean and σ each take a natural gradient step.
         step = 0.0
         # Until a reward depends on the state, the usual batches still show what actions cost.
         is_useful = is_informative or not (searched or exploration.informed)
@@ -158,7 +163,7 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
             "dictionary_size": self.actor.dictionary.size,
             "saturated": np.count_nonzero(means != clipped) / means.size,
             "endings": np.count_nonzero(batch.terminated) / batch.size,
-            "champion": self.guard.race.champion.score,
+            "champion": self.race.champion.score,
         }
 
     def act(
@@ -173,26 +178,26 @@ class ActorCritic(Stateful, saved_as="ActorCritic"):
         """From now on the policy has this kernel."""
         self.scales.adapts_policy = False
         if self.actor.kernel != kernel:
-            sigma = np.array(np.inf)  # so that no refit is refused for its error
+            sigma = np.array(np.inf)  # With this σ, no refit is rejected for its error.
             self.actor = self.actor.refitted(kernel, self.buffer.observations, sigma, self.settings)
-        if kernel_from_state(self.guard.race.champion.candidate.kernel.state()) != kernel:
-            self.guard = Guard(self.actor.policy)
+        if kernel_from_state(self.race.champion.candidate.kernel.state()) != kernel:
+            self.race = TrainingRace(self.actor.policy)
 
     def _steps_to_batch_end(self) -> tuple[int, int]:
-        """A batch ends with an episode where it can: the least and the most steps that it lacks."""
-        batches = self.settings.warm_up if not (self.batch_start or self.held_updates) else 1
+        """The fewest and most steps still needed. The slack lets a batch end with an episode."""
+        batches = _WARM_UP if not (self.batch_start or self.held_updates) else 1
         size = int(batches * self.settings.batch_size / self.fade)
         collected = self.buffer.added - self.batch_start
         return size - size // 4 + 1 - collected, size + size // 2 - collected
 
     def _rebuild(self, batch_size: int) -> None:
-        """New dictionaries for critic and actor, if the states have moved or one is full."""
+        """Makes new dictionaries for critic and actor, if the states have moved or one is full."""
         settings, buffer, actor, scales = self.settings, self.buffer, self.actor, self.scales
         truncations = np.count_nonzero(~buffer.continues[:-1] & ~buffer.terminated[:-1])
         self.time_limit = max(
             self.time_limit, min(buffer.size / (int(truncations) + 1), SEGMENT_STEPS)
         )
-        has_moved = scales.follow(buffer, settings)
+        has_moved = scales.follow(buffer)
         if has_moved or not 0 < self.critic.dictionary.size < critic_size(settings):
             kernel = scales.critic_kernel(settings)
             self.critic = rebuilt_critic(kernel, buffer, batch_size, self.gamma, settings)

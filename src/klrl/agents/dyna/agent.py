@@ -12,7 +12,7 @@ from klrl.kernels import Kernel, Matern, as_kernel
 from klrl.models.learned_model import LearnedModel
 from klrl.models.memory import TapMemory
 
-MAX_ACTION_COUNT = 64  # a sweep tries every discrete action in every state
+MAX_ACTION_COUNT = 64  # Each sweep tries every discrete action in every state.
 
 
 class GPDyna(SupervisedAgent[Dyna], saved_as="GPDyna"):
@@ -60,17 +60,17 @@ class GPDyna(SupervisedAgent[Dyna], saved_as="GPDyna"):
 
     @property
     def settings(self) -> GPDynaSettings:
-        """All of the agent's numbers."""
+        """The agent's hyperparameters."""
         return self.learner.settings
 
     @property
     def kernel(self) -> Kernel:
-        """Of the policy and the value function, on scaled observations."""
+        """The kernel of the policy and the value function, on scaled observations."""
         return self.learner.kernel
 
     @property
     def model(self) -> LearnedModel:
-        """What the agent has learned of the dynamics, rewards and endings."""
+        """What the agent has learned of the dynamics, rewards and terminations."""
         with self._lock:
             if self.learner.state.model is None:
                 raise RuntimeError(

@@ -9,31 +9,36 @@ from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.dyna.exploration import Exploration
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.state import LearnerState
-from klrl.agents.experience import Checks
+from klrl.agents.experience import EvaluationReturns
 from klrl.agents.recorder import Outcome, Recorder
 
-_FIRST_NOISE = 0.8  # in halves of the actions' range
-_NOISE_SPAN = 4.0  # the greatest σ of exploration, over the least
-_KEPT_CHECKS = 8
+_INITIAL_NOISE = 0.8  # Until there is a policy, σ is this fraction of half the action range.
+_NOISE_SPAN = 4.0  # The largest σ of exploration is this many times the smallest.
+_KEPT_EVALUATIONS = 8
 
 
 class Collector(Stateful, saved_as="DynaCollector"):
-    """Each segment either explores, or checks one of the guard's policies without noise."""
+    """Each segment either explores, or evaluates one of the candidate policies without noise."""
 
     _saved = entries(
-        "exploration", "checks", "checked_steps", "segment_return", "playing", "noise_drawn_at"
+        "exploration",
+        "segment_return",
+        "noise_drawn_at",
+        checks="evaluation_returns",
+        checked_steps="evaluation_steps",
+        playing="evaluating",
     )
 
     def __init__(self, action_size: int, seed: int) -> None:
         self.exploration = Exploration(derive_seed(seed, Stream.EXPLORATION), action_size)
-        self.checks: Checks = {}
-        self.checked_steps = 0
+        self.evaluation_returns: EvaluationReturns = {}
+        self.evaluation_steps = 0
         self._start_segment(None)
 
-    def _start_segment(self, playing: int | None) -> None:
+    def _start_segment(self, evaluating: int | None) -> None:
         self.segment_return = 0.0
-        self.playing = playing  # the policy that the segment checks; None if it explores
-        self.noise_drawn_at: int | None = None  # the `updated_at` of the last restart
+        self.evaluating = evaluating  # This is a policy's key, or None while exploring.
+        self.noise_drawn_at: int | None = None  # This is `updated_at` at the last draw of σ.
 
     def choose(
         self,
@@ -43,17 +48,19 @@ class Collector(Stateful, saved_as="DynaCollector"):
         observation: Array,
         legal: Mask,
     ) -> Array:
-        guard = state.guard
+        candidates = state.candidates
         if not recorder.segment_steps and not recorder.pending:
-            check_is_due = self.checked_steps < settings.check_share * recorder.own_steps
-            checks = state.is_rewarded and check_is_due
-            self._start_segment(guard.next_to_check(self.checks) if checks else None)
-        elif self.playing not in guard.policies:
-            self.playing = None  # an update has dropped that policy, so the check is void
+            is_due = self.evaluation_steps < settings.check_share * recorder.own_steps
+            key = candidates.next_to_evaluate(self.evaluation_returns)
+            self._start_segment(key if is_due and state.is_rewarded else None)
+        elif self.evaluating not in candidates.policies:
+            self.evaluating = None  # An update has dropped that policy, so its evaluation stops.
 
-        policy = state.explorer.policy if self.playing is None else guard.policies[self.playing]
+        policy = state.explorer.policy
+        if self.evaluating is not None:
+            policy = candidates.policies[self.evaluating]
         outputs = policy.at(recorder.trail.state_at(state.memory, observation))
-        if self.playing is None:
+        if self.evaluating is None:
             action = self._explore(recorder, state, settings, outputs, legal)
         elif recorder.bounds:
             action = outputs
@@ -70,7 +77,7 @@ class Collector(Stateful, saved_as="DynaCollector"):
         outputs: Array,
         legal: Mask,
     ) -> Array:
-        """Each segment, and each update, draws a new σ: wide ones search, narrow ones refine."""
+        """Each segment and each update draws a new σ. Large ones search, and small ones refine."""
         exploration, is_untrained = self.exploration, not state.explorer.policy.size
         if self.noise_drawn_at != state.updated_at:
             self.noise_drawn_at = state.updated_at
@@ -79,7 +86,7 @@ class Collector(Stateful, saved_as="DynaCollector"):
             epsilon = 1.0 if is_untrained else settings.epsilon
             return np.array([exploration.choose(outputs, legal, epsilon)], np.float64)
         width = settings.noise * state.explorer.step_size / _NOISE_SPAN**exploration.narrowness
-        sigma = (_FIRST_NOISE if is_untrained else width) * recorder.bounds.unit
+        sigma = (_INITIAL_NOISE if is_untrained else width) * recorder.bounds.unit
         return exploration.perturb(outputs, sigma, settings.noise_correlation)
 
     def observe(self, recorder: Recorder, state: LearnerState, outcome: Outcome) -> None:
@@ -88,12 +95,12 @@ class Collector(Stateful, saved_as="DynaCollector"):
         self.segment_return += outcome.reward
         if recorder.segment_steps:
             return
-        if self.playing is not None:
-            # `checks` is replaced and never changed, as an update may be reading it.
-            policies = state.guard.policies
-            checks = {name: each for name, each in self.checks.items() if name in policies}
+        if self.evaluating is not None:
+            # The dict is replaced and never changed, because an update may be reading it.
+            policies = state.candidates.policies
+            kept = {key: each for key, each in self.evaluation_returns.items() if key in policies}
             latest = {recorder.buffer.added - steps: self.segment_return}
-            returns = checks.get(self.playing, {}) | latest
-            self.checks = checks | {self.playing: dict([*returns.items()][-_KEPT_CHECKS:])}
-            self.checked_steps += steps
+            returns = [*(kept.get(self.evaluating, {}) | latest).items()][-_KEPT_EVALUATIONS:]
+            self.evaluation_returns = kept | {self.evaluating: dict(returns)}
+            self.evaluation_steps += steps
         self._start_segment(None)

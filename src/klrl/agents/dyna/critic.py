@@ -11,16 +11,17 @@ from klrl.parts.functions import root_mean_square
 def fit_value(
     earlier: _core.KernelFunction, world: World, paths: _core.RollOut, basis: Basis
 ) -> tuple[_core.KernelFunction, float]:
-    """The new V, and the root mean square by which the returns passed V in the last backup.
+    """The new V, and the root mean square of λ-return − V in the last backup.
 
     Where a path rejoins the replay, V's error at the real next state stands in for its error at the
-    imagined one. That holds only if the two are near each other; else V would diverge.
+    imagined one. That holds only if the two are near each other, so the trace
+    decays with the distance between them. Otherwise V would diverge.
     """
     settings, next_states = world.settings, paths.next_states
     rewards, discounts = paths.rewards, settings.gamma * (1 - paths.endings)
     jumps = basis.scaler(next_states) - basis.scaler(world.replay.next_states[paths.anchors])
-    likeness = np.exp(-np.square(jumps / settings.trace_reach).sum(axis=1) / 2)
-    decays = discounts * settings.trace_decay * (paths.continues + paths.rejoins * likeness)
+    similarity = np.exp(-np.square(jumps / settings.trace_reach).sum(axis=1) / 2)
+    decays = discounts * settings.trace_decay * (paths.continues + paths.rejoins * similarity)
     low, high = world.model.value_range(settings.gamma, world.bonus.weight if world.bonus else 0)
 
     # Where a path continues, its next state is the next row's state.

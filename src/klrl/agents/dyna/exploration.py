@@ -16,7 +16,7 @@ class Exploration(Stateful, saved_as="DynaExploration"):
     def __init__(self, seed: int, size: int) -> None:
         self.rng = np.random.default_rng(seed)
         self.noise = np.zeros(size)
-        self.narrowness = 0.0  # from 0 for the greatest σ to 1 for the least
+        self.narrowness = 0.0  # It is 0 for the largest σ and 1 for the smallest.
         self.run_action, self.run_left = 0, 0.0
 
     def restart(self) -> None:

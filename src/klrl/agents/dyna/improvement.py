@@ -10,17 +10,17 @@ from klrl.agents.dyna.world import World
 from klrl.parts.functions import root_mean_square
 
 _TINY = 1e-300
-_SLOPE_LIMIT = 3.0  # of a correction to ∇V, in lengths of ∇V
-_SATURATION = 0.3  # how far past its bounds an action may be asked for, so that it stays there
-_SHORT_SLOPE = 0.3  # a ∂Q/∂a of this share of the usual length gets half a step
-_TARGET_SHARE = 0.93  # the step size adapts until the line search keeps this share of the moves
-_MOMENTUM = 0.5  # of the scores of discrete actions
+_SLOPE_LIMIT = 3.0  # A correction to ∇V is at most this many times as long as ∇V.
+_SATURATION = 0.3  # Outputs may pass a bound by this many half ranges, so that they stay on it.
+_SHORT_SLOPE = 0.3  # A ∂Q/∂a of this fraction of the typical length gets half a step.
+_TARGET_SHARE = 0.93  # The step size adapts until the line search keeps this fraction of the moves.
+_MOMENTUM = 0.5  # The scores of discrete actions decay by this factor in each sweep.
 
 
 class Step(NamedTuple):
-    targets: Array  # for the policy's outputs (states × actions)
-    size: float  # for the next step
-    move: float  # the root mean square change, or the share of changed choices
+    targets: Array  # The policy's outputs are regressed on these (states × actions).
+    size: float  # The next sweep uses this step size.
+    move: float  # This is the root mean square change, or the fraction of changed choices.
 
 
 class LookAhead:
@@ -59,11 +59,11 @@ def better_actions(q: LookAhead, unit: Array, size: float) -> Step:
     lengths = np.sqrt(np.square(q.slopes * unit).mean(axis=1, keepdims=True))
     moves = size * q.slopes * unit / (lengths + _SHORT_SLOPE * root_mean_square(lengths) + _TINY)
 
-    # Line search: the share of each move at which a parabola fitted to Q along it peaks.
+    # The line search fits a parabola to Q along each move, and stops the move at its peak.
     tried = (paths.actions + moves * unit).clip(low, high)
     expected = (q.slopes * (tried - paths.actions)).sum(axis=1) + _TINY
-    shortfalls = expected - (q(tried) - q.of_own_actions())
-    shares = np.where(expected > _TINY, expected / np.maximum(2 * shortfalls, expected), 1)
+    deficits = expected - (q(tried) - q.of_own_actions())
+    shares = np.where(expected > _TINY, expected / np.maximum(2 * deficits, expected), 1)
     moves *= shares[:, None]
 
     size *= (np.average(shares, weights=expected) / _TARGET_SHARE) ** 2
@@ -73,7 +73,7 @@ def better_actions(q: LookAhead, unit: Array, size: float) -> Step:
 
 
 def better_scores(q: LookAhead, size: float) -> Step:
-    """Adds each legal action's standardised advantage to its fading score."""
+    """Adds each legal action's standardised advantage to its decaying score."""
     scores, legal = q.paths.outputs, q.paths.legal > 0
     values = np.stack([q(np.tile(row, (len(scores), 1))) for row in np.eye(scores.shape[1])], 1)
     advantages = legal * (values - values.mean(axis=1, keepdims=True, where=legal))

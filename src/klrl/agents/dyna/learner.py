@@ -1,4 +1,4 @@
-"""Dyna (Sutton, 1991) with Gaussian processes: act, refit the model, plan in it, check."""
+"""Dyna (Sutton, 1991) with Gaussian processes: act, refit the model, plan in it, evaluate."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,8 +10,8 @@ from klrl import _core
 from klrl._checks import Array, Mask
 from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
+from klrl.agents.dyna.candidates import Candidates, imagined_score
 from klrl.agents.dyna.collector import Collector
-from klrl.agents.dyna.guard import Guard, imagined_score
 from klrl.agents.dyna.novelty import novelty_bonus, novelty_cost
 from klrl.agents.dyna.planner import Plan, imitating, improve, refine
 from klrl.agents.dyna.settings import GPDynaSettings
@@ -33,12 +33,12 @@ from klrl.models.replay import Replay
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import root_mean_square
 
-_LEAST_ROWS = 10  # that a model is fitted to
-_LOGGED_HORIZON = 200  # the fewest steps over which policies are compared, given only a log
-_SEARCH_GROWTH = 1.3  # of the explored steps, from one search for memory to the next
-_LEAST_TESTED_STEPS = 200  # of its own, for the search to test on those alone
-_RANGE_MARGIN = 0.1  # by which a policy's range passes that of the observations, on each side
-_MOST_ROUNDS = 8  # of one update, which makes up for those that a log or a late call has missed
+_MIN_ROWS = 10  # No model is fitted to fewer steps.
+_LOGGED_HORIZON = 200  # Given only a log, policies are compared over at least this many steps.
+_SEARCH_GROWTH = 1.3  # The exploring steps grow by this factor between searches for memory.
+_MIN_TESTED_STEPS = 200  # From this many exploring steps on, that search does not test on logs.
+_RANGE_MARGIN = 0.1  # A policy's range is the observed one, widened by this fraction on each side.
+_MAX_ROUNDS = 8  # After a log or a late call, one update makes up for at most this many.
 
 
 class Dyna(Stateful, saved_as="Dyna"):
@@ -67,7 +67,7 @@ class Dyna(Stateful, saved_as="Dyna"):
             )
         memory = TapMemory.of_length(observed, centre, settings.memory or 0)
         plan = Plan.blank(kernel, observed + memory.size, centre, settings.step_size)
-        self.state = LearnerState(memory, plan, plan, Guard({0: plan.policy}))
+        self.state = LearnerState(memory, plan, plan, Candidates({0: plan.policy}))
 
     @property
     def bounds(self) -> ActionBounds | None:
@@ -79,7 +79,7 @@ class Dyna(Stateful, saved_as="Dyna"):
 
     @property
     def update_is_due(self) -> bool:
-        return self.buffer.added >= max(self.next_update, _LEAST_ROWS)
+        return self.buffer.added >= max(self.next_update, _MIN_ROWS)
 
     @property
     def is_trained(self) -> bool:
@@ -87,7 +87,7 @@ class Dyna(Stateful, saved_as="Dyna"):
 
     def add_log(self, log: Transitions) -> list[range]:
         if segments := self.recorder.add_log(log):
-            self.next_update, self.collector.playing = 0, None
+            self.next_update, self.collector.evaluating = 0, None
         return segments
 
     def choose(self, observation: Array, legal: Mask) -> Array:
@@ -97,7 +97,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         self.collector.observe(self.recorder, self.state, outcome)
 
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
-        """To the end of the segment, or until an update is due."""
+        """Takes steps until the segment ends, or until an update is due."""
         episode_seed = _core.episode_seed(seed, segment)
         self.recorder.run(self, environment, episode_seed, lambda: self.update_is_due)
 
@@ -112,10 +112,10 @@ class Dyna(Stateful, saved_as="Dyna"):
         return Experience(
             buffer.latest(buffer.size),
             buffer.added,
-            collector.checks,
-            collector.playing,
+            collector.evaluation_returns,
+            collector.evaluating,
             own_steps,
-            own_steps - collector.checked_steps,
+            own_steps - collector.evaluation_steps,
             buffer.added - self.state.updated_at,
         )
 
@@ -123,11 +123,11 @@ class Dyna(Stateful, saved_as="Dyna"):
         """Its states are bare observations, with no memory."""
         plain = Replay.of(experience.buffer, self.bounds, self.settings.ignored)
         # A log may be all gaps, and then says nothing of how long episodes are.
-        least = _LOGGED_HORIZON if self.recorder.logged_steps == experience.steps else 1
-        return replace(plain, first_step=experience.steps - len(plain), least_horizon=least)
+        horizon = _LOGGED_HORIZON if self.recorder.logged_steps == experience.steps else 1
+        return replace(plain, first_step=experience.steps - len(plain), min_horizon=horizon)
 
     def world(self, state: LearnerState, experience: Experience) -> World:
-        """What to plan in, with the model as it is and no bonus."""
+        """The planner's inputs, with the current model and no novelty bonus."""
         model, replay = state.model, self.replay(experience).remembering(state.memory)
         assert model is not None
         simulator = model.simulator(replay, self.settings)
@@ -139,10 +139,12 @@ class Dyna(Stateful, saved_as="Dyna"):
             settings = replace(self.settings, ignored=columns)
             self.settings, self.state = settings, replace(self.state, model=None)
 
-    def adopt_kernel(self, kernel: Kernel, length_scale: float, plan: Plan, guard: Guard) -> None:
-        """Plans with this kernel from now on, starting from `plan`, which has entered `guard`."""
+    def adopt_kernel(
+        self, kernel: Kernel, length_scale: float, plan: Plan, candidates: Candidates
+    ) -> None:
+        """Plans with this kernel from now on, from `plan`, whose policy is in `candidates`."""
         self.kernel, self.settings = kernel, replace(self.settings, length_scale=length_scale)
-        self.state = replace(self.state, refined=plan, guard=guard)
+        self.state = replace(self.state, refined=plan, candidates=candidates)
 
     def adopt(self, state: LearnerState) -> None:
         """Acts on an update's result from now on, and schedules the next update.
@@ -165,7 +167,7 @@ class Dyna(Stateful, saved_as="Dyna"):
 
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
         usual_gap = np.clip(state.updated_at, settings.first_update, 4 * settings.first_update)
-        for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MOST_ROUNDS)):
+        for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MAX_ROUNDS)):
             state, world = self._fit_model(state, replay, experience, rng)
             state = self._plan(state, world, experience, rng)
 
@@ -173,7 +175,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         return state, self._diagnostics(state, world, experience.new_steps)
 
     def _observed_range(self, replay: Replay) -> Array:
-        """It has no margin on a side where episodes end, and no limits for a clock."""
+        """The range has no margin on a side where episodes terminate, and no limits for a clock."""
         ends = np.stack([replay.scales.low, replay.scales.high])
         margins = np.tile(_RANGE_MARGIN * (ends[1] - ends[0]), (2, 1))
         if len(last := replay.next_states[replay.terminated]):
@@ -192,12 +194,13 @@ class Dyna(Stateful, saved_as="Dyna"):
         experience: Experience,
         rng: np.random.Generator,
     ) -> tuple[LearnerState, World]:
-        """Refits the model, and now and then looks for more to remember. `plain` has no memory."""
+        """Refits the model, and sometimes searches for more taps. `plain` has no memory."""
         settings, has_unconfirmed_taps = self.settings, state.has_unconfirmed_taps
         may_remember = settings.memory is None and _takes_any_width(self.kernel)
         setpoints: list[int] = []
         if (spread := experience.baseline_spread) is not None:
-            # Under feedback a setpoint gives the actions away, and would take their credit.
+            # Under feedback the setpoint predicts the actions, so a model that read it would
+            # credit it with their effects.
             setpoints = plain.held_columns
             share = float((spread / self.bounds.unit).mean()) if self.bounds else 0
             settings = settings.cautious(share)
@@ -210,7 +213,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         search_is_due = has_unconfirmed_taps or explored >= _SEARCH_GROWTH * state.searched_at
         if may_remember and search_is_due:
             # A log without dither would hide what the agent's own steps show.
-            tested = experience.own_steps if explored >= _LEAST_TESTED_STEPS else len(replay)
+            tested = experience.own_steps if explored >= _MIN_TESTED_STEPS else len(replay)
             is_eager = spread is not None or state.memory.size > 0
             memory = longer_memory(model, replay, tested, settings, eager=is_eager)
             is_found = memory is not state.memory
@@ -237,22 +240,22 @@ class Dyna(Stateful, saved_as="Dyna"):
         settings, replay, simulator = world.settings, world.replay, world.simulator
         explorer, observed = state.explorer, state.memory.observed
         bonus = None
-        if experience.baseline_spread is not None:  # new states cost both plans something
+        if experience.baseline_spread is not None:  # Both plans are penalised for new states.
             explorer = explorer if explorer.policy.size else imitating(explorer, world)
             bonus = novelty_cost(replay, observed, settings, rng)
             world = world._replace(bonus=bonus)
-        elif settings.bonus:  # only the explorer is paid for new states
+        elif settings.bonus:  # Only the explorer is rewarded for new states.
             bonus = novelty_bonus(replay, observed, settings, rng)
         explorer = improve(explorer, world._replace(bonus=bonus), settings.sweeps, rng)
-        if not replay.reward_deviation:  # nothing yet tells one policy from another
+        if not replay.reward_deviation:  # No reward yet tells one policy from another.
             return replace(state, explorer=explorer, is_rewarded=False)
         plans = [explorer, state.refined] if state.refined.policy.size else [explorer]
         better = max(plans, key=lambda plan: imagined_score(plan.mean_policy, replay, simulator))
         refined = refine(better, world, rng)
-        guard = state.guard.challenged(
-            refined.mean_policy, replay, simulator, experience.checks, experience.playing
+        candidates = state.candidates.challenged(refined.mean_policy, replay, simulator, experience)
+        return replace(
+            state, explorer=explorer, refined=refined, candidates=candidates, is_rewarded=True
         )
-        return replace(state, explorer=explorer, refined=refined, guard=guard, is_rewarded=True)
 
     def _diagnostics(self, state: LearnerState, world: World, new_steps: int) -> Diagnostics:
         settings, replay, model = self.settings, world.replay, world.model
@@ -260,13 +263,13 @@ class Dyna(Stateful, saved_as="Dyna"):
         errors = model.change.errors * replay.inverse_spreads[: state.memory.observed]
         noise = settings.noise * explorer.step_size if self.bounds else settings.epsilon
         return {
-            "reward": (replay.rewards + replay.glitches)[batch].mean(),
+            "reward": (replay.rewards + replay.reward_excess)[batch].mean(),
             "noise": noise,
             "critic_error": explorer.error,
             "step_length": explorer.move,
-            "dictionary_size": state.guard.policy.size,
+            "dictionary_size": state.policy.size,
             "endings": replay.terminated[batch].mean(),
-            "champion": state.guard.score,
+            "champion": state.candidates.score,
             "model_error": root_mean_square(errors),
             "reward_error": model.reward.errors[0],
             "replay_share": explorer.replay_share,
@@ -274,7 +277,7 @@ class Dyna(Stateful, saved_as="Dyna"):
         }
 
     def proposal(self, state: LearnerState) -> tuple[FixedPolicy, Model | None]:
-        policy = FixedPolicy(state.guard.policy, state.memory, state.observed_range)
+        policy = FixedPolicy(state.policy, state.memory, state.observed_range)
         return policy, state.model
 
     @property
@@ -287,15 +290,15 @@ class Dyna(Stateful, saved_as="Dyna"):
     def act(
         self, states: Array, masks: Mask | None, rng: np.random.Generator | None
     ) -> NDArray[Any]:
-        outputs = self.state.guard.policy(states)
+        outputs = self.state.policy(states)
         return select_actions(outputs, self.noise, masks, rng, discrete=not self.bounds)
 
     def native_policy(self) -> _core.Actor | None:
         if self.state.memory.size:
             return None
-        return deterministic_actor(self.state.guard.policy, discrete=not self.bounds)
+        return deterministic_actor(self.state.policy, discrete=not self.bounds)
 
 
 def _takes_any_width(kernel: Kernel) -> bool:
-    """One with a length scale for each column, or with chosen columns, could not see new taps."""
+    """A kernel with a length scale for each column, or chosen columns, could not see new taps."""
     return all(np.ndim(value) == 0 for value in kernel.params.values())

@@ -19,7 +19,7 @@ _CELL_NOVELTY = 0.3
 def novelty_bonus(
     replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
 ) -> _core.Bonus:
-    """weight/√(1 + visits nearby): about the deviation left in a GP of a short length scale."""
+    """weight/√(1 + visits nearby), which approximates the posterior σ of a short-range GP."""
     # While all rewards are alike, the bonus is all there is, and any weight will do.
     weight = settings.bonus * (replay.reward_deviation or abs(replay.rewards[0]) or 1.0)
     if replay.reward_deviation and _only_actions_matter(replay):
@@ -30,7 +30,7 @@ def novelty_bonus(
 def novelty_cost(
     replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
 ) -> _core.Bonus:
-    """The opposite, which keeps a policy where the model has been tried."""
+    """A negative bonus, which keeps a policy where the model has been tried."""
     weight = settings.caution * replay.reward_deviation
     return _core.Bonus(_visits(replay, observed, settings, rng), -weight)
 
@@ -57,7 +57,7 @@ def _visits(
 
 
 def _only_actions_matter(replay: Replay) -> bool:
-    """Then no state has yet been worth reaching, and the best policy would be to idle."""
+    """Whether the rewards so far depend on the actions alone, so that idling would seem best."""
     if replay.terminated.any():
         return False
     rows = even_sample(len(replay), _CANDIDATES)

@@ -32,10 +32,10 @@ class Plan(Stateful, saved_as="Plan"):
 
     value: _core.KernelFunction
     policy: _core.KernelFunction
-    mean_policy: _core.KernelFunction  # over the last few sweeps, which takes out their jitter
-    metric: Array  # d × d, of the standardised states
-    step_size: float  # the longest move of an action in the next sweep
-    # The last sweep's diagnostics.
+    mean_policy: _core.KernelFunction  # It averages the last few sweeps, to remove their noise.
+    metric: Array  # This d × d matrix measures distances between standardised states.
+    step_size: float  # The next sweep moves an action by at most this much.
+    # The rest are the last sweep's diagnostics.
     error: float = 0.0
     move: float = 0.0
     replay_share: float = 0.0
@@ -46,7 +46,7 @@ class Plan(Stateful, saved_as="Plan"):
         return cls(value, policy, policy, np.eye(observed) / observed, step_size)
 
     def widened(self, count: int) -> Self:
-        """For states with `count` more columns."""
+        """The same plan, for states with `count` more columns."""
         value, policy, mean_policy = (
             with_unused_inputs(each, count) for each in (self.value, self.policy, self.mean_policy)
         )
@@ -55,7 +55,7 @@ class Plan(Stateful, saved_as="Plan"):
 
 
 def imitating(plan: Plan, world: World) -> Plan:
-    """Starts from what was done at each observation, so that the first paths stay near the data."""
+    """Starts by behaviour cloning, so that the first paths stay near the data."""
     memory, actions = world.model.memory, world.replay.actions
     observations = world.replay.states[:, : memory.observed]
     scaler = unit_variance_scaler(_core.ColumnScales(observations))
@@ -107,7 +107,7 @@ def _imagine(
 ) -> _core.RollOut:
     settings = world.settings
     level = settings.path_noise * plan.step_size
-    # Each action's σ, or the chance of a random discrete one, which is 1 until there is a policy.
+    # This is each action's σ, or ε for discrete actions, which is 1 until there is a policy.
     noise = (
         level * world.bounds.unit if world.bounds else np.array([level if plan.policy.size else 1])
     )

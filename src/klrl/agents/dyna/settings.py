@@ -10,64 +10,61 @@ from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.models.settings import UNDER_FEEDBACK, ModelSettings
 from klrl.parts.settings import setting
 
-_STEP_SPREADS = 8.0  # of a baseline's actions, that count as half their range if that is less
+# Beside a baseline, the step size is in units of this many σ of its actions, up to half the range.
+_STEP_SPREADS = 8.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings"):
-    """Every number of GPDyna. Actions are measured in halves of their range."""
+    """GPDyna's hyperparameters. It inherits those of its model and of its supervisor.
 
-    # The steps that it learns from. `ModelSettings` has those of the model.
-    buffer_size: int = setting(100_000, least=20)  # transitions; the oldest go first
+    Actions are measured in halves of their range. A distance between states is the root mean square
+    over the observed values, each divided by its spread.
+    """
 
-    ignored: tuple[int, ...] = ()  # columns of the flattened observation that it does not use
+    buffer_size: int = setting(100_000, least=20)  # The replay buffer keeps this many transitions.
+    ignored: tuple[int, ...] = ()  # These columns of the flattened observation are not used.
+    # The policy sees this many past steps. With None, it searches for the ones that help.
+    memory: int | None = setting(None, most=32, whole=True)
 
-    # Memory.
-    memory: int | None = setting(None, most=32, whole=True)  # past steps; None finds what helps
+    model_tolerance: float = setting(0.05)  # A path rejoins the replay at this accumulated error.
+    path_length: int = setting(16, least=1)  # Each sweep extends a path by this many steps.
+    restart_chance: float = setting(0.04, most=1)  # A path restarts with this chance at each step.
+    steps_per_point: int = setting(10, least=1)  # A sweep imagines this many for each point of V.
+    path_noise: float = setting(0.33)  # Paths explore with σ or ε of this many step sizes.
 
-    # The paths. Distances are root mean squares over the observed values, each in its spread.
-    model_tolerance: float = setting(0.05)  # the error at which a path rejoins the replay
-    path_length: int = setting(16, least=1)  # in one sweep; the next sweep goes on from there
-    restart_chance: float = setting(0.04, most=1)  # of a path, at each step
-    steps_per_point: int = setting(10, least=1)  # imagined in a sweep, for each point of V
-    path_noise: float = setting(0.33)  # in step sizes; for discrete actions, that is a chance
+    gamma: float = setting(0.985, most=1, below=True)  # This is the discount factor.
+    trace_decay: float = setting(0.9, most=1)  # This is λ of the λ-returns.
+    trace_reach: float = setting(0.4, above=True)  # Rejoining from this far away divides λ by √e.
+    slope_decay: float = setting(0.8, most=1)  # This is λ of the value gradients.
+    backups: int = setting(4, least=1)  # Each sweep refits V this many times.
+    pessimism: float = setting(0.5)  # Far from the paths, V is this many σ below their mean return.
 
-    # The value function.
-    gamma: float = setting(0.985, most=1, below=True)  # the discount
-    trace_decay: float = setting(0.9, most=1)  # λ
-    trace_reach: float = setting(0.4, above=True)  # a jump to the replay that cuts λ by √e
-    slope_decay: float = setting(0.8, most=1)  # λ of the value gradients
-    backups: int = setting(4, least=1)  # in each sweep
-    pessimism: float = setting(0.5)  # far from the paths, in deviations of their returns
-
-    # The regression that the value function and the policy share.
-    ridge: float = setting(6e-6, above=True)  # for each row
-    length_scale: float = setting(1.0, above=True)  # on states of total variance 1
-    policy_metric_floor: float = setting(0.2, above=True)
-    min_size: int = setting(400, least=1)  # points; there is one for every 20 steps
+    # The value function and the policy share one kernel ridge regression.
+    ridge: float = setting(6e-6, above=True)  # The penalty is this times the number of rows.
+    length_scale: float = setting(1.0, above=True)  # It applies to states of total variance 1.
+    policy_metric_floor: float = setting(0.2, above=True)  # The metric is M + this·I/d.
+    min_size: int = setting(400, least=1)  # There is a point for every 20 steps, within these two.
     max_size: int = setting(800, least=1)
 
-    # The policy.
-    step_size: float = setting(0.4, above=True)  # the longest move of an action in one sweep
-    least_step_size: float = setting(0.05, above=True)
-    averaging: float = setting(0.2, above=True, most=1)  # a sweep's share of the mean policy
+    step_size: float = setting(0.4, above=True)  # A sweep moves an action by at most this much.
+    least_step_size: float = setting(0.05, above=True)  # The step size adapts down to this.
+    averaging: float = setting(0.2, above=True, most=1)  # This is a sweep's weight in the mean.
 
-    # Exploration.
-    bonus: float = setting(0.5)  # for a state never seen, in deviations of the reward
-    search_boost: float = setting(50.0)  # of the bonus, while rewards depend on actions alone
-    visit_radius: float = setting(0.05, above=True)  # in ranges of the observations
-    noise: float = setting(1.6)  # the greatest σ of real actions, in step sizes
-    noise_correlation: float = setting(0.7, most=1)  # from one step to the next
-    epsilon: float = setting(0.04, most=1)  # the chance of starting a run of one random action
+    bonus: float = setting(0.5)  # An unseen state earns this many σ of the reward.
+    search_boost: float = setting(50.0)  # It multiplies the bonus while only actions affect reward.
+    visit_radius: float = setting(0.05, above=True)  # A visit counts over this part of each range.
+    noise: float = setting(1.6)  # Real actions explore with σ of up to this many step sizes.
+    noise_correlation: float = setting(0.7, most=1)  # This is the noise's lag-1 autocorrelation.
+    epsilon: float = setting(0.04, most=1)  # A run of one random action starts with this chance.
+    # Beside a baseline or a log there is no bonus. An unseen state costs this many σ of the reward.
+    caution: float = setting(0.5)
 
-    # Beside a baseline, or the controller that made a log. See also `SupervisorSettings`.
-    caution: float = setting(0.5)  # in place of the bonus, the cost of a state never seen
-
-    # The schedule.
-    first_update: int = setting(250, least=10)  # steps before it; later gaps are up to 4 times it
-    sweeps: int = setting(6, least=1)  # of the explorer, in each update
-    refining_sweeps: int = setting(2)  # of the plan without a bonus, which the user gets
-    check_share: float = setting(0.2, most=1, below=True)  # of the steps, which test policies
+    # The first update comes after this many steps. Later gaps are up to four times as long.
+    first_update: int = setting(250, least=10)
+    sweeps: int = setting(6, least=1)  # The explorer gets this many in each update.
+    refining_sweeps: int = setting(2)  # The plan without a bonus gets this many.
+    check_share: float = setting(0.2, most=1, below=True)  # This fraction of steps is evaluation.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,10 +1,11 @@
-"""What an update leaves. It never changes, so one thread can act on it while another learns."""
+"""The result of an update. It is immutable, so one thread can act on it while another learns."""
 
 from dataclasses import dataclass, replace
 
+from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.agents.dyna.guard import Guard
+from klrl.agents.dyna.candidates import Candidates
 from klrl.agents.dyna.planner import Plan
 from klrl.models.dynamics import Model
 from klrl.models.memory import TapMemory
@@ -16,25 +17,30 @@ class LearnerState(Stateful, saved_as="DynaKnowledge"):
         "memory",
         "explorer",
         "refined",
-        "guard",
         "observed_range",
         "model",
         "is_rewarded",
         "updated_at",
         "searched_at",
+        guard="candidates",
         suspects="has_unconfirmed_taps",
     )
 
-    memory: TapMemory  # every function below takes its states
-    explorer: Plan  # takes the exploring steps
-    refined: Plan  # is improved without the bonus, and challenges the guard's champion
-    guard: Guard
-    observed_range: Array | None = None  # the least and greatest values that it is trained for
+    memory: TapMemory  # Every function below takes the states that this defines.
+    explorer: Plan  # Its policy takes the exploring steps.
+    refined: Plan  # It is improved without the novelty bonus, and challenges the champion.
+    candidates: Candidates
+    observed_range: Array | None = None  # Its two rows bound the observations that were trained on.
     model: Model | None = None
-    is_rewarded: bool = False  # whether any step has been better than another
-    updated_at: int = 0  # in steps
-    searched_at: int = 0  # for memory, in explored steps
-    has_unconfirmed_taps: bool = False  # from that search; the next must find some too
+    is_rewarded: bool = False  # It is true once some step has been better than another.
+    updated_at: int = 0  # This is the number of steps at the last update.
+    searched_at: int = 0  # This is the number of exploring steps at the last search for memory.
+    has_unconfirmed_taps: bool = False  # That search found taps, and the next must confirm them.
+
+    @property
+    def policy(self) -> _core.KernelFunction:
+        """The champion, which `predict` uses."""
+        return self.candidates.policy
 
     def trained_on(self, observed_range: Array) -> "LearnerState":
         memory = self.memory.limited_to(observed_range)
@@ -48,6 +54,6 @@ class LearnerState(Stateful, saved_as="DynaKnowledge"):
             memory=memory,
             explorer=self.explorer.widened(extra),
             refined=self.refined.widened(extra),
-            guard=self.guard.widened(extra),
+            candidates=self.candidates.widened(extra),
             model=None,
         )

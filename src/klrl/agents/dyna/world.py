@@ -1,4 +1,4 @@
-"""What all the sweeps of one update plan in."""
+"""The inputs that all the sweeps of one update share."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class World(NamedTuple):
     replay: Replay
     model: Model
     simulator: _core.Simulator
-    bounds: ActionBounds | None  # None for discrete actions
-    kernel: Kernel  # of the value function and the policy
+    bounds: ActionBounds | None  # It is None for discrete actions.
+    kernel: Kernel  # The value function and the policy share it.
     bonus: _core.Bonus | None
     settings: GPDynaSettings

@@ -1,1 +1,1 @@
-"""The learner behind `GPFittedQ`: its loop is in `learner`, and its numbers in `settings`."""
+"""The learner behind `GPFittedQ`: its loop is in `learner`, its hyperparameters in `settings`."""

@@ -16,9 +16,9 @@ from klrl.kernels import Kernel, as_kernel
 class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
     """Stores its transitions, and refits a sparse GP to their Bellman targets as they grow.
 
-    An optimistic fit explores. A cautious one is the policy, and some of the steps check it, so
-    that a fit that turns out worse does not replace a good one. This is fitted Q-iteration (Ernst,
-    Geurts and Wehenkel, 2005).
+    An optimistic fit explores, and a pessimistic one is the policy. Some of the steps evaluate the
+    policy, so that a fit that turns out worse does not replace a good one. This is fitted
+    Q-iteration (Ernst, Geurts and Wehenkel, 2005).
 
     - `kernel`: sees observations centred and scaled to a total variance of 1. By default it is
       Matérn 5/2, and each feature's weight is learned.
@@ -48,7 +48,7 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
 
     @property
     def settings(self) -> GPFittedQSettings:
-        """All of the agent's numbers."""
+        """The agent's hyperparameters."""
         return self.learner.settings
 
     @property
@@ -60,7 +60,7 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
 
     @property
     def kernel(self) -> Kernel:
-        """On scaled observations."""
+        """The kernel, which sees scaled observations."""
         return self.learner.kernel
 
     @property
@@ -72,7 +72,7 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
     def values(self, observation: Any) -> Array:
         """The policy's score for each action, for one observation or a batch.
 
-        The best action's is a cautious estimate of the discounted return. The others trail it by
+        The best action's is a pessimistic estimate of the discounted return. The others trail it by
         about twice their true disadvantage.
         """
         rows, is_batch = self.interface.observations.rows(observation)

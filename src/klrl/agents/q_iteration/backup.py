@@ -5,7 +5,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl.agents.q_iteration.settings import GPFittedQSettings
-from klrl.parts.rewards import believed_rewards
+from klrl.parts.rewards import winsorized_rewards
 
 
 class Backup:
@@ -15,7 +15,7 @@ class Backup:
 
     def __init__(self, buffer: _core.Buffer, settings: GPFittedQSettings) -> None:
         self.buffer, self.settings = buffer, settings
-        self.rewards = rewards = believed_rewards(buffer)
+        self.rewards = rewards = winsorized_rewards(buffer)
         continues, discounts = buffer.continues, settings.gamma * ~buffer.terminated
         decays = np.where(continues, settings.gamma, 0.0)
         for_ever = rewards / (1 - discounts)

@@ -20,8 +20,11 @@ from klrl.parts.functions import (
 )
 from klrl.parts.scaling import learned_relevance, unit_variance_scaler
 
-_MOST_INVERSE_ENTRIES = 8e6  # over all actions, which bounds a fit's memory
-_NOISE_RANGE = 1e-4, 10.0  # keeps the regression well posed
+_ACTION_VARIANCE = 0.12  # This fraction of Q's prior variance is specific to each action.
+_NOISE_INFLATION = 30.0  # The targets come from the fit itself, so the evidence understates noise.
+_NOISE_RANGE = 1e-4, 10.0  # These limits keep the regression well conditioned.
+_MIN_POINTS, _POINTS_PER_ROOT_STEP = 50, 3.0
+_MAX_INVERSE_ENTRIES = 8e6  # This limit on actions·points² bounds a fit's memory.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +33,12 @@ class QFit(Stateful, saved_as="QFit"):
 
     _saved = entries("explorer", "policy", "relevance", "noise", "rewarded", "error")
 
-    explorer: _core.KernelFunction  # its prior is optimistic, so it seeks what it has not seen
-    policy: _core.KernelFunction  # its prior is pessimistic, so it keeps to what it knows
-    relevance: Array  # of each observed value
-    noise: float = 0.1  # the targets' variance over the prior's
-    rewarded: bool = False  # whether any reward was not 0
-    error: float = math.nan  # of the policy's last regression
+    explorer: _core.KernelFunction  # Its prior is optimistic, so it seeks unseen states.
+    policy: _core.KernelFunction  # Its prior is pessimistic, so it keeps to known states.
+    relevance: Array  # Each observed value has this weight in the metric.
+    noise: float = 0.1  # This is the targets' noise variance, divided by the prior variance.
+    rewarded: bool = False  # It is true if any reward was not 0.
+    error: float = math.nan  # This is the root mean square residual of the policy's last backup.
 
     @classmethod
     def blank(cls, kernel: Kernel, observed: int, actions: int) -> Self:
@@ -55,10 +58,12 @@ def refit(
     scales = _core.ColumnScales(states)
     scaler = unit_variance_scaler(scales, previous.relevance, settings.label_gap)
     inputs = scaler(states)
-    dictionary = covering_dictionary(kernel, inputs, _budget(buffer, actions, settings))
+    dictionary = covering_dictionary(
+        kernel, inputs, _point_budget(buffer, actions, settings.max_size)
+    )
     variance = float(kernel.diag(dictionary.points).mean()) if dictionary.size else 1.0
     regression = _core.ActionRegression(
-        buffer, dictionary, inputs, previous.noise * variance, settings.action_variance
+        buffer, dictionary, inputs, previous.noise * variance, _ACTION_VARIANCE
     )
 
     backup = Backup(buffer, settings)
@@ -85,8 +90,8 @@ def refit(
 
     noise, relevance = previous.noise, previous.relevance
     evidence = _evidence_noise(regression, pessimistic / backup.spread, errors / backup.spread)
-    if rewarded and math.isfinite(evidence):  # halfway, on a log scale
-        noise = math.sqrt(noise * settings.noise_inflation * evidence / variance)
+    if rewarded and math.isfinite(evidence):  # The noise moves halfway there, on a log scale.
+        noise = math.sqrt(noise * _NOISE_INFLATION * evidence / variance)
     if learns_relevance:
         shared = function_of(dictionary, pessimistic[-1:].T / backup.spread, np.zeros(1), scaler)
         relevance = learned_relevance(shared, states, scales, relevance, settings.relevance_power)
@@ -100,11 +105,11 @@ def refit(
     )
 
 
-def _budget(buffer: _core.Buffer, actions: int, settings: GPFittedQSettings) -> int:
+def _point_budget(buffer: _core.Buffer, actions: int, max_size: int) -> int:
     """A fit costs states·points², so few distinct states afford a point for each."""
-    affordable = settings.points_per_root_step * buffer.size / math.sqrt(buffer.state_count)
-    storable = math.sqrt(_MOST_INVERSE_ENTRIES / actions)
-    return int(min(max(affordable, settings.first_fit), storable, settings.max_size))
+    affordable = _POINTS_PER_ROOT_STEP * buffer.size / math.sqrt(buffer.state_count)
+    storable = math.sqrt(_MAX_INVERSE_ENTRIES / actions)
+    return int(min(max(affordable, _MIN_POINTS), storable, max_size))
 
 
 def _evidence_noise(regression: _core.ActionRegression, weights: Array, errors: Array) -> float:
@@ -112,6 +117,6 @@ def _evidence_noise(regression: _core.ActionRegression, weights: Array, errors: 
     of_shared, of_actions = regression.degrees_of_freedom()
     of_own = max(of_actions - of_shared, 0.1 * of_actions)
     shared, own = weights[-1], weights[:-1] - weights[-1]
-    with np.errstate(all="ignore"):  # it is not finite if the targets are constant
+    with np.errstate(all="ignore"):  # The result is not finite if the targets are constant.
         signal = np.square(shared).sum() / of_shared + np.square(own).sum() / of_own
         return float(np.square(errors).sum() / max(len(errors) - of_shared - of_own, 1) / signal)

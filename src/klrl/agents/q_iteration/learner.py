@@ -18,10 +18,12 @@ from klrl.control.policy import best_legal
 from klrl.kernels import Kernel, Matern
 from klrl.parts.race import Entrant, Race
 
+_MIN_FIT_GAP = 50  # The first fit comes after this many steps, and no two fits are closer.
+
 
 class QIteration(Stateful, saved_as="QIteration"):
     """Each fit's policy challenges the champion. More data usually means a better policy, so the
-    challenger leads once it has been checked, unless it is clearly behind.
+    challenger leads once it has been evaluated, unless it is clearly behind.
     """
 
     _saved = entries(
@@ -31,10 +33,10 @@ class QIteration(Stateful, saved_as="QIteration"):
         "buffer",
         "fit",
         "race",
-        "checked_steps",
         "fitted_at",
         "next_fit",
-        defences="champion_checks",
+        checked_steps="evaluation_steps",
+        defences="champion_evaluations",
     )
 
     def __init__(
@@ -46,9 +48,9 @@ class QIteration(Stateful, saved_as="QIteration"):
         self.buffer = _core.Buffer(observed, actions, 0, settings.buffer_size)
         self.fit = QFit.blank(self.kernel, observed, actions)
         self.race = Race(Entrant(self.fit.policy), Entrant(self.fit.policy))
-        self.champion_checks = 0  # since this challenger came
-        self.checked_steps = 0
-        self.fitted_at, self.next_fit = 0, settings.first_fit  # in steps added to the buffer
+        self.champion_evaluations = 0  # This counts from the arrival of the present challenger.
+        self.evaluation_steps = 0
+        self.fitted_at, self.next_fit = 0, _MIN_FIT_GAP  # Both are values of `buffer.added`.
 
     @property
     def policy(self) -> _core.KernelFunction:
@@ -59,27 +61,27 @@ class QIteration(Stateful, saved_as="QIteration"):
         return self.buffer.added >= self.next_fit
 
     @property
-    def is_worth_checking(self) -> bool:
+    def is_worth_evaluating(self) -> bool:
         """A policy from few steps, or no reward, could waste a whole segment stuck in one place."""
         return self.buffer.added >= SEGMENT_STEPS and self.fit.rewarded
 
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
         added, race = self.buffer.added, self.race
-        is_check_due = self.checked_steps < self.settings.check_share * added
-        if environment.running or not (is_check_due and self.is_worth_checking):
+        is_due = self.evaluation_steps < self.settings.check_share * added
+        if environment.running or not (is_due and self.is_worth_evaluating):
             explorer = _core.GreedyActor(self.fit.explorer, self.settings.epsilon)
             _core.collect(
                 explorer, environment, self.buffer, seed, segment, 1, self.next_fit - added
             )
             return
-        # A champion that stays ahead takes every other check, in case it was lucky.
-        is_challengers_turn = len(race.challenger.returns) <= self.champion_checks
+        # A champion that stays ahead takes every other evaluation, in case it was lucky.
+        is_challengers_turn = len(race.challenger.returns) <= self.champion_evaluations
         entrant = race.challenger if is_challengers_turn else race.leader()
         score = self.play(entrant.candidate, environment, seed, segment)
         with uninterrupted():
             entrant.record(segment, score)
-            self.champion_checks += entrant is race.champion
-            self.checked_steps += self.buffer.added - added
+            self.champion_evaluations += entrant is race.champion
+            self.evaluation_steps += self.buffer.added - added
 
     def play(
         self, policy: _core.KernelFunction, environment: _core.Environment, seed: int, segment: int
@@ -101,10 +103,8 @@ class QIteration(Stateful, saved_as="QIteration"):
         cost = max(buffer.state_count, buffer.size / 5)
         with uninterrupted():
             self.fit, self.race = fit, Race(self.race.leader(), Entrant(fit.policy))
-            self.champion_checks, self.fitted_at = 0, buffer.added
-            self.next_fit = buffer.added + max(
-                settings.first_fit, math.ceil(settings.fit_growth * cost)
-            )
+            self.champion_evaluations, self.fitted_at = 0, buffer.added
+            self.next_fit = buffer.added + max(_MIN_FIT_GAP, math.ceil(settings.fit_growth * cost))
         return {
             "reward": batch.rewards.mean(),
             "noise": settings.epsilon,

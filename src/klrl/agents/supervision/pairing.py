@@ -129,7 +129,7 @@ class Scenarios:
         states, own = self._states[self._firsts], replay.remembered(policy.memory)[0][self._firsts]
         low, high = replay.scales.low, replay.scales.high
         low, high = low - (high - low), high + (high - low)
-        last_rewards = (replay.rewards + replay.glitches)[replay.terminated]
+        last_rewards = (replay.rewards + replay.reward_excess)[replay.terminated]
         survival, costs = np.ones(len(states)), np.zeros(self._rows.shape)
         for time, (rows, is_real) in enumerate(zip(self._rows, self._is_real, strict=True)):
             actions = self._actions(policy.function(own), rows)

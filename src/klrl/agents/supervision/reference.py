@@ -67,7 +67,9 @@ class Reference(Stateful, saved_as="BaselineReference"):
         rows = np.concatenate(stretches)
 
         # A freak penalty must not make the baseline easy to beat, so it is clipped here.
-        costs = [best - (replay.rewards + replay.glitches.clip(min=0))[each] for each in stretches]
+        costs = [
+            best - (replay.rewards + replay.reward_excess.clip(min=0))[each] for each in stretches
+        ]
         for each, stretch in zip(costs, stretches, strict=True):
             each[-1] += replay.terminated[stretch[-1]] * best * (full_length - len(stretch))
         every = np.concatenate(costs).clip(min=0)

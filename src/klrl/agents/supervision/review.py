@@ -119,7 +119,7 @@ class Review:
         usual = None
         if own := [each for each in recent if each.role == "baseline" or each in self.accepted]:
             scenarios = self._scenarios(replay, model, latest(own, KEPT_STEPS))
-            real = scenarios.real_costs(replay.rewards + replay.glitches.clip(min=0))
+            real = scenarios.real_costs(replay.rewards + replay.reward_excess.clip(min=0))
             relived = scenarios.costs(self.clone).sum()
             bias = float(real.sum() / relived) if relived > real.sum() else 1.0
             review, usual = replace(review, clone_bias=bias), (real, scenarios.demand(self.clone))
@@ -175,7 +175,7 @@ class Review:
             played = latest(played, _MONITORED_STEPS)
         scenarios, steps = self._scenarios(replay, model, played), total_steps(played)
         # Every penalty counts in full, and a freak prize does not.
-        costs = scenarios.real_costs(replay.rewards + replay.glitches.clip(max=0))
+        costs = scenarios.real_costs(replay.rewards + replay.reward_excess.clip(max=0))
         baseline = self.clone_bias * scenarios.costs(self.clone)
         paired = compare(costs, baseline, self.settings.risk)
         if usual:
@@ -215,6 +215,6 @@ class Review:
 
 def _has_tripped(replay: Replay) -> bool:
     """A trip is an ending that costs more than any step that goes on."""
-    endings = (replay.rewards + replay.glitches)[replay.terminated]
+    endings = (replay.rewards + replay.reward_excess)[replay.terminated]
     others = replay.rewards[~replay.terminated]
     return bool(len(endings) and len(others) and endings.min() < min(others.min(), 0))

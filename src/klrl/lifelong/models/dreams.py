@@ -56,11 +56,8 @@ class Dreamer(NamedTuple):
     ranges: Array  # 2 × [observation, reward]
     horizon: int
 
-    def mean_return(self, policy: _core.KernelFunction, starts: Array) -> float:
-        return float(self.mean_returns([policy], starts)[0])
-
-    def mean_returns(self, policies: list[_core.KernelFunction], starts: Array) -> Array:
-        """Each policy's, from the same starts. They share each step's call of the model."""
+    def returns(self, policies: list[_core.KernelFunction], starts: Array) -> Array:
+        """Noise-free returns (policies × starts). The policies share each call of the model."""
 
         def outputs(states: Array) -> Array:
             blocks = states.reshape(len(policies), len(starts), -1)
@@ -68,8 +65,7 @@ class Dreamer(NamedTuple):
 
         tiled = np.tile(starts, (len(policies), 1))
         dreams = self.run(outputs, tiled, np.zeros(len(tiled)), np.random.default_rng(0))
-        means: Array = dreams.returns.reshape(len(policies), -1).mean(axis=1)
-        return means
+        return dreams.returns.reshape(len(policies), -1)
 
     def run(
         self,

@@ -28,7 +28,7 @@ class Steps(NamedTuple):
         """The replay's steps that have no outlying reading."""
         changes = (replay.next_states - replay.states)[:, : memory.observed]
         outputs = np.column_stack([changes, replay.rewards, replay.terminated])
-        return cls(replay.remembered(memory)[0], replay.actions, outputs).at(replay.sound)
+        return cls(replay.remembered(memory)[0], replay.actions, outputs).at(replay.is_inlier)
 
     def at(self, rows: NDArray[np.intp] | NDArray[np.bool_]) -> "Steps":
         return Steps(*(each[rows] for each in self))

@@ -1,4 +1,4 @@
-"""GPDyna on one task of a library, whose dreamed episodes stand in for the first real ones."""
+"""GPDyna on one task of a library, with simulated episodes in place of the first real ones."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._seeds import Stream, derive_seed
-from klrl.agents.dyna.guard import Guard
+from klrl.agents.dyna.candidates import Candidates
 from klrl.agents.dyna.learner import Dyna
 from klrl.agents.dyna.state import LearnerState
 from klrl.agents.learner import Diagnostics
@@ -16,22 +16,29 @@ from klrl.lifelong.models.dreams import Dreamer
 from klrl.lifelong.models.library import ModelLibrary, Recognition
 from klrl.lifelong.models.task import ModelledTask, Steps
 from klrl.models.replay import Replay
+from klrl.parts.paired_test import paired_lead
 
 _NEIGHBOURS = 16  # The policies of this many similar tasks are tried in a new task's model.
 _MAX_MODEL_ERROR = 0.6  # Above this standardised error, a new task is learned from scratch.
 _TRIAL_STARTS, _JUDGED_STARTS = 12, 30
-_VETO = 0.03  # of its return, by which a new champion may trail the last in the library's model
-_SHORTEST_DREAM = 25  # steps
-_NOISE_RANGE = 0.05, 0.8  # of dreamed episodes, in halves of the actions' range
-_EARLY_UPDATES = 1, 2, 4, 8  # in probes; the first ones do two rounds each
+# In the library's model, a new champion may trail the last one by this fraction of its return.
+_VETO_MARGIN = 0.03
+_MIN_DREAM_STEPS = 25
+# Simulated episodes explore with σ between these fractions of half the action range.
+_NOISE_RANGE = 0.05, 0.8
+# The first updates come at these multiples of `probe_steps`. All but the last run two rounds.
+_EARLY_UPDATES = 1, 2, 4, 8
 
 
 class TaskDyna(Dyna, saved_as="TaskDyna"):
-    """Each update codes the real steps, dreams in that model, and then goes on as `Dyna` does."""
+    """Each update fits a library model to the real steps, and simulates episodes in that model.
 
-    # The lifelong learner lends these while it trains the task.
+    It then updates as `Dyna` does, on the simulated and the real steps together.
+    """
+
+    # The lifelong learner sets these while it trains the task.
     library: ModelLibrary
-    known: ModelledTask | None = None  # from an earlier turn
+    known: ModelledTask | None = None  # It is set if the task has been trained before.
 
     def __init__(
         self, library: ModelLibrary, known: ModelledTask | None, kernel: Kernel, seed: int
@@ -50,7 +57,7 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
     def update(self) -> Diagnostics:
         library, experience, state = self.library, self.experience(), self.state
         settings, steps = library.settings, experience.steps
-        # The library cannot dream of what needs a longer memory than its own.
+        # The library cannot simulate a task that needs a longer memory than its own.
         if steps >= settings.dreamed_steps or state.memory.size > library.memory.size:
             return super().update()
         recognition = self.recognition()
@@ -64,12 +71,12 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
         buffer.extend(experience.buffer, 0, experience.buffer.size)
         rounds = 2 if steps <= self._early_updates[-2] else 1
         state, diagnostics = self.compute_update(start, experience._replace(buffer=buffer), rounds)
-        # While nearly all its steps are dreams, the agent's model knows no better than they do.
+        # While nearly all steps are simulated, the agent's model is no better than the library's.
         is_vetted = error <= settings.trusted_error or steps <= self._early_updates[-1]
         if is_vetted and state.memory.size == library.memory.size:
             starts = library.starts(_JUDGED_STARTS, rng)
-            guard = _vetted(state.guard, start.guard, dreamer, starts)
-            state = replace(state, guard=guard)
+            candidates = _vetted(state.candidates, start.candidates, dreamer, starts)
+            state = replace(state, candidates=candidates)
         self.adopt(state)
         return diagnostics | {"library_error": error}
 
@@ -96,17 +103,18 @@ def best_start(
     recognition: Recognition,
     rng: np.random.Generator,
 ) -> LearnerState:
-    """Goes on from its code's policy or a neighbour's, if that beats its own in the model."""
+    """Switches to the coded policy or a neighbour's, if that does better in the library's model."""
     dreamer, code, resemblance, _ = recognition
     is_coded = library.settings.start == "code"
     neighbours = list(resemblance)[: _NEIGHBOURS if is_coded else 1]
     policies = [library.tasks[name].policy for name in neighbours]
     if is_coded and len(code):
         policies.append(library.coded_policy(code, policies[0]))
-    if state.guard.policy.size:
-        policies.insert(0, state.guard.policy)
-    best = policies[dreamer.mean_returns(policies, library.starts(_TRIAL_STARTS, rng)).argmax()]
-    return state if best is state.guard.policy else _starting_from(state, best)
+    if state.policy.size:
+        policies.insert(0, state.policy)
+    returns = dreamer.returns(policies, library.starts(_TRIAL_STARTS, rng))
+    best = policies[returns.mean(axis=1).argmax()]
+    return state if best is state.policy else _starting_from(state, best)
 
 
 def dreamed(
@@ -116,39 +124,38 @@ def dreamed(
     steps: int,
     rng: np.random.Generator,
 ) -> _core.Buffer:
-    """About `steps` steps of the champion, each episode with noise of its own width.
+    """Simulates about `steps` steps of the champion, with a different σ in each episode.
 
     Most episodes are cut short, as many starts teach more than a long stay at one goal.
     """
     actions = dreamer.actions
     buffer = _core.Buffer(library.memory.observed, actions.count, len(actions.low), 2**62)
-    span = dreamer.horizon, min(_SHORTEST_DREAM, dreamer.horizon)
+    span = dreamer.horizon, min(_MIN_DREAM_STEPS, dreamer.horizon)
     count = int(np.ceil(steps / np.geomspace(*span).mean()))
     limits = np.geomspace(*span, count).round().astype(np.intp)
     while buffer.size < steps:
         noise = rng.permutation(np.geomspace(*_NOISE_RANGE[::-1], count))
-        dreams = dreamer.run(state.guard.policy, library.starts(count, rng), noise, rng)
+        dreams = dreamer.run(state.policy, library.starts(count, rng), noise, rng)
         dreams.cut(limits).add_to(buffer, actions.count)
     return buffer
 
 
-def _vetted(guard: Guard, earlier: Guard, dreamer: Dreamer, starts: Array) -> Guard:
-    """A policy can exploit the agent's own model where the dreams never went. The library's has
-    been there in other tasks, so it may keep the earlier champion.
-    """
-    if guard.champion == earlier.champion:
-        return guard
-    new, old = dreamer.mean_returns([guard.policy, earlier.policy], starts).tolist()
-    if new >= old - _VETO * abs(old):
-        return guard
-    policies = dict(sorted((guard.policies | {earlier.champion: earlier.policy}).items()))
-    return replace(guard, policies=policies, champion=earlier.champion, score=old)
-
-
 def _starting_from(state: LearnerState, policy: _core.KernelFunction) -> LearnerState:
-    """Both plans take the policy, and so does the guard, beside those that it has."""
-    guard = state.guard
+    """Both plans start from `policy`, and it becomes the champion."""
     plan = replace(state.explorer, policy=policy, mean_policy=policy)
-    name = max(guard.policies) + 1
-    guard = replace(guard, policies=guard.policies | {name: policy}, champion=name)
-    return replace(state, explorer=plan, refined=plan, guard=guard)
+    candidates = state.candidates.with_champion(policy)
+    return replace(state, explorer=plan, refined=plan, candidates=candidates)
+
+
+def _vetted(new: Candidates, old: Candidates, dreamer: Dreamer, starts: Array) -> Candidates:
+    """Restores the old champion if the new one is clearly worse in the library's model.
+
+    A policy can exploit the agent's own model in states that the simulated episodes never reached.
+    The library's model has seen those states in other tasks.
+    """
+    if new.champion == old.champion:
+        return new
+    after, before = dreamer.returns([new.policy, old.policy], starts)
+    if paired_lead(after, before).is_behind(margin=_VETO_MARGIN * abs(before.mean())):
+        return replace(new.with_champion(old.policy, old.champion), score=float(before.mean()))
+    return new
