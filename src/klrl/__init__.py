@@ -30,8 +30,7 @@ if TYPE_CHECKING:
     from klrl.agents.tensorboard import TensorBoard
     from klrl.control.evaluation import evaluate
     from klrl.control.kernel_policy import KernelPolicy
-    from klrl.fitting import fit_kernel
-    from klrl.gp import OnlineGP
+    from klrl.gp import OnlineGP, fit_kernel
     from klrl.lifelong.learner import LifelongDyna, LifelongPG
     from klrl.lifelong.models.policy_set import PolicySet
     from klrl.lifelong.skills import SkillSet
@@ -100,7 +99,7 @@ _LAZY_MODULES = {
     "SkillSet": "lifelong.skills",
     "TensorBoard": "agents.tensorboard",
     "evaluate": "control.evaluation",
-    "fit_kernel": "fitting",
+    "fit_kernel": "gp",
     "komp": "pruning",
     "lasso": "sparse_coding",
     "lasso_gram": "sparse_coding",

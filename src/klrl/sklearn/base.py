@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from klrl import _core
 from klrl._checks import Array, as_array, as_count, as_real
-from klrl.fitting.likelihood import Rows
+from klrl.gp.fitting.likelihood import Rows
 from klrl.kernels import Kernel, as_any_kernel
 from klrl.pruning import komp
 from klrl.sklearn.adapter import KernelAdapter

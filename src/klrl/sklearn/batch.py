@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from klrl._checks import Array
-from klrl.fitting.likelihood import Indices, Rows
-from klrl.fitting.search import column_spreads
+from klrl.gp.fitting.likelihood import Indices, Rows
+from klrl.gp.fitting.search import column_spreads
 from klrl.sklearn.outliers import Mask, gross_outliers, unlikely_rows
 from klrl.sklearn.ridge import Ridge, grown_ridge
 from klrl.sklearn.tuning import Choices, Tuning, tune

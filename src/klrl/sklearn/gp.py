@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from klrl._checks import Array
-from klrl.fitting.likelihood import Rows
 from klrl.gp import OnlineGP
+from klrl.gp.fitting.likelihood import Rows
 from klrl.kernels import Constant, Kernel
 from klrl.sklearn.base import Budget, StreamRegressor
 from klrl.sklearn.ridge import FIRST_SIZE, Ridge

@@ -10,7 +10,7 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array, as_count, as_real
-from klrl.fitting.likelihood import Rows
+from klrl.gp.fitting.likelihood import Rows
 from klrl.kernels import Kernel
 from klrl.pruning import komp
 from klrl.sklearn.base import Budget, StreamRegressor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from klrl._checks import Array
-from klrl.fitting.likelihood import Indices, Rows
+from klrl.gp.fitting.likelihood import Indices, Rows
 
 # Multiples of it have evenly spread fractions, which rank the older rows without a generator.
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.fitting.likelihood import Rows
-from klrl.fitting.search import column_spreads
+from klrl.gp.fitting.likelihood import Rows
+from klrl.gp.fitting.search import column_spreads
 
 Mask = NDArray[np.bool_]
 

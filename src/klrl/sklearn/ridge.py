@@ -15,8 +15,8 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.fitting.likelihood import Rows
-from klrl.gp import NOISE_SHARE, NOVELTY
+from klrl.gp.fitting.likelihood import Rows
+from klrl.gp.online import NOISE_SHARE, NOVELTY
 from klrl.sklearn.tuning import Tuning
 
 FIRST_SIZE = 500  # points in the first dictionary that is tried

@@ -17,7 +17,7 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from klrl._checks import Array
-from klrl.fitting.likelihood import Indices, Rows
+from klrl.gp.fitting.likelihood import Indices, Rows
 from klrl.sklearn.batch import Solution, solve, without_copies
 from klrl.sklearn.changes import better_alone, same_inputs
 from klrl.sklearn.memory import Memory

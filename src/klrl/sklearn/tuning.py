@@ -11,8 +11,8 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.fitting.likelihood import Indices, Likelihood, Rows
-from klrl.fitting.search import Search, column_spreads
+from klrl.gp.fitting.likelihood import Indices, Likelihood, Rows
+from klrl.gp.fitting.search import Search, column_spreads
 from klrl.kernels import Kernel, Matern, Periodic
 from klrl.sklearn.warp import Warp, propose_warp
 

@@ -15,9 +15,9 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.fitting.ascent import Point, ascend
-from klrl.fitting.likelihood import Blocks, Indices, Likelihood, Rows, block_terms
-from klrl.fitting.space import Scale, Space, likely_periods
+from klrl.gp.fitting.ascent import Point, ascend
+from klrl.gp.fitting.likelihood import Blocks, Indices, Likelihood, Rows, block_terms
+from klrl.gp.fitting.space import Scale, Space, likely_periods
 from klrl.kernels import Kernel
 
 _CHEAP_SIZE = 250  # up to this many rows, the cheap likelihood is the exact one
