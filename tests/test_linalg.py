@@ -12,9 +12,9 @@ EDGES = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 16, 17, 23, 24, 25]
 
 
 def every_form(a, b):
-    yield _core.product(a, b, False, False)
-    yield _core.product(a.T.copy(), b, True, False)
-    yield _core.product(a, b.T.copy(), False, True)
+    yield _core.matmul(a, b, False, False)
+    yield _core.matmul(a.T.copy(), b, True, False)
+    yield _core.matmul(a, b.T.copy(), False, True)
 
 
 def test_products_are_exact_on_whole_numbers_at_every_edge(rng):
@@ -29,7 +29,7 @@ def test_products_are_exact_on_whole_numbers_at_every_edge(rng):
 def test_an_entry_does_not_depend_on_its_place_or_on_threads(rng):
     a, b = rng.normal(size=(100, 1100)), rng.normal(size=(1100, 30))
     with threads(3):
-        whole = _core.product(a, b, False, False)
+        whole = _core.matmul(a, b, False, False)
     for part in every_form(a[5:12], b[:, 3:8].copy()):
         assert_array_equal(part, whole[5:12, 3:8])
 
@@ -48,7 +48,7 @@ def test_an_indefinite_system_and_wrong_shapes_are_refused():
     with pytest.raises(ValueError, match="positive definite"):
         _core.solve_positive(np.diag(np.r_[np.ones(40), -1]), np.ones((41, 1)))
     with pytest.raises(ValueError, match="shapes"):
-        _core.product(np.ones((2, 3)), np.ones((2, 3)), False, False)
+        _core.matmul(np.ones((2, 3)), np.ones((2, 3)), False, False)
 
 
 @pytest.mark.parametrize("rows, columns", [(513, 145), (1300, 419), (3000, 200)])

@@ -38,9 +38,6 @@ void bind_dictionary(py::module_& module) {
       });
 
   // The dense algebra under the dictionary, so that it can be tested at every tile edge.
-  module.def("product", [](ConstMatrixRef a, ConstMatrixRef b, bool transpose_a, bool transpose_b) {
-    return product(a, b, transpose_a ? Product::kAtB : transpose_b ? Product::kABt : Product::kAB);
-  });
   module.def(
       "cholesky",
       [](Matrix a) {

@@ -166,10 +166,14 @@ void bind_regression(py::module_& module) {
   // NumPy's own products round differently with the number of threads.
   module.def(
       "matmul",
-      [](ConstMatrixRef a, ConstMatrixRef b, bool transpose_a) {
-        return product(a, b, transpose_a ? Product::kAtB : Product::kAB);
+      [](ConstMatrixRef a, ConstMatrixRef b, bool transpose_a, bool transpose_b) {
+        require(!(transpose_a && transpose_b), "at most one factor may be transposed");
+        return product(a, b,
+                       transpose_a   ? Product::kAtB
+                       : transpose_b ? Product::kABt
+                                     : Product::kAB);
       },
-      "a"_a, "b"_a, "transpose_a"_a = false, ReleaseGil());
+      "a"_a, "b"_a, "transpose_a"_a = false, "transpose_b"_a = false, ReleaseGil());
 }
 
 }  // namespace

@@ -135,7 +135,7 @@ class _Candidates:
         self._weights = fit.weights(ridge)
         # With ΨᵀΨ + ridge·I = UᵀU, a point whose features are ψ is the vector Uψ.
         upper = _core.cholesky(fit.regression.state()["gram"] + ridge * np.eye(dictionary.size))
-        self._vectors = _core.product(dictionary.features(self._points), upper, False, True)
+        self._vectors = _core.matmul(dictionary.features(self._points), upper, transpose_b=True)
 
     def best(self, size: int) -> Pruned:
         """KOMP's choice of at most `size` points, refitted."""

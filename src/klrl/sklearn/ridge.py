@@ -64,7 +64,7 @@ class Ridge:
             self.variances[part] = tuning.by_output(variances)
             for regression, column in zip(regressions, variances.T, strict=True):
                 regression.add(features, 1 / column)
-            projection += _core.product(features, rows.y[part] / self.variances[part], True, False)
+            projection += _core.matmul(features, rows.y[part] / self.variances[part], True)
 
         at_zero = (
             -(rows.y**2 / self.variances + np.log(2 * math.pi * self.variances)).sum(axis=0) / 2
