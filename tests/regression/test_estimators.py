@@ -29,6 +29,11 @@ def waves(rng, n):
     return X, np.sin(2 * X[:, 0]) + 0.3 * X[:, 1] + 0.1 * rng.normal(size=n)
 
 
+def released_pickle(release):
+    path = Path(__file__).parent / f"pickles/estimators-{release}.pickle"
+    return pickle.loads(path.read_bytes())
+
+
 @parametrize_with_checks([OnlineGPRegressor(), KompRegressor()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -110,8 +115,9 @@ def test_fits_in_two_threads_leave_blas_as_it_was(rng, regressor):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_pickles_of_the_first_release_predict_as_they_did_and_learn_on(rng):
-    saved = pickle.loads((Path(__file__).parent / "pickles/estimators-0.1.pickle").read_bytes())
+@pytest.mark.parametrize("release", ["0.1", "53b3d75"])
+def test_pickles_of_each_release_predict_as_they_did_and_learn_on(rng, release):
+    saved = released_pickle(release)
     x = rng.uniform(-3, 3, (2000, 1))
     y = np.sin(x[:, 0]) + 0.1 * rng.normal(size=2000)
     for model, predictions, noise_std in saved["models"]:
@@ -121,6 +127,23 @@ def test_pickles_of_the_first_release_predict_as_they_did_and_learn_on(rng):
         for rows in np.split(np.arange(2000), [1, 2, 100]):
             model = pickle.loads(pickle.dumps(model.partial_fit(x[rows], y[rows])))
         assert rmse(model, x, np.sin(x[:, 0])) < before
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_released_pickle_keeps_its_dates_warp_and_noise_levels():
+    model, columns, Y, predictions = released_pickle("53b3d75")["table"]
+    table = pd.DataFrame(columns)
+    assert_allclose(model.predict(table, True), predictions, atol=1e-8)
+    assert model.partial_fit(table, Y).score(table, Y) > 0.45
+
+
+def test_a_pickle_from_a_newer_klrl_is_refused(rng, monkeypatch):
+    model = OnlineGPRegressor().fit(*waves(rng, 30))
+    with monkeypatch.context() as patch:
+        patch.setattr("klrl._state.FORMAT_VERSION", 999)
+        newer = pickle.dumps(model)
+    with pytest.raises(ValueError, match="newer klrl"):
+        pickle.loads(newer)
 
 
 @both

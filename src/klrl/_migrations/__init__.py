@@ -12,6 +12,7 @@ from klrl._migrations import (
     v4_agents,
     v4_lifelong,
     v4_model_free,
+    v4_regression,
     v4_selection,
 )
 from klrl._migrations.tree import Rules, rewrite
@@ -24,7 +25,11 @@ _RULES: dict[int, Rules] = {
     | v2_selection.RULES
     | v2_lifelong.RULES,
     3: v3_agents.RULES,
-    4: v4_agents.RULES | v4_model_free.RULES | v4_selection.RULES | v4_lifelong.RULES,
+    4: v4_agents.RULES
+    | v4_model_free.RULES
+    | v4_regression.RULES
+    | v4_selection.RULES
+    | v4_lifelong.RULES,
 }
 
 FORMAT_VERSION = max(_RULES)

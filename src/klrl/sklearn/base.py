@@ -15,15 +15,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from klrl import _core
 from klrl._checks import Array, as_array, as_count, as_real
-from klrl.gp.fitting.likelihood import Rows
+from klrl._migrations import migrate, v4_regression
+from klrl._state import Stateful, decode, entries
+from klrl.gp.rows import Rows, as_weights
+from klrl.gp.tuning import Choices, find_time_column
+from klrl.gp.warp import Warp
 from klrl.kernels import Kernel, as_any_kernel
 from klrl.pruning import komp
 from klrl.sklearn.adapter import KernelAdapter
-from klrl.sklearn.ridge import FIRST_SIZE, Ridge, empty_dictionary
-from klrl.sklearn.stream import Stream
+from klrl.sklearn.streaming.ridge import FIRST_SIZE, Ridge, empty_dictionary
+from klrl.sklearn.streaming.stream import Stream
 from klrl.sklearn.times import with_seconds
-from klrl.sklearn.tuning import Choices, Tuning, find_time_column
-from klrl.sklearn.warp import Warp
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -33,8 +35,10 @@ MAX_FIT_SIZE, MAX_STREAM_SIZE = 4000, 1000
 
 
 @dataclass(frozen=True)
-class Budget:
+class Budget(Stateful):
     """How many points a model may have, and the RKHS distance that pruning may lose."""
+
+    _saved = entries("max_size", "tol")
 
     max_size: int | None
     tol: float
@@ -242,48 +246,12 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        old = {name: state.pop(name) for name in _OLD_ENTRIES if name in state}
-        super().__setstate__(state)
-        if old:
-            self._upgrade(old)
-
-    def _upgrade(self, old: dict[str, Any]) -> None:
-        """From a pickle of klrl 0.1. It can retune only if it still holds its first rows."""
-        outputs, early = len(old["y_mean_"]), old["_early_rows"]
-        tuning = Tuning(
-            Warp(),
-            old["kernel_"],
-            [np.arange(outputs)],
-            np.array([old["noise_"]]),
-            old["y_mean_"],
-            old["y_scale_"],
-        )
-        self._time_columns = None
-        choices = self._choices(outputs) if early else None
-        self._stream = Stream(tuning, self._old_learner(old, tuning), self._recipe(), choices)
-        if early:
-            self._stream.remember(Rows(early[0], early[1], np.ones(len(early[0]))))
-
-    def _old_learner(self, old: dict[str, Any], tuning: Tuning) -> Any:
-        raise NotImplementedError
-
-
-_OLD_ENTRIES = (
-    *("kernel_", "noise_", "noise_std_", "y_mean_", "y_scale_", "_early_rows", "_next_tuning"),
-    *("gp_", "points_", "weights_", "_iterate", "_rows_visited", "_rows_known"),
-)
+        """The parameters are pickled as scikit-learn does it. The fitted parts carry a version."""
+        attributes, trees = v4_regression.estimator_state(state)
+        super().__setstate__(attributes | decode(migrate(trees, 4)))
 
 
 def _as_rows(x: Array, y: Any, sample_weight: ArrayLike | None) -> Rows:
     """Without the rows of weight 0."""
-    n = len(x)
-    if sample_weight is None:
-        return Rows(x, y.reshape(n, -1), np.ones(n))
-    weights = as_array(sample_weight, "sample_weight")
-    if weights.shape not in ((), (n,)):
-        raise ValueError(f"sample_weight must have shape ({n},), got {weights.shape}")
-    if not ((weights == 0) | ((weights >= 1e-100) & (weights <= 1e100))).all():
-        raise ValueError("sample_weight must be 0 or positive, between 1e-100 and 1e100")
-    weights = np.full(n, weights)
-    return Rows(x, y.reshape(n, -1), weights).take(weights > 0)
+    rows = Rows(x, y.reshape(len(x), -1), as_weights(sample_weight, len(x)))
+    return rows if sample_weight is None else rows.take(rows.weights > 0)

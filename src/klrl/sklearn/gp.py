@@ -9,13 +9,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from klrl._checks import Array
+from klrl._state import Stateful, entries
 from klrl.gp import OnlineGP
-from klrl.gp.fitting.likelihood import Rows
+from klrl.gp.rows import Rows
+from klrl.gp.tuning import Tuning
 from klrl.kernels import Constant, Kernel
 from klrl.sklearn.base import Budget, StreamRegressor
-from klrl.sklearn.ridge import FIRST_SIZE, Ridge
-from klrl.sklearn.stream import Stream
-from klrl.sklearn.tuning import Tuning
+from klrl.sklearn.streaming.ridge import FIRST_SIZE, Ridge
+from klrl.sklearn.streaming.stream import Stream
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -26,20 +27,21 @@ if TYPE_CHECKING:
 _LARGE_NOISE_SHARE = 0.05
 
 
-class _GroupGPs:
+class GroupGPs(Stateful, saved_as="GroupGPs"):
     """An online GP for each group of outputs."""
 
     rows_at_once = 48
+    _saved = entries("gps", groups="_groups")
 
     def __init__(self, gps: list[OnlineGP], tuning: Tuning) -> None:
         self.gps, self._groups = gps, tuning.groups
-        self._outputs = len(tuning.y_mean)
 
     def joined(self, parts: list[Array]) -> Array:
         """One array from each GP's, whose second axis is its outputs, or has length 1."""
-        if len(parts) == 1 and parts[0].shape[1] == self._outputs:
+        count = sum(map(len, self._groups))
+        if len(parts) == 1 and parts[0].shape[1] == count:
             return parts[0]
-        whole = np.empty((len(parts[0]), self._outputs, *parts[0].shape[2:]))
+        whole = np.empty((len(parts[0]), count, *parts[0].shape[2:]))
         for outputs, part in zip(self._groups, parts, strict=True):
             whole[:, outputs] = part
         return whole
@@ -62,11 +64,13 @@ class _GroupGPs:
 
 
 @dataclass(frozen=True)
-class _Recipe(Budget):
+class OnlineGPRecipe(Budget, saved_as="OnlineGPRecipe"):
+    _saved = entries("novelty", "forgetting")
+
     novelty: float | None
     forgetting: float
 
-    def learner(self, ridge: Ridge, in_order: Rows) -> _GroupGPs:
+    def learner(self, ridge: Ridge, in_order: Rows) -> GroupGPs:
         tuning, novelty, size = ridge.tuning, self.novelty, self.stream_size(ridge, in_order)
         if novelty is None and len(ridge.points) >= FIRST_SIZE // 2:
             prior = float(tuning.kernel.diag(ridge.points).mean())
@@ -81,11 +85,11 @@ class _Recipe(Budget):
         if self.forgetting < 1:  # the order matters, so the batch's sums will not do
             for gp, outputs in zip(gps, tuning.groups, strict=True):
                 gp.update(in_order.x, in_order.y[:, outputs], noise=gp.noise / in_order.weights)
-            return _GroupGPs(gps, tuning)
+            return GroupGPs(gps, tuning)
         for gp, (regression, projection, at_zero) in zip(gps, ridge.sums, strict=True):
             information = regression.state()["gram"]
             gp._condition(ridge.dictionary, information, projection, len(in_order.x), at_zero)
-        return _GroupGPs(gps, tuning)
+        return GroupGPs(gps, tuning)
 
 
 class OnlineGPRegressor(StreamRegressor):
@@ -124,7 +128,7 @@ class OnlineGPRegressor(StreamRegressor):
         A `klrl.OnlineGP` of the scaled targets for each level of noise. `gp_` is the only one.
     """
 
-    _stream: Stream[_GroupGPs]
+    _stream: Stream[GroupGPs]
 
     def __init__(
         self,
@@ -188,9 +192,6 @@ class OnlineGPRegressor(StreamRegressor):
             raise AttributeError("the outputs have several levels of noise; use gps_")
         return self.gps_[0]
 
-    def _recipe(self) -> _Recipe:
+    def _recipe(self) -> OnlineGPRecipe:
         checked = OnlineGP(Constant(), novelty=self.novelty, forgetting=self.forgetting)
-        return _Recipe(self._max_size(), 0.0, checked.novelty, checked.forgetting)
-
-    def _old_learner(self, old: dict[str, Any], tuning: Tuning) -> _GroupGPs:
-        return _GroupGPs([old["gp_"]], tuning)
+        return OnlineGPRecipe(self._max_size(), 0.0, checked.novelty, checked.forgetting)

@@ -10,13 +10,14 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array, as_count, as_real
-from klrl.gp.fitting.likelihood import Rows
+from klrl._state import Stateful, entries
+from klrl.gp.rows import Rows
+from klrl.gp.tuning import Tuning
 from klrl.kernels import Kernel
 from klrl.pruning import komp
 from klrl.sklearn.base import Budget, StreamRegressor
-from klrl.sklearn.ridge import Ridge, default_novelty, empty_dictionary
-from klrl.sklearn.stream import Stream
-from klrl.sklearn.tuning import Tuning
+from klrl.sklearn.streaming.ridge import Ridge, default_novelty, empty_dictionary
+from klrl.sklearn.streaming.stream import Stream
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -27,7 +28,9 @@ _ROWS_FOR_MASSES = 5000
 
 
 @dataclass(frozen=True)
-class _Recipe(Budget):
+class KompRecipe(Budget, saved_as="KompRecipe"):
+    _saved = entries("step_size", "batch_size")
+
     step_size: float
     batch_size: int
 
@@ -35,29 +38,41 @@ class _Recipe(Budget):
     def novelty(self) -> float | None:
         return None if self.tol else 0.0
 
-    def learner(self, ridge: Ridge, in_order: Rows) -> _Expansion:
+    def learner(self, ridge: Ridge, in_order: Rows) -> KompExpansion:
         max_size = self.stream_size(ridge, in_order)
         x, _, weights = ridge.rows.take(slice(_ROWS_FOR_MASSES))
         masses = _nearest_masses(ridge.tuning.kernel, ridge.points, x, weights)
         masses *= ridge.rows.weights.sum() / weights.sum()
-        return _Expansion(self, ridge.tuning, ridge.points, ridge.coefficients, masses, max_size)
+        return KompExpansion(self, ridge.tuning, ridge.points, ridge.coefficients, masses, max_size)
 
 
-class _Expansion:
+class KompExpansion(Stateful, saved_as="KompExpansion"):
     """f = k(·, points) @ weights. A point's mass is the weight of the past rows nearest to it."""
+
+    _saved = entries(
+        "points",
+        "weights",
+        recipe="_recipe",
+        tuning="_tuning",
+        masses="_masses",
+        max_size="_max_size",
+    )
 
     def __init__(
         self,
-        recipe: _Recipe,
+        recipe: KompRecipe,
         tuning: Tuning,
         points: Array,
         weights: Array,
         masses: Array,
         max_size: int,
     ) -> None:
-        self._recipe, self._tuning, self._room = recipe, tuning, max_size
+        self._recipe, self._tuning, self._max_size = recipe, tuning, max_size
         self.points, self.weights, self._masses = points, weights, masses
-        self.rows_at_once = recipe.batch_size
+
+    @property
+    def rows_at_once(self) -> int:
+        return self._recipe.batch_size
 
     def predict(self, x: Array) -> Array:
         return np.asarray(self._tuning.kernel.matvec(x, self.points, self.weights), float)
@@ -109,7 +124,7 @@ class _Expansion:
         kernel, tol = self._tuning.kernel, self._recipe.tol * math.sqrt(share)
         terms = np.vstack([self.points, change.points])
         weights = np.vstack([self.weights, change.coefficients])
-        kept = komp(kernel, terms, weights, tol, max_size=self._room)
+        kept = komp(kernel, terms, weights, tol, max_size=self._max_size)
         masses = _nearest_masses(kernel, terms[kept.indices], change.rows.x, masses)
         self.points, self.weights, self._masses = terms[kept.indices], kept.weights, masses
 
@@ -140,8 +155,6 @@ class KompRegressor(StreamRegressor):
         At 1, new rows count as much as earlier ones. Above 1 they count more.
     batch_size : int
         The most rows in a step.
-    n_epochs : int
-        Has no effect, since `fit` solves its problem directly.
     max_size, normalize_y, tuning_size, random_state
         As in `OnlineGPRegressor`.
 
@@ -153,7 +166,7 @@ class KompRegressor(StreamRegressor):
         As in `OnlineGPRegressor`.
     """
 
-    _stream: Stream[_Expansion]
+    _stream: Stream[KompExpansion]
 
     def __init__(
         self,
@@ -164,7 +177,6 @@ class KompRegressor(StreamRegressor):
         max_size: int | None = None,
         step_size: float = 1.0,
         batch_size: int = 500,
-        n_epochs: int = 2,
         normalize_y: bool = True,
         tuning_size: int = 1000,
         random_state: Any = 0,
@@ -175,7 +187,6 @@ class KompRegressor(StreamRegressor):
         self.max_size = max_size
         self.step_size = step_size
         self.batch_size = batch_size
-        self.n_epochs = n_epochs
         self.normalize_y = normalize_y
         self.tuning_size = tuning_size
         self.random_state = random_state
@@ -193,17 +204,10 @@ class KompRegressor(StreamRegressor):
     def weights_(self) -> Array:
         return self._stream.learner.weights
 
-    def _recipe(self) -> _Recipe:
-        return _Recipe(
+    def _recipe(self) -> KompRecipe:
+        return KompRecipe(
             self._max_size(),
             as_real(self.tol, "tol", minimum=0),
             as_real(self.step_size, "step_size", positive=True),
             as_count(self.batch_size, "batch_size"),
-        )
-
-    def _old_learner(self, old: dict[str, Any], tuning: Tuning) -> _Expansion:
-        points, recipe = old["points_"], self._recipe()
-        masses = np.full(len(points), old["_rows_known"] / max(len(points), 1))
-        return _Expansion(
-            recipe, tuning, points, old["weights_"], masses, recipe.max_size or len(points)
         )

@@ -11,25 +11,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
+from klrl.gp.rows import Indices, Rows
 from klrl.kernels import Kernel
-
-Indices = NDArray[np.intp]
-
-
-class Rows(NamedTuple):
-    x: Array
-    """(n, d)"""
-    y: Array
-    """(n, outputs)"""
-    weights: Array
-    """(n,), positive. A row's noise variance is divided by its weight."""
-
-    def take(self, index: Indices | NDArray[np.bool_] | slice) -> Rows:
-        return Rows(self.x[index], self.y[index], self.weights[index])
 
 
 class Blocks(NamedTuple):

@@ -13,11 +13,11 @@ from functools import partial
 
 import numpy as np
 
-from klrl import _core
 from klrl._checks import Array
 from klrl.gp.fitting.ascent import Point, ascend
-from klrl.gp.fitting.likelihood import Blocks, Indices, Likelihood, Rows, block_terms
+from klrl.gp.fitting.likelihood import Blocks, Likelihood, block_terms
 from klrl.gp.fitting.space import Scale, Space, likely_periods
+from klrl.gp.rows import Indices, Rows, column_spreads
 from klrl.kernels import Kernel
 
 _CHEAP_SIZE = 250  # up to this many rows, the cheap likelihood is the exact one
@@ -246,9 +246,3 @@ class Search:
                     starts[-1][place] = math.log(multiple * period)
             position = max(starts, key=lambda start: self._profiled(start)[0])
         return position
-
-
-def column_spreads(x: Array) -> Array:
-    """Standard deviations without outliers, and 1 for a constant column."""
-    deviation = _core.ColumnScales(x).deviation
-    return np.where(deviation > 0, deviation, 1.0)

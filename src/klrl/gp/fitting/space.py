@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from klrl._checks import Array
-from klrl.gp.fitting.likelihood import Indices
+from klrl.gp.rows import Indices
 from klrl.kernels import Kernel, Periodic
 
 

@@ -11,10 +11,12 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.gp.fitting.likelihood import Indices, Likelihood, Rows
-from klrl.gp.fitting.search import Search, column_spreads
+from klrl._state import Stateful, entries
+from klrl.gp.fitting.likelihood import Likelihood
+from klrl.gp.fitting.search import Search
+from klrl.gp.rows import Indices, Rows, column_spreads
+from klrl.gp.warp import Warp, propose_warp
 from klrl.kernels import Kernel, Matern, Periodic
-from klrl.sklearn.warp import Warp, propose_warp
 
 _PRIOR_STD = 2.0  # of each parameter's logarithm, which steadies small samples
 _TOLERANCE = 0.05  # of the log likelihood
@@ -25,8 +27,11 @@ _MAX_WARPS_APART = 6  # columns, up to which each is also tried on its own
 _MAX_GROUPS = 8
 
 
-class Choices(NamedTuple):
+@dataclass(frozen=True)
+class Choices(Stateful, saved_as="Choices"):
     """An estimator's checked parameters."""
+
+    _saved = entries("kernel", "noise", "normalize_y", "tuning_size", "seed", "time_column")
 
     kernel: Kernel | None
     noise: Array | None
@@ -34,13 +39,15 @@ class Choices(NamedTuple):
     normalize_y: bool
     tuning_size: int
     seed: int
-    clock: int | None = None
+    time_column: int | None = None
     """A column of dates, or one that moves one way down a stream. Seasons are tried in it."""
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Tuning(Stateful, saved_as="Tuning"):
     """(y − y_mean)/y_scale is a GP on warp(x). Outputs with a noise in common form a group."""
+
+    _saved = entries("warp", "kernel", "groups", "noises", "y_mean", "y_scale")
 
     warp: Warp
     kernel: Kernel
@@ -83,7 +90,9 @@ def find_time_column(x: Array) -> int | None:
 
 
 def with_time_column(choices: Choices, x: Array) -> Choices:
-    return choices._replace(clock=find_time_column(x)) if choices.clock is None else choices
+    if choices.time_column is not None:
+        return choices
+    return replace(choices, time_column=find_time_column(x))
 
 
 def tune(rows: Rows, choices: Choices) -> Tuning:
@@ -107,8 +116,8 @@ def tune(rows: Rows, choices: Choices) -> Tuning:
             trial = _explore(rows, replace(tuning, groups=groups), choices)
     if choices.kernel is None:
         trial = _with_best_warp(rows, trial, choices)
-        if choices.clock is not None:
-            trial = _with_seasons(rows, trial, choices, choices.clock)
+        if choices.time_column is not None:
+            trial = _with_seasons(rows, trial, choices, choices.time_column)
     peak = trial.search.polish(trial.position, _TOLERANCE)
     return _Trial.at(trial.search, peak, trial.tuning).tuning
 

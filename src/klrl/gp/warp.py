@@ -9,6 +9,7 @@ from scipy.special import ndtri  # type: ignore[import-untyped]
 
 from klrl import _core
 from klrl._checks import Array
+from klrl._state import Stateful, entries
 
 # A column is worth trying warped if its quantiles correlate less than this with a normal's.
 _NORMAL_ENOUGH = 0.95
@@ -16,8 +17,10 @@ _MIN_DISTINCT = 20
 
 
 @dataclass(frozen=True)
-class Warp:
+class Warp(Stateful, saved_as="Warp"):
     """x ↦ asinh((x − origin)/scale) for some columns: a logarithm that also takes 0 and below."""
+
+    _saved = entries("columns")
 
     columns: dict[int, tuple[float, float]] = field(default_factory=dict)
     """The origin and scale of each warped column."""

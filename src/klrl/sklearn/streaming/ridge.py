@@ -15,9 +15,9 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.gp.fitting.likelihood import Rows
 from klrl.gp.online import NOISE_SHARE, NOVELTY
-from klrl.sklearn.tuning import Tuning
+from klrl.gp.rows import Rows
+from klrl.gp.tuning import Tuning
 
 FIRST_SIZE = 500  # points in the first dictionary that is tried
 _WORTH_DOUBLING = 0.96  # the dictionary doubles again if the squared error fell below this share

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from klrl._checks import Array
-from klrl.gp.fitting.likelihood import Indices, Rows
+from klrl._state import Stateful, entries
+from klrl.gp.rows import Indices, Rows
 
 # Multiples of it have evenly spread fractions, which rank the older rows without a generator.
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
-class Memory:
+class RowReservoir(Stateful, saved_as="RowReservoir"):
     """Holds every row up to 2·size + latest of them, and is then cut to `size` and the `latest`."""
+
+    _saved = entries("size", "first", "end", latest="_latest", held="_held")
 
     def __init__(self, size: int, latest: int) -> None:
         self.size, self._latest = size, latest
@@ -60,5 +63,10 @@ class Memory:
         rows, numbers = self.rows()
         self._chunks, self._held = [(rows.take(index), numbers[index])], len(index)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_chunks": [self.rows()] if self._chunks else []}
+    def _state(self) -> dict[str, Any]:
+        chunks = [[*rows, numbers] for rows, numbers in ([self.rows()] if self._chunks else [])]
+        return super()._state() | {"chunks": chunks}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._chunks = [(Rows(*rows), numbers) for *rows, numbers in state["chunks"]]

@@ -6,14 +6,10 @@ The second test keeps peaks, steps and rare kinds of row, which their neighbours
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.gp.fitting.likelihood import Rows
-from klrl.gp.fitting.search import column_spreads
-
-Mask = NDArray[np.bool_]
+from klrl.gp.rows import Mask, Rows, column_spreads
 
 MAX_ERROR = 10.0  # in standard deviations
 _GAP = 1.7  # the ratio of successive errors that ends a tail

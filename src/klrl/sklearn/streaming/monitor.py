@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
 from klrl._checks import Array
+from klrl._state import Stateful, entries
 
 WINDOW = 256  # rows
 _SHORT_WINDOW = 32  # for a quick answer to a sudden rise in the errors
@@ -45,11 +45,15 @@ def interval_scale(z: Array) -> Array:
     return np.where((low > 1) | too_wide, middle.clip(1e-3), 1.0)
 
 
-class Monitor:
+class Monitor(Stateful, saved_as="Monitor"):
     """The errors on rows that were each predicted just before they were learned.
 
     `scale` multiplies the model's deviations. It starts from the fit's leave-one-out errors.
     """
+
+    _saved = entries(
+        "scale", first_scale="_first_scale", errors="_errors", deviations="_deviations"
+    )
 
     def __init__(self, scale: Array) -> None:
         self.scale = self._first_scale = scale
@@ -91,7 +95,7 @@ class Monitor:
         return Alarm(rows if size > 1 else 0, None, size)
 
 
-class Forecasts:
+class Forecasts(Stateful, saved_as="Forecasts"):
     """The errors on rows that were predicted before their batch was learned, as the caller would.
 
     Where the targets wander from batch to batch, these errors are the larger. `scale` covers them.
@@ -99,17 +103,18 @@ class Forecasts:
 
     ROWS = 16  # of each batch
     _BATCHES = 24
+    _saved = entries("scale", z="_z", changes="_changes")
 
     def __init__(self, outputs: int) -> None:
         self.scale = np.zeros(outputs)
         self._z = np.empty((0, outputs))
-        self._changes: deque[bool] = deque(maxlen=self._BATCHES // 2)
+        self._changes: list[bool] = []
 
     def add(self, z: Array, *, changed: bool) -> None:
         """`changed` says that the batch made the model shift or retune."""
-        self._changes.append(changed)
+        self._changes = [*self._changes, changed][-self._BATCHES // 2 :]
         self._z = np.concatenate([self._z, z])[-self.ROWS * self._BATCHES :]
-        if changed and not any(list(self._changes)[:-3]):
+        if changed and not any(self._changes[:-3]):
             self._z = self._z[:0]  # a lone change has been dealt with, and says nothing of the next
         scale = interval_scale(self._z)
         scale = scale * interval_scale(self._z[-_SHORT_WINDOW:] / scale).clip(1)

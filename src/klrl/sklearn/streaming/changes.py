@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from klrl._checks import Array
-from klrl.sklearn.batch import Solution
+from klrl.sklearn.streaming.solution import Solution
 
 _GROSS_ERROR = 3.0  # a median error, in deviations
 _MIN_OVERLAP = 0.6  # of the older rows, within the range of the newer ones in every column

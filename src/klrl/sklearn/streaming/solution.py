@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from klrl._checks import Array
-from klrl.gp.fitting.likelihood import Indices, Rows
-from klrl.gp.fitting.search import column_spreads
-from klrl.sklearn.outliers import Mask, gross_outliers, unlikely_rows
-from klrl.sklearn.ridge import Ridge, grown_ridge
-from klrl.sklearn.tuning import Choices, Tuning, tune
+from klrl.gp.outliers import gross_outliers, unlikely_rows
+from klrl.gp.rows import Indices, Mask, Rows, column_spreads
+from klrl.gp.tuning import Choices, Tuning, tune
+from klrl.sklearn.streaming.ridge import Ridge, grown_ridge
 
 _MAX_ROUNDS = 3
 _RETUNING_SHARE = 0.15  # of the squared standardised errors, in rows whose outlier flag changed
@@ -71,16 +70,3 @@ def solve(
         elif share.max() < _RETUNING_SHARE / 3:
             break
     return solution
-
-
-def without_copies(rows: Rows) -> Rows:
-    """Sorted, and with copies of a row as its weight, since they would suggest there is no noise.
-
-    Where some x has two targets, its repeats are real measurements, and all rows stay.
-    """
-    rows = rows.take(np.lexsort((*rows.y.T, *rows.x.T[::-1])))
-    same_x = (rows.x[1:] == rows.x[:-1]).all(axis=1)
-    if (rows.y[1:] != rows.y[:-1])[same_x].any():
-        return rows
-    firsts = np.flatnonzero(np.r_[True, ~same_x])
-    return Rows(rows.x[firsts], rows.y[firsts], np.add.reduceat(rows.weights, firsts))

@@ -3,9 +3,6 @@
 It retunes each time the rows double (quadruple, past `tuning_size`), and when its errors raise an
 alarm. A change in the level of the targets only moves their mean. Older rows are forgotten only if
 newer ones, over the same inputs, contradict them.
-
-An estimator pickles its `Stream` by attribute, so the names of the classes and attributes that it
-holds, and their modules, are part of saved models.
 """
 
 from __future__ import annotations
@@ -17,14 +14,15 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from klrl._checks import Array
-from klrl.gp.fitting.likelihood import Indices, Rows
-from klrl.sklearn.batch import Solution, solve, without_copies
-from klrl.sklearn.changes import better_alone, same_inputs
-from klrl.sklearn.memory import Memory
-from klrl.sklearn.monitor import WINDOW, Alarm, Forecasts, Monitor, interval_scale
-from klrl.sklearn.outliers import MAX_ERROR
-from klrl.sklearn.ridge import Ridge
-from klrl.sklearn.tuning import Choices, Tuning, with_time_column
+from klrl._state import Stateful, entries
+from klrl.gp.outliers import MAX_ERROR
+from klrl.gp.rows import Indices, Rows, without_copies
+from klrl.gp.tuning import Choices, Tuning, with_time_column
+from klrl.sklearn.streaming.changes import better_alone, same_inputs
+from klrl.sklearn.streaming.monitor import WINDOW, Alarm, Forecasts, Monitor, interval_scale
+from klrl.sklearn.streaming.reservoir import RowReservoir
+from klrl.sklearn.streaming.ridge import Ridge
+from klrl.sklearn.streaming.solution import Solution, solve
 
 _MAX_PENDING = 16  # rows that are learned before the monitor sees their errors
 _FIRST_PAUSE = 32  # rows between alarms that retune. It doubles while the alarms go on
@@ -34,7 +32,8 @@ _MIN_REBUILD_GAIN = 10.0  # the log likelihood that a new tuning must gain, once
 class Learner(Protocol):
     """The online model behind an estimator. It sees scaled targets and warped inputs."""
 
-    rows_at_once: int
+    @property
+    def rows_at_once(self) -> int: ...
 
     def predict(self, x: Array) -> Array: ...
 
@@ -63,11 +62,32 @@ class Recipe(Protocol[Learner_co]):
     def learner(self, ridge: Ridge, in_order: Rows) -> Learner_co: ...
 
 
-class Stream(Generic[LearnerT]):
+class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
     """A `learner`, the `tuning` that it was made with, and all that decides when to retune.
 
     `choices` is None for a model that cannot retune, because its earlier rows are gone.
     """
+
+    _saved = entries(
+        "tuning",
+        "learner",
+        "calibrates",
+        recipe="_recipe",
+        choices="_choices",
+        monitor="_monitor",
+        forecasts="_forecasts",
+        memory="_memory",
+        history="_history",
+        pending="_pending",
+        seen="_seen",
+        tuned_at="_tuned_at",
+        alarmed_at="_alarmed_at",
+        due="_due",
+        pause="_pause",
+        change="_change",
+        change_size="_change_size",
+        max_error="_max_error",
+    )
 
     def __init__(
         self, tuning: Tuning, learner: LearnerT, recipe: Recipe[LearnerT], choices: Choices | None
@@ -76,9 +96,9 @@ class Stream(Generic[LearnerT]):
         self._monitor = Monitor(np.ones(len(tuning.y_mean)))
         size = choices.tuning_size if choices else 1
         self._forecasts = Forecasts(len(tuning.y_mean))
-        self._memory = Memory(size, latest=size)  # to retune on
+        self._memory = RowReservoir(size, latest=size)  # to retune on
         # A small sample of the whole stream, to compare new inputs with. No change clears it.
-        self._history = Memory(min(size, WINDOW) // 2 + 1, latest=0)
+        self._history = RowReservoir(min(size, WINDOW) // 2 + 1, latest=0)
         self._pending: list[tuple[Array, ...]] = []  # x, y, weights, errors and latent variances
         self._seen = self._tuned_at = self._alarmed_at = 0  # in rows
         self._due = math.inf  # the row at which to retune
@@ -92,7 +112,7 @@ class Stream(Generic[LearnerT]):
     def start(
         cls, rows: Rows, recipe: Recipe[LearnerT], choices: Choices, *, streaming: bool
     ) -> tuple[Stream[LearnerT], Ridge]:
-        distinct = without_copies(rows)
+        distinct = without_copies(rows)[0]
         first = with_time_column(choices, rows.x) if streaming else choices
         ridge = solve(distinct, first, recipe.limit(streaming=streaming), recipe.novelty).ridge
         tuning, pruned, judged = ridge.tuning, recipe.pruned(ridge), ridge.left_out

@@ -1,0 +1,1 @@
+"""What lets `OnlineGPRegressor` and `KompRegressor` learn a stream and retune on it."""
