@@ -46,6 +46,7 @@ void bind_dictionary(py::module_& module);
 void bind_pruning(py::module_& module);
 void bind_sparse_coding(py::module_& module);
 void bind_gp(py::module_& module);
+void bind_batch_gp(py::module_& module);
 void bind_envs(py::module_& module);
 void bind_domains(py::module_& module);
 void bind_parts(py::module_& module);

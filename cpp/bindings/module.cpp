@@ -8,6 +8,7 @@ PYBIND11_MODULE(KLRL_MODULE, module) {
   bind_pruning(module);
   bind_sparse_coding(module);
   bind_gp(module);
+  bind_batch_gp(module);
   bind_envs(module);
   bind_domains(module);
   bind_parts(module);
