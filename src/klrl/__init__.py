@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from klrl.agents.tensorboard import TensorBoard
     from klrl.control.evaluation import evaluate
     from klrl.control.kernel_policy import KernelPolicy
-    from klrl.gp import OnlineGP, fit_kernel
+    from klrl.gp import GP, OnlineGP, fit_kernel
     from klrl.lifelong.learner import LifelongDyna, LifelongPG
     from klrl.lifelong.models.policy_set import PolicySet
     from klrl.lifelong.skills import SkillSet
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from klrl.storage import FormatError, load
 
 __all__ = [
+    "GP",
     "GPSARSA",
     "RBF",
     "RKRL",
@@ -85,6 +86,7 @@ __all__ = [
 # These are imported on first use, so that `import klrl` costs little more than NumPy.
 _LAZY_MODULES = {
     "FormatError": "storage",
+    "GP": "gp",
     "GPDyna": "agents.dyna.agent",
     "GPFittedQ": "agents.q_iteration.agent",
     "GPSARSA": "agents.sarsa.agent",

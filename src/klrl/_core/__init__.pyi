@@ -1,3 +1,4 @@
+from .batch_gp import *
 from .capi import *
 from .dictionary import *
 from .domains import *

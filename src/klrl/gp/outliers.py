@@ -1,72 +1,108 @@
 """Finds targets that are far from the model, and from the targets of the nearest rows too.
 
-The second test keeps peaks, steps and rare kinds of row, which their neighbours bear out.
+The second test keeps peaks, steps and rare kinds of row, which their neighbours confirm.
 """
 
 from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.gp.rows import Mask, Rows, column_spreads
+from klrl.gp.rows import Indices, Mask, Rows, column_spreads, without_self
 
+MODES = ("auto", "drop", "keep")
 MAX_ERROR = 10.0  # in standard deviations
+_MAX_FIRST_ERROR = 4.0  # the same before there is a model, whose errors would be smaller
 _GAP = 1.7  # the ratio of successive errors that ends a tail
+_TAIL_SCORE = 2.8  # By this many standard deviations a sign test must find extreme errors one-sided.
 _NEIGHBOURS = 2
-_MAX_COMPARED = 20_000  # rows among which neighbours are sought
 _MIN_ROWS = 10
+_MAX_ROUNDS = 3
+_RETUNING_SHARE = 0.15  # of the squared standardised errors, in rows whose outlier flag changed
+
+_Fit = TypeVar("_Fit")
 
 
-def gross_outliers(rows: Rows) -> Mask:
-    """Those that a wide gap separates from all other targets, which needs no model."""
-    if len(rows.y) < _MIN_ROWS:
-        return np.zeros(len(rows.y), bool)
-    errors = rows.y - _core.ColumnScales(rows.y).centre
-    return _isolated(rows.x / column_spreads(rows.x), rows.y, errors, _beyond_gap(rows.y))
+def fit_without_outliers(
+    rows: Rows,
+    fit: Callable[[Mask, bool], tuple[_Fit, Array, Array, Array]],
+    mode: str,
+    segments: list[Indices] | None = None,
+) -> tuple[_Fit, Mask]:
+    """Fits, flags outliers, and fits again if they mattered. Returns the fit and what it left out.
+
+    `fit(kept, retune)` returns its model, x in the model's length scales, and every row's errors
+    and their variances, in the units of y. Each of the `segments` of rows is judged on its own.
+    """
+    segments = [np.arange(len(rows.x))] if segments is None else segments
+    segments = [each for each in segments if len(each) >= _MIN_ROWS and mode != "keep"]
+
+    def flagged(x: Array, errors: Array, variances: Array, limit: float) -> Mask:
+        found = np.zeros(len(x), bool)
+        for each in segments:
+            y, z = rows.y[each], errors[each] / np.sqrt(variances[each])
+            suspects = [_suspects(*output, limit, mode) for output in zip(y.T, z.T, strict=True)]
+            found[each] = _isolated(x, each, y, errors[each], np.column_stack(suspects))
+        return found
+
+    errors = np.zeros_like(rows.y)
+    for each in segments:
+        errors[each] = rows.y[each] - np.median(rows.y[each], axis=0)
+    outliers = flagged(rows.x / column_spreads(rows.x), errors, np.ones_like(errors), _MAX_FIRST_ERROR)
+    retune = True
+    for turn in range(_MAX_ROUNDS):
+        model, x, errors, variances = fit(~outliers, retune)
+        found = flagged(x, errors, variances, MAX_ERROR)
+        changed, squares = found != outliers, errors**2 / variances
+        share = squares[changed].sum(axis=0) / (squares[changed | ~found].sum(axis=0) + 1e-300)
+        if share.max() < _RETUNING_SHARE / 3 or turn == _MAX_ROUNDS - 1:
+            break
+        outliers, retune = found, share.max() > _RETUNING_SHARE
+    return model, outliers
 
 
-def unlikely_rows(x: Array, y: Array, errors: Array, variances: Array) -> Mask:
-    """Given a model's errors, and x in its length scales."""
-    if len(y) < _MIN_ROWS:
-        return np.zeros(len(y), bool)
-    z = errors / np.sqrt(variances)
-    suspect = np.column_stack([_suspects(*output) for output in zip(y.T, z.T, strict=True)])
-    return _isolated(x, y, errors, suspect)
-
-
-def _suspects(y: Array, z: Array) -> Mask:
+def _suspects(y: Array, z: Array, max_error: float, mode: str) -> Mask:
     """Rows of one output with extreme standardised errors z.
 
-    Leaving them out must not move the mean, as cutting one long tail would.
+    Unless the mode is "drop", leaving them out must not move the mean, as cutting a long tail of
+    real values would. Such a tail is one-sided and has many different values, unlike a code for a
+    missing reading.
     """
-    if np.mean(y == np.median(y)) > 0.5:  # among counts or claims, the rare values are the signal
-        return _beyond_gap(y[:, None])[:, 0]
+    usual = y == np.median(y)
+    if usual.mean() > 0.5:  # Among counts or claims the rare values are the signal.
+        suspect = np.zeros(len(y), bool)
+        if np.sum(~usual) >= _MIN_ROWS:
+            scales = _core.ColumnScales(y[~usual, None])
+            suspect = ~usual & ((y < scales.low) | (y > scales.high))
+        return suspect
     sizes = np.sort(np.abs(z))
     # Outliers inflate the noise that was found, so the deviation comes from the 90% quantile.
-    limit = max(MAX_ERROR * sizes[(len(z) - 1) * 9 // 10] / 1.645, 2)
+    limit = max(max_error * sizes[(len(z) - 1) * 9 // 10] / 1.645, 2 * (max_error == MAX_ERROR))
     high, low = np.sum(z > limit), np.sum(z < -limit)
-    if min(high, low) <= max(high, low) / 3:  # one tail: cut it only at a gap
-        after_gaps = sizes[1:][sizes[1:] > np.maximum(_GAP * sizes[:-1], limit)]
-        limit = after_gaps.min(initial=np.inf)
-    suspect: Mask = np.abs(z) >= limit
-    return suspect
+    limits = [limit] if mode == "drop" or min(high, low) > max(high, low) / 3 else []
+    for limit in [*limits, *sizes[1:][sizes[1:] > np.maximum(_GAP * sizes[:-1], limit)]]:
+        high, low = (len(np.unique(y[sign * z >= limit])) for sign in (1, -1))
+        if mode == "drop" or abs(high - low) <= _TAIL_SCORE * math.sqrt(high + low):
+            return np.abs(z) >= limit
+    return np.zeros(len(y), bool)
 
 
-def _beyond_gap(y: Array) -> Mask:
-    scales = _core.ColumnScales(np.ascontiguousarray(y))
-    return (y < scales.low) | (y > scales.high)
+def _isolated(x: Array, segment: Indices, y: Array, errors: Array, suspect: Mask) -> Mask:
+    """The suspect rows whose target is over half its error from every neighbour's target.
 
-
-def _isolated(x: Array, y: Array, errors: Array, suspect: Mask) -> Mask:
-    """The suspect rows whose target is over half its error from every neighbour's target."""
-    found = np.zeros(len(y), bool)
-    for row in np.flatnonzero(suspect.any(axis=1)).tolist():
-        first = row - row % _MAX_COMPARED
-        others = slice(max(min(first, len(y) - _MAX_COMPARED), 0), first + _MAX_COMPARED)
-        distances = np.abs(x[others] - x[row]).sum(axis=1)
-        distances[row - others.start] = np.inf
-        nearest = y[others][np.argpartition(distances, _NEIGHBOURS)[:_NEIGHBOURS]]
-        apart = np.abs(nearest - y[row]).min(axis=0) > np.abs(errors[row]) / 2
-        found[row] = (apart & suspect[row]).any()
+    One neighbour with the very same target is no confirmation, since both may hold the same code.
+    """
+    found, queries = np.zeros(len(y), bool), np.flatnonzero(suspect.any(axis=1))
+    if len(queries):
+        x = x[segment].clip(-1e100, 1e100)
+        near = without_self(_core.nearest_rows(x, x[queries], _NEIGHBOURS + 1), queries)
+        gaps = np.abs(y[near] - y[queries, None])
+        gaps = np.where(gaps == 0, gaps.max(axis=1, keepdims=True), gaps)
+        apart = gaps.min(axis=1) > np.abs(errors[queries]) / 2
+        found[queries] = (apart & suspect[queries]).any(axis=1)
     return found

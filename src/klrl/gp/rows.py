@@ -41,11 +41,12 @@ def as_weights(sample_weight: ArrayLike | None, count: int) -> Array:
     return np.full(count, weights)
 
 
-def without_copies(rows: Rows) -> tuple[Rows, Indices]:
+def without_copies(rows: Rows, *, rescale: bool) -> tuple[Rows, Indices]:
     """The rows sorted, with the copies of each merged into its weight, and where each row went.
 
     Copies would suggest that there is no noise. But where some x has two different targets, its
-    repeats are real measurements, and all rows stay.
+    repeats are real measurements, and all rows stay. `rescale` keeps the mean weight as it was,
+    so that a noise variance that is found describes one row and not all its copies.
     """
     order = np.argsort(rows.x[:, 0])
     if not np.diff(rows.x[order, 0]).all():
@@ -57,10 +58,18 @@ def without_copies(rows: Rows) -> tuple[Rows, Indices]:
         return rows, places
     firsts = np.flatnonzero(np.r_[True, ~same_x])
     places[order] = np.r_[0, np.cumsum(~same_x)]
-    return Rows(rows.x[firsts], rows.y[firsts], np.add.reduceat(rows.weights, firsts)), places
+    weights = np.add.reduceat(rows.weights, firsts) * (len(firsts) / len(order) if rescale else 1)
+    return Rows(rows.x[firsts], rows.y[firsts], weights), places
 
 
 def column_spreads(x: Array) -> Array:
     """Standard deviations without outliers, and 1 for a constant column."""
     deviation = _core.ColumnScales(x).deviation
     return np.where(deviation > 0, deviation, 1.0)
+
+
+def without_self(near: Indices, queries: Indices) -> Indices:
+    """Each query's neighbours less itself, or less the last one if ties have crowded it out."""
+    own = near == queries[:, None]
+    own[~own.any(axis=1), -1] = True
+    return near[~own].reshape(len(near), -1)

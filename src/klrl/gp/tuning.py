@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,20 @@ from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.gp.fitting.likelihood import Likelihood
 from klrl.gp.fitting.search import Search
+from klrl.gp.fitting.space import Space
 from klrl.gp.rows import Indices, Rows, column_spreads
+from klrl.gp.screening import additive_error
 from klrl.gp.warp import Warp, propose_warp
-from klrl.kernels import Kernel, Matern, Periodic
+from klrl.kernels import Kernel, Linear, Matern, Periodic
 
 _PRIOR_STD = 2.0  # of each parameter's logarithm, which steadies small samples
 _TOLERANCE = 0.05  # of the log likelihood
 _COMPARED_ROWS = 600  # on which two tunings are compared
-# The log likelihood that shorter length scales, a warp, and a trend with seasons must each gain.
-_PEAK_MARGIN, _WARP_MARGIN, _SEASONS_MARGIN = 6.0, 10.0, 10.0
+# The log likelihood that shorter lengths, a warp, seasons and an additive kernel must each gain.
+_PEAK_MARGIN, _WARP_MARGIN, _SEASONS_MARGIN, _ADDITIVE_MARGIN = 6.0, 10.0, 10.0, 10.0
+_ADDITIVE_SHARE = 0.9  # of the squared error, below which an additive kernel is worth tuning
+_USELESS_SHARE = 0.9  # of a simpler model's squared error, above which a model is no better
+_MAX_ADDITIVE_PARTS = 40
 _MAX_WARPS_APART = 6  # columns, up to which each is also tried on its own
 _MAX_GROUPS = 8
 
@@ -31,7 +37,7 @@ _MAX_GROUPS = 8
 class Choices(Stateful, saved_as="Choices"):
     """An estimator's checked parameters."""
 
-    _saved = entries("kernel", "noise", "normalize_y", "tuning_size", "seed", "time_column")
+    _saved = entries("kernel", "noise", "normalize_y", "tuning_size", "seed", "outliers", "time_column")
 
     kernel: Kernel | None
     noise: Array | None
@@ -39,6 +45,7 @@ class Choices(Stateful, saved_as="Choices"):
     normalize_y: bool
     tuning_size: int
     seed: int
+    outliers: str = "auto"
     time_column: int | None = None
     """A column of dates, or one that moves one way down a stream. Seasons are tried in it."""
 
@@ -83,6 +90,13 @@ class Tuning(Stateful, saved_as="Tuning"):
         return found.log_likelihood - len(rows.x) * float(np.log(self.y_scale).sum())
 
 
+def search_lengths(kernel: Kernel, x: Array) -> Array:
+    """A length for each column, in which to seek the rows that the kernel finds most alike."""
+    space = Space(kernel, set(), 0, x.shape[1])
+    spreads = column_spreads(x)
+    return space.shortest_lengths(space.given, spreads) if space.lengths else spreads
+
+
 def find_time_column(x: Array) -> int | None:
     """The first column that moves one way down the rows."""
     drifting = np.flatnonzero(_core.ColumnScales(x).drifting)
@@ -95,8 +109,12 @@ def with_time_column(choices: Choices, x: Array) -> Choices:
     return replace(choices, time_column=find_time_column(x))
 
 
-def tune(rows: Rows, choices: Choices) -> Tuning:
-    """By marginal likelihood: the kernel and noise, then groups of outputs, a warp and seasons."""
+def tune(rows: Rows, choices: Choices, *, warp: bool = True, rough: bool = False) -> Tuning:
+    """Finds the kernel and the noise, groups of outputs, a warp, seasons and additive structure.
+
+    Each is chosen by marginal likelihood. A `rough` tuning is only a start for a larger model: it
+    tries no additive kernel, and climbs the full likelihood only if it has found seasons.
+    """
     outputs = rows.y.shape[1]
     y_mean, y_scale = np.zeros(outputs), np.ones(outputs)
     if choices.normalize_y:
@@ -115,11 +133,45 @@ def tune(rows: Rows, choices: Choices) -> Tuning:
         if len(groups) > 1:
             trial = _explore(rows, replace(tuning, groups=groups), choices)
     if choices.kernel is None:
-        trial = _with_best_warp(rows, trial, choices)
+        trial = _with_best_warp(rows, trial, choices) if warp else trial
         if choices.time_column is not None:
             trial = _with_seasons(rows, trial, choices, choices.time_column)
-    peak = trial.search.polish(trial.position, _TOLERANCE)
-    return _Trial.at(trial.search, peak, trial.tuning).tuning
+    is_plain = choices.kernel is None and isinstance(trial.tuning.kernel, Matern)
+    if rough and is_plain:
+        return trial.tuning
+    trial = trial.moved(trial.search.polish(trial.position, _TOLERANCE))
+    if not is_plain:
+        return trial.tuning
+    error = trial.search.squared_error(trial.position)
+    trial, error = _without_spikes(trial, error, trial.tuning.scaled(rows))
+    return with_additive_kernel(rows, trial.tuning, choices, error)
+
+
+def with_additive_kernel(rows: Rows, plain: Tuning, choices: Choices, error: float) -> Tuning:
+    """Adds a part for each column to a Matérn kernel, if that clearly beats its squared `error`.
+
+    A Matérn kernel needs ever more rows as more columns matter, and a sum does not.
+    """
+    scaled = plain.scaled(rows)
+    if (additive := additive_error(scaled)) > _ADDITIVE_SHARE * error:
+        return plain
+    spreads, power = column_spreads(scaled.x), float(np.mean(scaled.y**2))
+    is_flag = np.isin(scaled.x, (0, 1)).all(axis=0)
+    share = power / max(np.sum(~is_flag), 1)
+    parts: list[Kernel] = [Matern(spreads[j], variance=share, dims=j) for j in np.flatnonzero(~is_flag)]
+    if is_flag.any():
+        parts.append(Linear(power / 2, dims=np.flatnonzero(is_flag)))
+    if len(parts) > _MAX_ADDITIVE_PARTS:
+        return plain
+    joint = Matern(spreads * math.sqrt(len(spreads)), variance=additive / 4)
+    search = _search(reduce(add, [*parts, joint]), scaled, plain, choices)
+    start = search.given.copy()
+    if choices.noise is None:
+        start[search.space.noises] = math.log(additive * scaled.weights.mean())
+    peak = search.climb(start)
+    found = _Trial(search, start, plain).moved(search.polish(peak.position if peak else start, _TOLERANCE))
+    gain = found.tuning.log_likelihood(rows) - plain.log_likelihood(rows)
+    return found.tuning if gain > _ADDITIVE_MARGIN else plain
 
 
 class _Trial(NamedTuple):
@@ -127,10 +179,22 @@ class _Trial(NamedTuple):
     position: Array
     tuning: Tuning
 
-    @classmethod
-    def at(cls, search: Search, position: Array, tuning: Tuning) -> _Trial:
-        kernel, noises = search.space.split(position)
-        return cls(search, position, replace(tuning, kernel=kernel, noises=noises))
+    def moved(self, position: Array) -> _Trial:
+        kernel, noises = self.search.space.split(position)
+        return _Trial(self.search, position, replace(self.tuning, kernel=kernel, noises=noises))
+
+
+def _search(kernel: Kernel, scaled: Rows, tuning: Tuning, choices: Choices) -> Search:
+    return Search(
+        kernel,
+        scaled,
+        noise=None if choices.noise is None else tuning.noises,
+        fixed=set(choices.kernel.params) if choices.kernel else set(),
+        exact_size=choices.tuning_size,
+        seed=choices.seed,
+        groups=tuning.groups,
+        prior_std=_PRIOR_STD,
+    )
 
 
 def _explore(
@@ -141,20 +205,26 @@ def _explore(
     family: Kernel | None = None,
 ) -> _Trial:
     """The best peak of the cheap likelihood, or the one next to an earlier trial."""
-    scaled = tuning.scaled(rows)
-    search = Search(
-        choices.kernel or family or Matern(np.ones(rows.x.shape[1])),
-        scaled,
-        noise=None if choices.noise is None else tuning.noises,
-        fixed=set(choices.kernel.params) if choices.kernel else set(),
-        exact_size=choices.tuning_size,
-        seed=choices.seed,
-        groups=tuning.groups,
-        prior_std=_PRIOR_STD,
-    )
+    kernel = choices.kernel or family or Matern(np.ones(rows.x.shape[1]))
+    search = _search(kernel, tuning.scaled(rows), tuning, choices)
     peak = near and search.climb(near.position - near.search.centre + search.centre)
     position = peak.position if peak else search.explore(from_given=False, margin=_PEAK_MARGIN)
-    return _Trial.at(search, position, tuning)
+    return _Trial(search, position, tuning).moved(position)
+
+
+def _without_spikes(trial: _Trial, error: float, scaled: Rows) -> tuple[_Trial, float]:
+    """Goes back to long length scales if the short ones predict no better than a constant.
+
+    Where most targets are alike and a few are far off, a spike at each of those is the most likely
+    function under Gaussian noise, though it predicts nothing.
+    """
+    constant = float(np.average(scaled.y**2, axis=0, weights=scaled.weights).mean())
+    if error < _USELESS_SHARE * constant:
+        return trial, error
+    search = trial.search
+    smooth = trial.moved(search.polish(search.centre, _TOLERANCE, keep_lengths=True))
+    smooth_error = search.squared_error(smooth.position)
+    return (smooth, smooth_error) if _USELESS_SHARE * smooth_error < error else (trial, error)
 
 
 def _with_best_warp(rows: Rows, plain: _Trial, choices: Choices) -> _Trial:
@@ -176,11 +246,11 @@ def _with_best_warp(rows: Rows, plain: _Trial, choices: Choices) -> _Trial:
     return best
 
 
-def _with_seasons(rows: Rows, plain: _Trial, choices: Choices, clock: int) -> _Trial:
+def _with_seasons(rows: Rows, plain: _Trial, choices: Choices, column: int) -> _Trial:
     """Adds a trend and drifting seasons, which carry a forecast beyond one length scale."""
-    span = float(np.ptp(plain.tuning.warp(rows.x)[:, clock]))
-    seasons = Matern(dims=clock) * Periodic(period=span / 8, dims=clock)
-    family = Matern(dims=clock) + seasons + Matern(np.ones(rows.x.shape[1]))
+    span = float(np.ptp(plain.tuning.warp(rows.x)[:, column]))
+    seasons = Matern(dims=column) * Periodic(period=span / 8, dims=column)
+    family = Matern(dims=column) + seasons + Matern(np.ones(rows.x.shape[1]))
     trial = _explore(rows, plain.tuning, choices, family=family)
     gain = trial.tuning.log_likelihood(rows) - plain.tuning.log_likelihood(rows)
     return trial if gain > _SEASONS_MARGIN else plain

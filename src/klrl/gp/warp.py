@@ -33,6 +33,13 @@ class Warp(Stateful, saved_as="Warp"):
             warped[:, column] = np.arcsinh((warped[:, column] - origin) / scale)
         return warped
 
+    def slopes(self, x: Array) -> Array:
+        """The derivative of each warped value by its own."""
+        slopes = np.ones_like(x)
+        for column, (origin, scale) in self.columns.items():
+            slopes[:, column] = 1 / np.hypot(x[:, column] - origin, scale)
+        return slopes
+
 
 def propose_warp(x: Array) -> Warp:
     """For each column far from normal, the warp about one end or the middle that mends it best."""

@@ -18,6 +18,7 @@ from klrl.gp.fitting.ascent import Point, ascend
 from klrl.gp.fitting.likelihood import Blocks, Likelihood, block_terms
 from klrl.gp.fitting.space import Scale, Space, likely_periods
 from klrl.gp.rows import Indices, Rows, column_spreads
+from klrl.gp.screening import interacting_columns
 from klrl.kernels import Kernel
 
 _CHEAP_SIZE = 250  # up to this many rows, the cheap likelihood is the exact one
@@ -30,6 +31,7 @@ _NOISE_SHARE = 0.1  # of the kernel's variance, at the starts
 _NOISE_DROP = math.log(30)  # how much less noise a restart allows
 _LOW_NOISE_STEPS = 4  # of a restart's climb, before its noise may rise
 _MAX_RESTARTS = 3
+_MIN_COLUMNS_FOR_PAIRS = 5
 _MAX_SHORTENED = 24  # length scales that are tried one at a time
 
 
@@ -60,8 +62,8 @@ class Search:
         self.space = space = Space(kernel, fixed, len(self._groups), rows.x.shape[1])
         self._mean_square = float(np.mean(rows.y**2)) or 1.0
         self._typical_weight = math.exp(np.log(rows.weights).mean())
-        self._given = space.given.copy()
-        self._given[space.noises] = np.log(
+        self.given = space.given.copy()
+        self.given[space.noises] = np.log(
             self._typical_weight * self._mean_square / 2 if noise is None else noise
         )
         space.free[space.noises] = noise is None
@@ -69,8 +71,8 @@ class Search:
         ceiling = self.centre + _MAX_MOVE
         ceiling[space.variances] += _MAX_VARIANCE_RISE - _MAX_MOVE
         self._bounds = (
-            np.where(space.free, np.minimum(self.centre - _MAX_MOVE, self._given), self._given),
-            np.where(space.free, np.maximum(ceiling, self._given), self._given),
+            np.where(space.free, np.minimum(self.centre - _MAX_MOVE, self.given), self.given),
+            np.where(space.free, np.maximum(ceiling, self.given), self.given),
         )
         self._cheap = self._likelihood(min(_CHEAP_SIZE, exact_size), _CHEAP_BLOCKS, self._spreads)
 
@@ -84,12 +86,13 @@ class Search:
         tried = [self._profiled(start) for start in [default, *self._shortened(default, lengths)]]
         longest, likeliest = tried[0][1], max(tried, key=lambda each: each[0])[1]
         starts = [longest]
-        if from_given and np.any(np.abs(self._given - default)[self.space.amplitude == 0] > 0.1):
-            starts += [self._profiled(self._given)[1], self._profiled(self.centre)[1]]
+        if from_given and np.any(np.abs(self.given - default)[self.space.amplitude == 0] > 0.1):
+            starts += [self._profiled(self.given)[1], self._profiled(self.centre)[1]]
         best = self._highest_peak(starts)
         if best is None:
             raise ValueError("the kernel is not positive semidefinite on X, or its values overflow")
         starts = [] if likeliest is longest else [likeliest]
+        starts += self._pair_starts(default, lengths)
         for _ in range(_MAX_RESTARTS):
             found = self._highest_peak([*starts, *self._low_noise_starts(best.position, lengths)])
             gain = found.value - best.value if found else 0.0
@@ -107,11 +110,21 @@ class Search:
         evaluate, bounds = partial(self._point, self._cheap), bounds or self._bounds
         return ascend(evaluate, np.clip(start, *bounds), bounds, tolerance=0.1, max_steps=max_steps)
 
-    def polish(self, start: Array, tolerance: float) -> Array:
-        """The nearest peak of the full likelihood."""
+    def polish(self, start: Array, tolerance: float, *, keep_lengths: bool = False) -> Array:
+        """The nearest peak of the full likelihood. `keep_lengths` lets no length scale shorten."""
+        low, high = self._bounds[0].copy(), self._bounds[1]
+        if keep_lengths:
+            places = [scale.place for scale in self.space.lengths]
+            low[places] = start[places]
         evaluate = partial(self._point, self._full(start, _FULL_BLOCKS))
-        peak = ascend(evaluate, start, self._bounds, tolerance=tolerance, max_steps=100)
+        peak = ascend(evaluate, start, (low, high), tolerance=tolerance, max_steps=100)
         return start if peak is None else peak.position
+
+    def squared_error(self, position: Array) -> float:
+        """The mean squared leave-one-out error, on the same rows for every position."""
+        likelihood = self._full(self.centre, _FULL_BLOCKS)
+        found = likelihood(*self.space.split(position), derivatives=True)
+        return math.inf if found is None else found.squared_error
 
     def log_likelihood(self, position: Array) -> float:
         """Of every row, without the prior."""
@@ -152,10 +165,14 @@ class Search:
 
     def _default_position(self, kernel: Kernel) -> Array:
         """Length scales about as long as the inputs are wide, and variances like the targets'."""
-        space, position = self.space, self._given.copy()
+        space, position = self.space, self.given.copy()
         parts = kernel._parts()
-        for rank, number in enumerate(sorted({scale.part for scale in space.lengths})):
+        depths = np.zeros(len(self._spreads))  # how many earlier parts measure each column
+        for number in sorted({scale.part for scale in space.lengths}):
             own = [scale for scale in space.lengths if scale.part == number]
+            measured = np.concatenate([scale.columns for scale in own])
+            rank = depths[measured].max()
+            depths[measured] = rank + 1
             for place, columns, _ in own:
                 width = math.hypot(*self._spreads[columns]) * math.sqrt(len(own))
                 # Each part starts shorter than the last, since equal parts would stay equal.
@@ -165,7 +182,7 @@ class Search:
         position[: space.noises.start] += (
             math.log(self._mean_square) * space.amplitude[: space.noises.start]
         )
-        default: Array = np.where(space.free, position, self._given)
+        default: Array = np.where(space.free, position, self.given)
         return default
 
     def _profiled(self, start: Array) -> tuple[float, Array]:
@@ -201,6 +218,16 @@ class Search:
         shortened = np.tile(position, (len(drops), 1))
         shortened[:, places] = top - drops[:, None]
         return list(shortened)
+
+    def _pair_starts(self, default: Array, lengths: list[Scale]) -> list[Array]:
+        """A start at which only two columns matter. Among many, neither may show an effect alone."""
+        single = [scale for scale in lengths if len(scale.columns) == 1]
+        if len(single) < _MIN_COLUMNS_FOR_PAIRS or not len(pair := interacting_columns(self._rows)):
+            return []
+        start = default.copy()
+        for place, (column,), _ in single:
+            start[place] = math.log(self._spreads[column] * (1 if column in pair else 100))
+        return [self._profiled(start)[1]]
 
     def _low_noise_starts(self, peak: Array, lengths: list[Scale]) -> Iterator[Array]:
         """Starts that read as structure most of what the peak calls noise."""

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from klrl._checks import Array
 from klrl._state import Stateful, entries
+from klrl.gp.calibration import interval_scale
 
 WINDOW = 256  # rows
 _SHORT_WINDOW = 32  # for a quick answer to a sudden rise in the errors
-_Z95 = 1.959964  # 95% of a standard normal is within this of 0
 _CLIP = 4.0  # of a standardised error, so that no lone outlier raises an alarm
 _ALARM_RATIO = 20.0  # the log likelihood ratio that raises one
 _MIN_ROWS = 8
@@ -25,24 +24,6 @@ class Alarm(NamedTuple):
     """The level shift of each output, if that alone explains those rows."""
     size: float
     """Their median error, in deviations."""
-
-
-def interval_scale(z: Array) -> Array:
-    """The factor on each output's deviation that makes 95% of the errors z (n, outputs) fit.
-
-    It is 1 where chance can explain how many fit already.
-    """
-    n = len(z)
-    if n < _MIN_ROWS:
-        return np.ones(z.shape[1])
-    sizes = np.sort(np.abs(z), axis=0) / _Z95
-    # The 95% quantile, between order statistics 1.5 binomial deviations to either side of it.
-    rank, margin = 0.95 * (n + 1), 1.5 * math.sqrt(0.95 * 0.05 * n)
-    low, middle, high = (
-        sizes[min(int(r), n) - 1] for r in (rank - margin, rank + 0.5, rank + margin + 1)
-    )
-    too_wide = (high < 1) & (rank + margin < n)
-    return np.where((low > 1) | too_wide, middle.clip(1e-3), 1.0)
 
 
 class Monitor(Stateful, saved_as="Monitor"):

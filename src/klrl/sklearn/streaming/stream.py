@@ -15,11 +15,12 @@ import numpy as np
 
 from klrl._checks import Array
 from klrl._state import Stateful, entries
+from klrl.gp.calibration import interval_scale
 from klrl.gp.outliers import MAX_ERROR
 from klrl.gp.rows import Indices, Rows, without_copies
 from klrl.gp.tuning import Choices, Tuning, with_time_column
 from klrl.sklearn.streaming.changes import better_alone, same_inputs
-from klrl.sklearn.streaming.monitor import WINDOW, Alarm, Forecasts, Monitor, interval_scale
+from klrl.sklearn.streaming.monitor import WINDOW, Alarm, Forecasts, Monitor
 from klrl.sklearn.streaming.reservoir import RowReservoir
 from klrl.sklearn.streaming.ridge import Ridge
 from klrl.sklearn.streaming.solution import Solution, solve
@@ -112,7 +113,7 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
     def start(
         cls, rows: Rows, recipe: Recipe[LearnerT], choices: Choices, *, streaming: bool
     ) -> tuple[Stream[LearnerT], Ridge]:
-        distinct = without_copies(rows)[0]
+        distinct = without_copies(rows, rescale=choices.noise is None)[0]
         first = with_time_column(choices, rows.x) if streaming else choices
         ridge = solve(distinct, first, recipe.limit(streaming=streaming), recipe.novelty).ridge
         tuning, pruned, judged = ridge.tuning, recipe.pruned(ridge), ridge.left_out

@@ -1,0 +1,77 @@
+"""Scales a model's variances to fit its errors on rows that it had not seen."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+
+_Z95 = 1.959964  # 95% of a standard normal is within this of 0
+_MIN_ROWS = 8
+_MIN_GAIN = 15.0  # the log likelihood that varying noise must gain
+_MIN_GAIN_PER_ROW = 0.01
+
+
+@dataclass(frozen=True)
+class VarianceScale(Stateful, saved_as="VarianceScale"):
+    """The factor on a query's variance: factor·(base + Σⱼ weightⱼ·|zⱼ|)^power.
+
+    zⱼ is the standardised error at its j-th nearest row. With no weights the factor is constant.
+    """
+
+    _saved = entries("factor", "base", "weights", "power")
+
+    factor: float = 1.0
+    base: float = 1.0
+    weights: Array | None = None
+    power: float = 1.0
+
+    def __call__(self, innovations: Array | None) -> Array | float:
+        """From the neighbours' squared standardised errors (n, count), nearest first."""
+        if self.weights is None or innovations is None:
+            return self.factor
+        sizes = np.einsum("ij,j->i", np.sqrt(innovations), self.weights)
+        factors: Array = self.factor * (self.base + sizes) ** self.power
+        return factors
+
+
+def calibrate(z: Array, innovations: Array | None) -> VarianceScale:
+    """For rows with standardised errors z. The noise varies only if that is clearly more likely."""
+    squares, best = z**2 + 1e-300, VarianceScale()
+    if innovations is not None and (typical := float(np.median(np.sqrt(innovations)))) > 0:
+        lowest = _loss(squares, 1.0) - max(_MIN_GAIN / len(z), _MIN_GAIN_PER_ROW)
+        for reach in (2, 4, 8, 16, 32, 64):
+            weights = np.exp(-np.arange(innovations.shape[1]) / reach)
+            for base, power in [(b, p) for b in (0.03, 0.2, 1) for p in (1, 1.5, 2)]:
+                scale = VarianceScale(1.0, base * typical, weights / weights.sum(), power)
+                if (loss := _loss(squares, factors := scale(innovations))) < lowest:
+                    lowest, best = loss, replace(scale, factor=float(np.mean(squares / factors)))
+    widening = interval_scale((z / np.sqrt(best(innovations)))[:, None])[0]
+    return replace(best, factor=best.factor * float(widening) ** 2)
+
+
+def _loss(squares: Array, factors: Array | float) -> float:
+    """Minus the mean log likelihood, less a constant, at the best multiple of the factors."""
+    return float(np.mean(np.log(factors)) + math.log(np.mean(squares / factors))) / 2
+
+
+def interval_scale(z: Array) -> Array:
+    """The factor on each output's deviation that makes 95% of the errors z (n, outputs) fit.
+
+    It is 1 where chance can explain how many fit already.
+    """
+    n = len(z)
+    if n < _MIN_ROWS:
+        return np.ones(z.shape[1])
+    sizes = np.sort(np.abs(z), axis=0) / _Z95
+    # The 95% quantile, between order statistics 1.5 binomial deviations to either side of it.
+    rank, margin = 0.95 * (n + 1), 1.5 * math.sqrt(0.95 * 0.05 * n)
+    low, middle, high = (
+        sizes[min(int(r), n) - 1] for r in (rank - margin, rank + 0.5, rank + margin + 1)
+    )
+    too_wide = (high < 1) & (rank + margin < n)
+    return np.where((low > 1) | too_wide, middle.clip(1e-3), 1.0)

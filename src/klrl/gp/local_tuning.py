@@ -1,0 +1,119 @@
+"""Tunes the GP that predicts a query's residual from its nearest rows, by leave-one-out likelihood."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl.gp.descent import descend
+from klrl.gp.metric import MAX_MIXED_COLUMNS
+from klrl.gp.rows import Indices, Rows, without_self
+from klrl.kernels import RBF, Kernel, Matern
+
+_NEIGHBOURS = 32  # while tuning
+_ORDERS = (0.5, 1.5, 2.5, math.inf)
+_ORDER_QUERIES, _ORDER_EVALUATIONS = 600, 10
+_ROUNDS, _EVALUATIONS = 2, 15  # Each round finds the neighbours again.
+_PRIOR_STD = 0.25  # of each entry of the change that a round makes to the metric
+_MIN_NOISE = 1e-9  # as a share of the variance
+_FLOOR = 0.1
+_PICK = 1
+_MIN_GAIN = 0.005  # as a share of the squared error
+_QUERIES_PER_COLUMN = 100  # With fewer, a whole metric would overfit them.
+
+
+@dataclass(frozen=True)
+class LocalKernel:
+    """A Matérn kernel of order `nu` and length 1 on x·matrix, and the noise beside it."""
+
+    matrix: Array
+    nu: float
+    variance: float
+    noise: float
+
+    @property
+    def kernel(self) -> Kernel:
+        if math.isinf(self.nu):
+            return RBF(1.0, self.variance)
+        return Matern(1.0, self.nu, self.variance)
+
+
+def tune_local_kernel(rows: Rows, matrix: Array, count: int, noise: float | None) -> LocalKernel | None:
+    """For rows of residuals, of which the first `count` are left out in turn. A given noise is held.
+
+    The order and one length come first, in the metric `matrix`, and then the whole metric. It
+    gives None if neighbours say next to nothing.
+    """
+    queries, fixed_noise = np.arange(min(count, len(rows.x))), noise is not None
+    loss = LocalLoss(rows, matrix, queries[:_ORDER_QUERIES], fixed_noise=fixed_noise)
+    power = float(np.mean(rows.y[:, 0] ** 2 * rows.weights)) + 1e-30
+    start = LocalKernel(matrix / loss.radius, 0.5, 0.8 * power, noise or 0.2 * power)
+    fits = [loss.minimum(replace(start, nu=nu), _ORDER_EVALUATIONS, whole=False) for nu in _ORDERS]
+    best, _, squared_error = min(fits, key=lambda fit: fit[_PICK])
+    if squared_error > (1 - _MIN_GAIN) * loss.squared_target:
+        return None
+    whole = len(matrix) <= MAX_MIXED_COLUMNS and len(queries) >= _QUERIES_PER_COLUMN * len(matrix)
+    for _ in range(_ROUNDS):
+        loss = LocalLoss(rows, best.matrix, queries, fixed_noise=fixed_noise)
+        loss.floor = _FLOOR * squared_error
+        best, _, squared_error = loss.minimum(best, _EVALUATIONS, whole=whole)
+    return best
+
+
+class LocalLoss:
+    """The loss of predicting some rows from their neighbours, which are found once in `matrix`."""
+
+    def __init__(self, rows: Rows, matrix: Array, queries: Indices, *, fixed_noise: bool) -> None:
+        z = _core.matmul(rows.x, matrix)
+        near = _core.nearest_rows(z, z[queries], min(_NEIGHBOURS + 1, len(z)))
+        groups = np.c_[queries, without_self(near, queries)]
+        distances = np.linalg.norm(z[groups[:, -1]] - z[queries], axis=1)
+        self.radius = float(np.median(distances[distances > 0])) if distances.any() else 1.0
+        """The typical distance to the farthest neighbour."""
+        self.squared_target = float(np.mean(rows.y[queries] ** 2))
+        self.floor = 1e-4 * self.squared_target
+        used, places = np.unique(groups, return_inverse=True)
+        self._rows, self._groups = rows.take(used), places.reshape(groups.shape)
+        self._fixed_noise = fixed_noise
+
+    def minimum(self, start: LocalKernel, evaluations: int, *, whole: bool) -> tuple[LocalKernel, float, float]:
+        """The best kernel near `start`, its loss and its mean squared error.
+
+        The metric changes to diag(exp(stretch))·matrix·(I + mixing), or only in size.
+        """
+        d, (x, y, weights) = len(start.matrix), self._rows
+        squared_errors: dict[bytes, float] = {}
+
+        def kernel_at(position: Array) -> LocalKernel:
+            (variance, noise, size), stretch, mixing = np.split(position, [3, 3 + d])
+            matrix = start.matrix * math.exp(size)
+            if whole:
+                matrix = np.exp(stretch)[:, None] * _core.matmul(matrix, np.eye(d) + mixing.reshape(d, d))
+            variance, noise = start.variance * math.exp(variance), start.noise * math.exp(noise)
+            return LocalKernel(matrix, start.nu, variance, noise)
+
+        def loss(position: Array) -> tuple[float, Array] | None:
+            k = kernel_at(position)
+            if k.noise < _MIN_NOISE * k.variance and not self._fixed_noise:
+                return None
+            found = _core.local_loss(
+                x, y[:, 0], weights, self._groups, k.matrix, k.nu, k.variance, k.noise, self.floor
+            )
+            squared_errors[position.tobytes()] = float(np.mean(found.errors**2))
+            by_stretch = (found.by_metric * k.matrix).sum(axis=1)
+            by_noise = 0.0 if self._fixed_noise else found.by_log_noise
+            gradient = np.array([found.by_log_variance, by_noise, by_stretch.sum()])
+            if not whole:
+                return found.value, gradient
+            left = np.exp(position[3 : 3 + d] + position[2])[:, None] * start.matrix
+            by_mixing = _core.matmul(left, found.by_metric, True).ravel()
+            precisions = np.r_[0, 0, 0, np.ones(d), np.full(d * d, _PRIOR_STD**-2)]
+            value = found.value + float(np.sum(precisions * position**2)) / 2
+            return value, np.r_[gradient, by_stretch, by_mixing] + precisions * position
+
+        *_, (position, value) = descend(loss, np.zeros(3 + (d + d * d) * whole), evaluations)
+        return kernel_at(position), value, squared_errors[position.tobytes()]

@@ -1,0 +1,130 @@
+"""Learns a full metric, a linear term, the noise and the inducing points, by their evidence.
+
+The model is y = f(x·M) + [x, 1]·β + noise for standardised x, where f has a Matérn 5/2 kernel of
+length 1. The metric is M = diag(1/lengths)·(I + mixing), and a prior holds the mixing near 0.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+from klrl.gp.descent import descend
+from klrl.gp.rows import Rows
+from klrl.kernels import Kernel, Matern
+
+MAX_MIXED_COLUMNS = 64  # A wider table gets only a length for each column.
+_MIXING_STD = 0.5
+_LOG_STD = 3.0  # of the priors on the logarithms of the lengths and the variances
+_MIN_NOISE = 1e-10  # as a share of the kernel's variance plus the targets'
+_POINT_STEP = 3.0
+_MIX_STEP = 1.0
+
+
+@dataclass(frozen=True)
+class Metric(Stateful, saved_as="Metric"):
+    """The parameters of the model above."""
+
+    _saved = entries("variance", "noise", "linear", "lengths", "mixing", "points")
+
+    variance: float
+    noise: float
+    linear: Array
+    """The prior variance of each entry of β: (d + 1,)."""
+    lengths: Array
+    mixing: Array
+    points: Array | None = None
+    """The inducing points, as rows of x. The exact GP has none."""
+
+    @property
+    def matrix(self) -> Array:
+        matrix: Array = (np.eye(len(self.lengths)) + self.mixing) / self.lengths[:, None]
+        return matrix
+
+    @property
+    def kernel(self) -> Kernel:
+        return Matern(1.0, 2.5, self.variance)
+
+
+class MetricLoss:
+    """Minus the log posterior of a `Metric`, as a function of one vector that is 0 at `start`.
+
+    `trace` weighs the variance that the points leave unexplained, and 1 gives Titsias's bound.
+    """
+
+    def __init__(
+        self, start: Metric, rows: Rows, *, trace: float, fixed_noise: bool, mixed: bool = True
+    ) -> None:
+        self._start, self._trace, self._fixed_noise = start, trace, fixed_noise
+        self._x, self._y, self._weights = rows.x, rows.y[:, 0].copy(), rows.weights
+        d = rows.x.shape[1]
+        self._with_ones = np.c_[rows.x, np.ones(len(rows.x))]
+        self._mixed = mixed and 1 < d <= MAX_MIXED_COLUMNS
+        point_values = 0 if start.points is None else start.points.size
+        self._ends = np.cumsum([2, d + 1, d, d * d * self._mixed, point_values])
+        self._point_steps = _POINT_STEP * np.minimum(start.lengths, 1.0)
+        self._usual_length = 1.5 * math.sqrt(d)
+
+    def descend(self, evaluations: int) -> Iterator[tuple[Metric, float]]:
+        """The start and then ever better metrics, each with its loss."""
+        for position, value in descend(self, np.zeros(self._ends[-1]), evaluations):
+            yield self.metric_at(position), value
+
+    def metric_at(self, position: Array) -> Metric:
+        start = self._start
+        (variance, noise), linear, lengths, mixing, moves, _ = np.split(position, self._ends)
+        points = start.points
+        return replace(
+            start,
+            variance=start.variance * math.exp(variance),
+            noise=start.noise * math.exp(noise),
+            linear=start.linear * np.exp(linear),
+            lengths=start.lengths * np.exp(lengths),
+            mixing=start.mixing + (_MIX_STEP * mixing.reshape(start.mixing.shape) if self._mixed else 0),
+            points=None if points is None else points + moves.reshape(points.shape) * self._point_steps,
+        )
+
+    def __call__(self, position: Array) -> tuple[float, Array] | None:
+        metric = self.metric_at(position)
+        matrix, points = metric.matrix, metric.points
+        found = _core.metric_loss(
+            _core.matmul(self._x, matrix),
+            self._with_ones * np.sqrt(metric.linear),
+            self._y,
+            self._weights,
+            metric.variance,
+            metric.noise,
+            None if points is None else _core.matmul(points, matrix),
+            self._trace,
+        )
+        if found is None:
+            return None
+        by_matrix, by_points = _core.matmul(self._x, found.by_u, True), np.empty(0)
+        if points is not None:
+            by_matrix += _core.matmul(points, found.by_points, True)
+            by_points = _core.matmul(found.by_points, matrix, transpose_b=True) * self._point_steps
+
+        # Each prior is normal, and these are in its deviations. The noise's acts only as a floor.
+        lengths = np.log(metric.lengths / self._usual_length) / _LOG_STD
+        variance, linear = math.log(metric.variance) / _LOG_STD, np.log(metric.linear / 0.01) / (2 * _LOG_STD)
+        mixing = metric.mixing / _MIXING_STD
+        floor = min(math.log(metric.noise / (_MIN_NOISE * (1 + metric.variance))), 0.0)
+        steep = len(self._y) * (not self._fixed_noise)
+        prior = sum(float(np.sum(z * z)) for z in (lengths, variance, linear, mixing))
+        by_mixing = _MIX_STEP * (by_matrix / metric.lengths[:, None] + mixing / _MIXING_STD)
+        by_variance = found.by_log_variance + variance / _LOG_STD
+        by_variance -= steep * floor * metric.variance / (1 + metric.variance)
+        gradient = [
+            [by_variance, 0.0 if self._fixed_noise else found.by_log_noise + steep * floor],
+            found.by_log_linear + linear / (2 * _LOG_STD),
+            lengths / _LOG_STD - (by_matrix * matrix).sum(axis=1),
+            by_mixing.ravel() if self._mixed else [],
+            by_points.ravel(),
+        ]
+        return found.value + (prior + steep * floor**2) / 2, np.concatenate(gradient)

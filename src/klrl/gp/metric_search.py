@@ -1,0 +1,97 @@
+"""The schedules that find a `Metric`: by the exact evidence for few rows, and the sparse for many."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl.gp.global_part import GlobalPart, spanning_rows
+from klrl.gp.metric import Metric, MetricLoss
+from klrl.gp.rows import Rows
+
+MOVED_POINTS = 200  # the most whose positions are learned
+_TUNING_ROWS = 5000
+_EXACT_EVALUATIONS, _SPARSE_EVALUATIONS, _WARM_EVALUATIONS = 25, 80, 20
+_STEPS_PER_CHECK, _PATIENCE = 10, 2  # of the error on held-out rows
+
+
+def first_metric(lengths: Array, variance: float, noise: float) -> Metric:
+    """With no mixing, and a small linear term."""
+    d = len(lengths)
+    return Metric(variance, noise, np.full(d + 1, 0.1 / d), lengths, np.zeros((d, d)))
+
+
+def cautious(start: Metric, *, fixed_noise: bool, weights: Array) -> Metric:
+    """A start for many rows from a tuning on few, which may have given up columns too soon."""
+    lengths = np.minimum(start.lengths, 1.5 * math.sqrt(len(start.lengths)))
+    noise = start.noise if fixed_noise else 0.05 * float(weights.mean())
+    return replace(start, lengths=lengths, variance=0.5, noise=noise)
+
+
+def exact_metric(rows: Rows, start: Metric, *, fixed_noise: bool) -> Metric:
+    """The columns are mixed only if that gains more than it has parameters, which is Akaike's rule."""
+
+    def best(start: Metric, evaluations: int, *, mixed: bool) -> tuple[Metric, float]:
+        loss = MetricLoss(start, rows, trace=0.0, fixed_noise=fixed_noise, mixed=mixed)
+        return [(start, math.inf), *loss.descend(evaluations)][-1]
+
+    start = replace(start, points=None)
+    if start.mixing.any():
+        return best(start, _EXACT_EVALUATIONS, mixed=True)[0]
+    plain, plain_loss = best(start, _EXACT_EVALUATIONS // 2, mixed=False)
+    d = len(plain.lengths)
+    if d == 1:
+        return plain
+    mixed, mixed_loss = best(plain, _EXACT_EVALUATIONS, mixed=True)
+    return mixed if plain_loss - mixed_loss > d * (d + 1) / 2 else plain
+
+
+def sparse_metric(
+    rows: Rows,
+    start: Metric,
+    size: int,
+    held_out: int,
+    *,
+    fixed_noise: bool,
+    is_warm: bool,
+    report: Callable[[float], None],
+) -> Metric:
+    """With at most `size` points, for rows in random order.
+
+    With no rows `held_out` it climbs the variational bound, which cannot overfit. Otherwise it
+    climbs the DTC likelihood, which leaves the fine detail to a local part, and stops when the
+    error on the first `held_out` rows no longer falls.
+    """
+    held, tuning = rows.take(slice(held_out)), rows.take(slice(held_out, held_out + _TUNING_ROWS))
+
+    def chosen_points(metric: Metric, count: int) -> Array:
+        x = rows.x[held_out : held_out + 4 * count]
+        return x[spanning_rows(metric.kernel, _core.matmul(x, metric.matrix), count)]
+
+    def held_out_error(metric: Metric) -> float:
+        errors = GlobalPart.from_metric(tuning, metric).means(held.x) - held.y[:, 0]
+        return float(np.average(errors**2, weights=held.weights))
+
+    points = chosen_points(start, min(size, MOVED_POINTS)) if start.points is None else start.points
+    best = latest = start = replace(start, points=points[:MOVED_POINTS])
+    loss = MetricLoss(start, tuning, trace=0.0 if held_out else 1.0, fixed_noise=fixed_noise)
+    evaluations, lowest, misses = _WARM_EVALUATIONS if is_warm else _SPARSE_EVALUATIONS, math.inf, 0
+    for step, (latest, _) in enumerate(loss.descend(evaluations), 1):
+        report(step / evaluations)
+        if held_out and step % _STEPS_PER_CHECK == 0:
+            error, misses = held_out_error(latest), misses + 1
+            if error < lowest:
+                best, lowest, misses = latest, error, 0
+            if misses == _PATIENCE:
+                break
+    if not held_out or held_out_error(latest) < lowest:
+        best = latest
+    if size > MOVED_POINTS and best.points is not None:
+        more = chosen_points(best, size - len(best.points))
+        best = replace(best, points=np.vstack([best.points, more]))
+    return best
