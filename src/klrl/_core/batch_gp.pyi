@@ -15,7 +15,15 @@ class MetricLoss:
     by_points: Array
 
 def metric_loss(
-    u: Array, linear: Array, y: Array, weights: Array, variance: float, noise: float, points: Array | None, trace: float, /
+    u: Array,
+    linear: Array,
+    y: Array,
+    weights: Array,
+    variance: float,
+    noise: float,
+    points: Array | None,
+    trace: float,
+    /,
 ) -> MetricLoss | None: ...
 
 class LocalLoss:
@@ -26,11 +34,29 @@ class LocalLoss:
     errors: Array
 
 def local_loss(
-    x: Array, y: Array, weights: Array, groups: NDArray[np.intp], metric: Array, nu: float, variance: float, noise: float, floor: float, /
+    x: Array,
+    y: Array,
+    weights: Array,
+    groups: NDArray[np.intp],
+    metric: Array,
+    nu: float,
+    variance: float,
+    noise: float,
+    floor: float,
+    /,
 ) -> LocalLoss: ...
 
 class BatchPosterior(_NativeState):
-    def __init__(self, kernel: Kernel, u: Array, linear: Array, y: Array, noises: Array, points: Array | None, /) -> None: ...
+    def __init__(
+        self,
+        kernel: Kernel,
+        u: Array,
+        linear: Array,
+        y: Array,
+        noises: Array,
+        points: Array | None,
+        /,
+    ) -> None: ...
     @property
     def points(self) -> Array: ...
     @property
@@ -45,10 +71,20 @@ class BatchPosterior(_NativeState):
 def nearest_rows(points: Array, x: Array, count: int, /) -> NDArray[np.intp]: ...
 
 class LocalGP(_NativeState):
-    def __init__(self, kernel: Kernel | None, points: Array, targets: Array, noises: Array, search_scales: Array, /) -> None: ...
+    def __init__(
+        self,
+        kernel: Kernel | None,
+        points: Array,
+        targets: Array,
+        noises: Array,
+        search_scales: Array,
+        /,
+    ) -> None: ...
     @property
     def points(self) -> Array: ...
     @property
     def noises(self) -> Array: ...
     def neighbours(self, x: Array, count: int, /) -> NDArray[np.intp]: ...
-    def predict(self, x: Array, near: NDArray[np.intp], with_weights: bool, /) -> tuple[Array, Array, Array, Array, Array]: ...
+    def predict(
+        self, x: Array, near: NDArray[np.intp], with_weights: bool, /
+    ) -> tuple[Array, Array, Array, Array, Array]: ...

@@ -26,8 +26,8 @@ _RETIRED_CLASSES = {
     "klrl.sklearn.tuning": ["Choices", "Tuning"],
     "klrl.sklearn.warp": ["Warp"],
 }
-# What the first release kept on the estimator itself.
-_FIRST_RELEASE_ATTRIBUTES = (
+_RETIRED_ATTRIBUTES = (
+    *("n_epochs", "_time_columns"),
     *("kernel_", "noise_", "noise_std_", "y_mean_", "y_scale_", "_early_rows", "_next_tuning"),
     *("gp_", "points_", "weights_", "_iterate", "_rows_visited", "_rows_known"),
 )
@@ -48,12 +48,18 @@ def provide_retired_classes() -> None:
 
 def estimator_state(state: dict[str, Any]) -> tuple[dict[str, Any], Node]:
     """A pickled estimator's attributes that stay as they are, and trees for those that do not."""
-    attributes = without(state, "n_epochs", *_FIRST_RELEASE_ATTRIBUTES)
+    attributes = {"outliers": "auto"} | without(state, *_RETIRED_ATTRIBUTES)
     if "kernel_" in state:
-        return attributes | {"_time_columns": None}, {"_stream": _stream(_first_stream(state))}
-    if isinstance(state.get("_stream"), Record):
-        return attributes, {"_stream": _stream(state["_stream"])}
-    return attributes, {}
+        stream, times = _first_stream(state), None
+    elif isinstance(state.get("_stream"), Record):
+        stream, times = state["_stream"], state["_time_columns"]
+    else:
+        return attributes, {}
+    kinds = ["time" if j in (times or ()) else "number" for j in range(state["n_features_in_"])]
+    plain = {"labels": (), "codes": None, "fill": None, "flags_missing": False}
+    encodings = [python_object("ColumnEncoding", plain | {"kind": kind}) for kind in kinds]
+    trees = {"_stream": _stream(stream), "_encodings": None if times is None else encodings}
+    return attributes | {"_is_numeric": not times}, trees
 
 
 def _stream(stream: Any) -> Node:
@@ -61,7 +67,7 @@ def _stream(stream: Any) -> Node:
     tuning, recipe, choices = _tuning(stream.tuning), _recipe(stream._recipe), stream._choices
     if choices is not None:
         names = ("kernel", "noise", "normalize_y", "tuning_size", "seed", "time_column")
-        choices = python_object("Choices", dict(zip(names, choices, strict=True)))
+        choices = python_object("Choices", dict(zip(names, choices, strict=True), outliers="auto"))
     forecasts = _attributes(stream._forecasts)
     state = _attributes(stream) | {
         "tuning": tuning,
@@ -71,6 +77,8 @@ def _stream(stream: Any) -> Node:
         "monitor": python_object("Monitor", _attributes(stream._monitor)),
         "forecasts": python_object("Forecasts", forecasts | {"changes": [*forecasts["changes"]]}),
         "memory": _memory(stream._memory),
+        "stuck": python_object("StuckTargets", {"last": [], "run": 0}),
+        "is_too_small": False,
         "history": _memory(stream._history),
     }
     return python_object("Stream", state)

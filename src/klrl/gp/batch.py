@@ -50,7 +50,10 @@ class GP(Model, saved_as="GP"):
     """
 
     _saved = entries(
-        settings="_settings", models="_models", flat="_flat", typical_rows="_typical_rows",
+        settings="_settings",
+        models="_models",
+        flat="_flat",
+        typical_rows="_typical_rows",
         outlier_mask="_outlier_mask",
     )
 
@@ -68,7 +71,9 @@ class GP(Model, saved_as="GP"):
     ) -> None:
         self._settings = Settings(
             None if kernel is None else as_any_kernel(kernel),
-            None if noise is None else as_real(noise, "noise", positive=True, minimum=1e-150, maximum=1e150),
+            None
+            if noise is None
+            else as_real(noise, "noise", positive=True, minimum=1e-150, maximum=1e150),
             None if max_size is None else as_count(max_size, "max_size", maximum=_MAX_SIZE),
             as_count(neighbours, "neighbours", minimum=0, maximum=_MAX_NEIGHBOURS),
             as_choice(outliers, "outliers", MODES),
@@ -141,11 +146,20 @@ class GP(Model, saved_as="GP"):
     @overload
     def predict(self, X: ArrayLike, return_std: Literal[False] = False) -> Array: ...
     @overload
-    def predict(self, X: ArrayLike, return_std: Literal[True], *, include_noise: bool = False) -> tuple[Array, Array]: ...
-    @overload
-    def predict(self, X: ArrayLike, *, return_cov: Literal[True], include_noise: bool = False) -> tuple[Array, Array]: ...
     def predict(
-        self, X: ArrayLike, return_std: bool = False, *, return_cov: bool = False, include_noise: bool = False
+        self, X: ArrayLike, return_std: Literal[True], *, include_noise: bool = False
+    ) -> tuple[Array, Array]: ...
+    @overload
+    def predict(
+        self, X: ArrayLike, *, return_cov: Literal[True], include_noise: bool = False
+    ) -> tuple[Array, Array]: ...
+    def predict(
+        self,
+        X: ArrayLike,
+        return_std: bool = False,
+        *,
+        return_cov: bool = False,
+        include_noise: bool = False,
     ) -> Any:
         """The mean, and optionally f's deviation, both shaped like y.
 
@@ -173,7 +187,9 @@ class GP(Model, saved_as="GP"):
         covariances = [model.covariance(x, include_noise=include_noise) for model in models]
         return means[:, outputs], np.stack(covariances, axis=2)[..., outputs]
 
-    def sample(self, X: ArrayLike, n_samples: int = 1, *, include_noise: bool = False, rng: Seed = None) -> Array:
+    def sample(
+        self, X: ArrayLike, n_samples: int = 1, *, include_noise: bool = False, rng: Seed = None
+    ) -> Array:
         """Joint draws of f at the rows of X: (n, n_samples), or (n, outputs, n_samples)."""
         count, random = as_count(n_samples, "n_samples"), np.random.default_rng(as_seed(rng))
         models, flat, x = self._fitted(X)
@@ -218,7 +234,9 @@ class GP(Model, saved_as="GP"):
     def noise_std(self) -> Any:
         """The root mean noise variance for a row of weight 1: a number, or one for each output."""
         models, _, x = self._fitted()
-        return self._by_output(np.sqrt([each.noise * np.mean(each.moments(x)[2]) for each in models]))
+        return self._by_output(
+            np.sqrt([each.noise * np.mean(each.moments(x)[2]) for each in models])
+        )
 
     @property
     def size(self) -> int:
@@ -245,7 +263,9 @@ class GP(Model, saved_as="GP"):
         """(outputs, d, d): sums of the outer products of the global part's gradients."""
         models, _, x = self._fitted()
         spreads = column_spreads(x) * (np.ptp(x, axis=0) > 0)
-        slopes = [each.gradients(x, local=False) * spreads / each.scaling.y_scale for each in models]
+        slopes = [
+            each.gradients(x, local=False) * spreads / each.scaling.y_scale for each in models
+        ]
         return np.stack([_core.matmul(each, each, True) for each in slopes])
 
     def __getstate__(self) -> dict[str, Any]:

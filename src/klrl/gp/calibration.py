@@ -62,7 +62,8 @@ def _loss(squares: Array, factors: Array | float) -> float:
 def interval_scale(z: Array) -> Array:
     """The factor on each output's deviation that makes 95% of the errors z (n, outputs) fit.
 
-    It is 1 where chance can explain how many fit already.
+    It is 1 where chance can explain how many fit already. It narrows no further than the errors' root
+    mean square, since rare large errors are part of the noise.
     """
     n = len(z)
     if n < _MIN_ROWS:
@@ -74,4 +75,5 @@ def interval_scale(z: Array) -> Array:
         sizes[min(int(r), n) - 1] for r in (rank - margin, rank + 0.5, rank + margin + 1)
     )
     too_wide = (high < 1) & (rank + margin < n)
-    return np.where((low > 1) | too_wide, middle.clip(1e-3), 1.0)
+    narrowed = np.maximum(middle, np.sqrt(np.mean(z.clip(-1e3, 1e3) ** 2, axis=0))).clip(1e-3, 1)
+    return np.where(low > 1, middle, np.where(too_wide, narrowed, 1.0))

@@ -64,7 +64,9 @@ class LocalPart(Stateful, saved_as="LocalPart"):
         near = without_self(self._native.neighbours(z, self.count + 1), rows)
         return LocalPrediction(*self._native.predict(z, near, False))
 
-    def _with_neighbours(self, x: Array, *, with_weights: bool) -> tuple[Array, Indices, LocalPrediction]:
+    def _with_neighbours(
+        self, x: Array, *, with_weights: bool
+    ) -> tuple[Array, Indices, LocalPrediction]:
         z = self._inputs(x)
         near = self._native.neighbours(z, self.count)
         return z, near, LocalPrediction(*self._native.predict(z, near, with_weights))

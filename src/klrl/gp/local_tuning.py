@@ -17,11 +17,10 @@ from klrl.kernels import RBF, Kernel, Matern
 _NEIGHBOURS = 32  # while tuning
 _ORDERS = (0.5, 1.5, 2.5, math.inf)
 _ORDER_QUERIES, _ORDER_EVALUATIONS = 600, 10
-_ROUNDS, _EVALUATIONS = 2, 15  # Each round finds the neighbours again.
+_ROUNDS, _EVALUATIONS = 3, 10  # Each round takes other rows, and finds their neighbours anew.
 _PRIOR_STD = 0.25  # of each entry of the change that a round makes to the metric
 _MIN_NOISE = 1e-9  # as a share of the variance
-_FLOOR = 0.1
-_PICK = 1
+_FLOOR = 1.0
 _MIN_GAIN = 0.005  # as a share of the squared error
 _QUERIES_PER_COLUMN = 100  # With fewer, a whole metric would overfit them.
 
@@ -42,7 +41,9 @@ class LocalKernel:
         return Matern(1.0, self.nu, self.variance)
 
 
-def tune_local_kernel(rows: Rows, matrix: Array, count: int, noise: float | None) -> LocalKernel | None:
+def tune_local_kernel(
+    rows: Rows, matrix: Array, count: int, noise: float | None
+) -> LocalKernel | None:
     """For rows of residuals, of which the first `count` are left out in turn. A given noise is held.
 
     The order and one length come first, in the metric `matrix`, and then the whole metric. It
@@ -53,12 +54,13 @@ def tune_local_kernel(rows: Rows, matrix: Array, count: int, noise: float | None
     power = float(np.mean(rows.y[:, 0] ** 2 * rows.weights)) + 1e-30
     start = LocalKernel(matrix / loss.radius, 0.5, 0.8 * power, noise or 0.2 * power)
     fits = [loss.minimum(replace(start, nu=nu), _ORDER_EVALUATIONS, whole=False) for nu in _ORDERS]
-    best, _, squared_error = min(fits, key=lambda fit: fit[_PICK])
+    best, _, squared_error = min(fits, key=lambda fit: fit[2])
     if squared_error > (1 - _MIN_GAIN) * loss.squared_target:
         return None
     whole = len(matrix) <= MAX_MIXED_COLUMNS and len(queries) >= _QUERIES_PER_COLUMN * len(matrix)
-    for _ in range(_ROUNDS):
-        loss = LocalLoss(rows, best.matrix, queries, fixed_noise=fixed_noise)
+    for turn in range(_ROUNDS):
+        later = (queries + turn * len(queries)) % len(rows.x)
+        loss = LocalLoss(rows, best.matrix, later, fixed_noise=fixed_noise)
         loss.floor = _FLOOR * squared_error
         best, _, squared_error = loss.minimum(best, _EVALUATIONS, whole=whole)
     return best
@@ -80,7 +82,9 @@ class LocalLoss:
         self._rows, self._groups = rows.take(used), places.reshape(groups.shape)
         self._fixed_noise = fixed_noise
 
-    def minimum(self, start: LocalKernel, evaluations: int, *, whole: bool) -> tuple[LocalKernel, float, float]:
+    def minimum(
+        self, start: LocalKernel, evaluations: int, *, whole: bool
+    ) -> tuple[LocalKernel, float, float]:
         """The best kernel near `start`, its loss and its mean squared error.
 
         The metric changes to diag(exp(stretch))·matrix·(I + mixing), or only in size.
@@ -92,7 +96,9 @@ class LocalLoss:
             (variance, noise, size), stretch, mixing = np.split(position, [3, 3 + d])
             matrix = start.matrix * math.exp(size)
             if whole:
-                matrix = np.exp(stretch)[:, None] * _core.matmul(matrix, np.eye(d) + mixing.reshape(d, d))
+                matrix = np.exp(stretch)[:, None] * _core.matmul(
+                    matrix, np.eye(d) + mixing.reshape(d, d)
+                )
             variance, noise = start.variance * math.exp(variance), start.noise * math.exp(noise)
             return LocalKernel(matrix, start.nu, variance, noise)
 

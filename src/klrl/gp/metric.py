@@ -23,7 +23,7 @@ MAX_MIXED_COLUMNS = 64  # A wider table gets only a length for each column.
 _MIXING_STD = 0.5
 _LOG_STD = 3.0  # of the priors on the logarithms of the lengths and the variances
 _MIN_NOISE = 1e-10  # as a share of the kernel's variance plus the targets'
-_POINT_STEP = 3.0
+_POINT_STEP = 2.0
 _MIX_STEP = 1.0
 
 
@@ -86,8 +86,11 @@ class MetricLoss:
             noise=start.noise * math.exp(noise),
             linear=start.linear * np.exp(linear),
             lengths=start.lengths * np.exp(lengths),
-            mixing=start.mixing + (_MIX_STEP * mixing.reshape(start.mixing.shape) if self._mixed else 0),
-            points=None if points is None else points + moves.reshape(points.shape) * self._point_steps,
+            mixing=start.mixing
+            + (_MIX_STEP * mixing.reshape(start.mixing.shape) if self._mixed else 0),
+            points=None
+            if points is None
+            else points + moves.reshape(points.shape) * self._point_steps,
         )
 
     def __call__(self, position: Array) -> tuple[float, Array] | None:
@@ -112,7 +115,10 @@ class MetricLoss:
 
         # Each prior is normal, and these are in its deviations. The noise's acts only as a floor.
         lengths = np.log(metric.lengths / self._usual_length) / _LOG_STD
-        variance, linear = math.log(metric.variance) / _LOG_STD, np.log(metric.linear / 0.01) / (2 * _LOG_STD)
+        variance, linear = (
+            math.log(metric.variance) / _LOG_STD,
+            np.log(metric.linear / 0.01) / (2 * _LOG_STD),
+        )
         mixing = metric.mixing / _MIXING_STD
         floor = min(math.log(metric.noise / (_MIN_NOISE * (1 + metric.variance))), 0.0)
         steep = len(self._y) * (not self._fixed_noise)

@@ -19,8 +19,11 @@ MODES = ("auto", "drop", "keep")
 MAX_ERROR = 10.0  # in standard deviations
 _MAX_FIRST_ERROR = 4.0  # the same before there is a model, whose errors would be smaller
 _GAP = 1.7  # the ratio of successive errors that ends a tail
-_TAIL_SCORE = 2.8  # By this many standard deviations a sign test must find extreme errors one-sided.
-_NEIGHBOURS = 2
+_TAIL_SCORE = (
+    2.8  # By this many standard deviations a sign test must find extreme errors one-sided.
+)
+_NEIGHBOURS = 4
+_MEDIAN_NEIGHBOURS, _MAX_MEDIAN_ROWS = 7, 5000
 _MIN_ROWS = 10
 _MAX_ROUNDS = 3
 _RETUNING_SHARE = 0.15  # of the squared standardised errors, in rows whose outlier flag changed
@@ -50,10 +53,10 @@ def fit_without_outliers(
             found[each] = _isolated(x, each, y, errors[each], np.column_stack(suspects))
         return found
 
-    errors = np.zeros_like(rows.y)
+    x, errors = (rows.x / column_spreads(rows.x[:_MAX_MEDIAN_ROWS])).clip(-1e100, 1e100), 0 * rows.y
     for each in segments:
-        errors[each] = rows.y[each] - np.median(rows.y[each], axis=0)
-    outliers = flagged(rows.x / column_spreads(rows.x), errors, np.ones_like(errors), _MAX_FIRST_ERROR)
+        errors[each] = rows.y[each] - _medians(x[each], rows.y[each])
+    outliers = flagged(x, errors, np.ones_like(errors), _MAX_FIRST_ERROR)
     retune = True
     for turn in range(_MAX_ROUNDS):
         model, x, errors, variances = fit(~outliers, retune)
@@ -64,6 +67,14 @@ def fit_without_outliers(
             break
         outliers, retune = found, share.max() > _RETUNING_SHARE
     return model, outliers
+
+
+def _medians(x: Array, y: Array) -> Array:
+    """A first guess at each target, which outliers cannot move: of its neighbours, or of all."""
+    if len(x) > _MAX_MEDIAN_ROWS:
+        return np.asarray(np.median(y, axis=0))
+    near = without_self(_core.nearest_rows(x, x, _MEDIAN_NEIGHBOURS + 1), np.arange(len(x)))
+    return np.asarray(np.median(y[near], axis=1))
 
 
 def _suspects(y: Array, z: Array, max_error: float, mode: str) -> Mask:
@@ -85,24 +96,24 @@ def _suspects(y: Array, z: Array, max_error: float, mode: str) -> Mask:
     limit = max(max_error * sizes[(len(z) - 1) * 9 // 10] / 1.645, 2 * (max_error == MAX_ERROR))
     high, low = np.sum(z > limit), np.sum(z < -limit)
     limits = [limit] if mode == "drop" or min(high, low) > max(high, low) / 3 else []
-    for limit in [*limits, *sizes[1:][sizes[1:] > np.maximum(_GAP * sizes[:-1], limit)]]:
-        high, low = (len(np.unique(y[sign * z >= limit])) for sign in (1, -1))
+    for cut in [*limits, *sizes[1:][sizes[1:] > np.maximum(_GAP * sizes[:-1], limit)]]:
+        high, low = (len(np.unique(y[sign * z >= cut])) for sign in (1, -1))
         if mode == "drop" or abs(high - low) <= _TAIL_SCORE * math.sqrt(high + low):
-            return np.abs(z) >= limit
+            return np.abs(z) >= cut
     return np.zeros(len(y), bool)
 
 
 def _isolated(x: Array, segment: Indices, y: Array, errors: Array, suspect: Mask) -> Mask:
-    """The suspect rows whose target is over half its error from every neighbour's target.
+    """The suspect rows, less those that two neighbours confirm by targets within half the error.
 
-    One neighbour with the very same target is no confirmation, since both may hold the same code.
+    A neighbour with the very same target counts for less, since both may hold the same code.
     """
     found, queries = np.zeros(len(y), bool), np.flatnonzero(suspect.any(axis=1))
     if len(queries):
         x = x[segment].clip(-1e100, 1e100)
         near = without_self(_core.nearest_rows(x, x[queries], _NEIGHBOURS + 1), queries)
         gaps = np.abs(y[near] - y[queries, None])
-        gaps = np.where(gaps == 0, gaps.max(axis=1, keepdims=True), gaps)
-        apart = gaps.min(axis=1) > np.abs(errors[queries]) / 2
+        votes = (gaps <= np.abs(errors[queries, None]) / 2) * np.where(gaps == 0, 0.7, 1)
+        apart = votes.sum(axis=1) < 2
         found[queries] = (apart & suspect[queries]).any(axis=1)
     return found

@@ -40,7 +40,9 @@ class Scaling(Stateful, saved_as="Scaling"):
 class OutputModel(Stateful, saved_as="OutputModel"):
     """The sum of a global and a local part, with calibrated variances."""
 
-    _saved = entries("scaling", "metric", "global_part", "local_part", "allowance", "variance_scale")
+    _saved = entries(
+        "scaling", "metric", "global_part", "local_part", "allowance", "variance_scale"
+    )
 
     scaling: Scaling
     metric: Metric | None

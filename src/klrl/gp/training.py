@@ -21,7 +21,14 @@ from klrl.gp.metric_search import MOVED_POINTS, cautious, exact_metric, first_me
 from klrl.gp.outliers import fit_without_outliers
 from klrl.gp.output_model import OutputModel, Scaling
 from klrl.gp.rows import Mask, Rows, column_spreads
-from klrl.gp.tuning import Choices, Tuning, search_lengths, tune, with_additive_kernel
+from klrl.gp.tuning import (
+    Choices,
+    Tuning,
+    search_lengths,
+    target_scales,
+    tune,
+    with_additive_kernel,
+)
 from klrl.gp.warp import Warp
 from klrl.kernels import Kernel, Matern
 
@@ -38,7 +45,9 @@ _MIN_LOCAL_ROWS = 30
 class Settings(Stateful, saved_as="GPSettings"):
     """The checked arguments of `GP`."""
 
-    _saved = entries("kernel", "noise", "max_size", "neighbours", "outliers", "warp", "time_column", "seed")
+    _saved = entries(
+        "kernel", "noise", "max_size", "neighbours", "outliers", "warp", "time_column", "seed"
+    )
 
     kernel: Kernel | None
     noise: float | None
@@ -113,7 +122,14 @@ class Training:
 
     def _choices(self, noise: float | None) -> Choices:
         settings, noises = self._settings, None if noise is None else np.array([noise])
-        return Choices(settings.kernel, noises, False, _TUNING_SIZE, settings.seed, time_column=settings.time_column)
+        return Choices(
+            settings.kernel,
+            noises,
+            False,
+            _TUNING_SIZE,
+            settings.seed,
+            time_column=settings.time_column,
+        )
 
     def _tuned(self, rows: Rows) -> _Structure:
         settings, d = self._settings, rows.x.shape[1]
@@ -122,7 +138,7 @@ class Training:
             noise = tune(rows, self._choices(settings.noise)).noises[0]
             return _Structure(plain, None, settings.kernel, float(noise))
 
-        y_mean, y_scale = _core.ColumnScales(rows.y).centre[0], column_spreads(rows.y)[0]
+        (y_mean,), (y_scale,) = target_scales(rows.y)
         plain = replace(plain, y_mean=float(y_mean), y_scale=float(y_scale))
         noise = None if settings.noise is None else settings.noise / y_scale**2
         # A large table's second tuning, after its outliers have changed, goes on from the first.
@@ -148,7 +164,9 @@ class Training:
             start = cautious(start, fixed_noise=noise is not None, weights=rows.weights)
         return self._with_metric(rows, scaling, start, is_warm=False)
 
-    def _with_metric(self, rows: Rows, scaling: Scaling, start: Metric, *, is_warm: bool) -> _Structure:
+    def _with_metric(
+        self, rows: Rows, scaling: Scaling, start: Metric, *, is_warm: bool
+    ) -> _Structure:
         rows, fixed_noise = scaling.scaled(rows), self._settings.noise is not None
         if self._is_exact:
             metric = exact_metric(rows, start, fixed_noise=fixed_noise)
@@ -196,7 +214,9 @@ class Training:
             scale = calibrate(errors / np.sqrt(variances), innovations)
         if local and not local.kernel and scale.weights is None:
             local = None
-        model = OutputModel(fit.structure.scaling, fit.structure.metric, part, local, allowance, scale)
+        model = OutputModel(
+            fit.structure.scaling, fit.structure.metric, part, local, allowance, scale
+        )
         return model, float(np.average(errors**2, weights=weights))
 
     def _local_part(self, fit: _Fit) -> LocalPart | None:
@@ -207,7 +227,9 @@ class Training:
         matrix = _search_matrix(part, x)
         if not part.is_exact:
             if settings.kernel is not None:
-                return LocalPart(residuals, part.kernel, part.noise, count, lengths=1 / matrix.diagonal())
+                return LocalPart(
+                    residuals, part.kernel, part.noise, count, lengths=1 / matrix.diagonal()
+                )
             noise = None if settings.noise is None else part.noise
             found = tune_local_kernel(residuals, matrix, self._checked, noise)
             if found:
@@ -221,7 +243,9 @@ class Training:
         kernel = Matern(model.scaling.spreads * math.sqrt(d))
         start = Tuning(Warp(), kernel, [np.arange(1)], np.array([noise]), np.zeros(1), np.ones(1))
         choices = self._choices(None if self._settings.noise is None else noise)
-        found = with_additive_kernel(plain.scaled(rows.take(slice(_ROUGH_ROWS))), start, choices, error)
+        found = with_additive_kernel(
+            plain.scaled(rows.take(slice(_ROUGH_ROWS))), start, choices, error
+        )
         if found is start:
             return model
         structure = _Structure(plain, None, found.kernel, float(found.noises[0]))
@@ -238,11 +262,15 @@ def _search_matrix(part: GlobalPart, x: Array) -> Array:
 
 def _standardising(scaling: Scaling, x: Array) -> Scaling:
     warped = scaling.warp(x[:_ROUGH_ROWS])
-    return replace(scaling, centre=_core.ColumnScales(warped).centre, spreads=column_spreads(warped))
+    return replace(
+        scaling, centre=_core.ColumnScales(warped).centre, spreads=column_spreads(warped)
+    )
 
 
 def _rescaled(metric: Metric, old: Scaling, new: Scaling) -> Metric:
     """The same kernel and noise, for rows that are scaled anew."""
     factor = (old.y_scale / new.y_scale) ** 2
     lengths = metric.lengths * old.spreads / new.spreads
-    return replace(metric, variance=metric.variance * factor, noise=metric.noise * factor, lengths=lengths)
+    return replace(
+        metric, variance=metric.variance * factor, noise=metric.noise * factor, lengths=lengths
+    )

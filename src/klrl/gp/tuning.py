@@ -37,7 +37,9 @@ _MAX_GROUPS = 8
 class Choices(Stateful, saved_as="Choices"):
     """An estimator's checked parameters."""
 
-    _saved = entries("kernel", "noise", "normalize_y", "tuning_size", "seed", "outliers", "time_column")
+    _saved = entries(
+        "kernel", "noise", "normalize_y", "tuning_size", "seed", "outliers", "time_column"
+    )
 
     kernel: Kernel | None
     noise: Array | None
@@ -90,6 +92,13 @@ class Tuning(Stateful, saved_as="Tuning"):
         return found.log_likelihood - len(rows.x) * float(np.log(self.y_scale).sum())
 
 
+def target_scales(y: Array) -> tuple[Array, Array]:
+    """Each output's mean and standard deviation, which is 1 where it is constant to rounding."""
+    size = np.abs(y).max(axis=0).clip(1e-300)  # Dividing by it keeps the squares in range.
+    mean, deviation = (y / size).mean(axis=0), (y / size).std(axis=0)
+    return mean * size, np.where(deviation > 1e-14, deviation * size, 1.0)
+
+
 def search_lengths(kernel: Kernel, x: Array) -> Array:
     """A length for each column, in which to seek the rows that the kernel finds most alike."""
     space = Space(kernel, set(), 0, x.shape[1])
@@ -118,7 +127,7 @@ def tune(rows: Rows, choices: Choices, *, warp: bool = True, rough: bool = False
     outputs = rows.y.shape[1]
     y_mean, y_scale = np.zeros(outputs), np.ones(outputs)
     if choices.normalize_y:
-        y_mean, y_scale = _core.ColumnScales(rows.y).centre, column_spreads(rows.y)
+        y_mean, y_scale = target_scales(rows.y)
     kernel = choices.kernel or Matern(column_spreads(rows.x) * math.sqrt(rows.x.shape[1]))
     noises, labels = np.unique(
         np.ones(outputs) if choices.noise is None else choices.noise, return_inverse=True
@@ -158,7 +167,9 @@ def with_additive_kernel(rows: Rows, plain: Tuning, choices: Choices, error: flo
     spreads, power = column_spreads(scaled.x), float(np.mean(scaled.y**2))
     is_flag = np.isin(scaled.x, (0, 1)).all(axis=0)
     share = power / max(np.sum(~is_flag), 1)
-    parts: list[Kernel] = [Matern(spreads[j], variance=share, dims=j) for j in np.flatnonzero(~is_flag)]
+    parts: list[Kernel] = [
+        Matern(spreads[j], variance=share, dims=j) for j in np.flatnonzero(~is_flag)
+    ]
     if is_flag.any():
         parts.append(Linear(power / 2, dims=np.flatnonzero(is_flag)))
     if len(parts) > _MAX_ADDITIVE_PARTS:
@@ -169,7 +180,9 @@ def with_additive_kernel(rows: Rows, plain: Tuning, choices: Choices, error: flo
     if choices.noise is None:
         start[search.space.noises] = math.log(additive * scaled.weights.mean())
     peak = search.climb(start)
-    found = _Trial(search, start, plain).moved(search.polish(peak.position if peak else start, _TOLERANCE))
+    found = _Trial(search, start, plain).moved(
+        search.polish(peak.position if peak else start, _TOLERANCE)
+    )
     gain = found.tuning.log_likelihood(rows) - plain.log_likelihood(rows)
     return found.tuning if gain > _ADDITIVE_MARGIN else plain
 

@@ -1,7 +1,8 @@
-"""scikit-learn estimators: kernel regressors of bounded size, the LASSO, and compressed models."""
+"""scikit-learn estimators: GP and kernel regressors, the LASSO, and compressed models."""
 
 from klrl._migrations.v4_regression import provide_retired_classes
 from klrl.sklearn.adapter import KernelAdapter
+from klrl.sklearn.batch_gp import GPRegressor
 from klrl.sklearn.compression import CompressedClassifier, CompressedRegressor, compress
 from klrl.sklearn.gp import OnlineGPRegressor
 from klrl.sklearn.komp import KompRegressor
@@ -15,6 +16,7 @@ __all__ = [
     "CompressedRegressor",
     "ElasticNet",
     "ElasticNetCV",
+    "GPRegressor",
     "KernelAdapter",
     "KompRegressor",
     "Lasso",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -14,7 +14,7 @@ from klrl.gp import OnlineGP
 from klrl.gp.rows import Rows
 from klrl.gp.tuning import Tuning
 from klrl.kernels import Constant, Kernel
-from klrl.sklearn.base import Budget, StreamRegressor
+from klrl.sklearn.streaming.regressor import Budget, StreamRegressor
 from klrl.sklearn.streaming.ridge import FIRST_SIZE, Ridge
 from klrl.sklearn.streaming.stream import Stream
 
@@ -108,6 +108,8 @@ class OnlineGPRegressor(StreamRegressor):
         As in `klrl.OnlineGP`. With forgetting, `fit` keeps the order of the rows.
     normalize_y : bool
         Scale each output to mean 0 and variance 1.
+    outliers : "auto", "drop" or "keep"
+        As in `klrl.GP`.
     tuning_size : int
         The most rows for the exact marginal likelihood, whose cost is cubic. More are taken in
         blocks. A stream keeps up to three times this many rows, to retune on.
@@ -124,6 +126,8 @@ class OnlineGPRegressor(StreamRegressor):
         Each output's noise deviation in the units of y, for a row of weight 1.
     y_mean_, y_scale_
         The scaling of each output.
+    outlier_mask_
+        Which rows of `fit`, or of the first `partial_fit`, were set aside.
     gps_
         A `klrl.OnlineGP` of the scaled targets for each level of noise. `gp_` is the only one.
     """
@@ -139,6 +143,7 @@ class OnlineGPRegressor(StreamRegressor):
         novelty: float | None = None,
         forgetting: float = 1.0,
         normalize_y: bool = True,
+        outliers: Literal["auto", "drop", "keep"] = "auto",
         tuning_size: int = 1000,
         random_state: Any = 0,
     ) -> None:
@@ -148,6 +153,7 @@ class OnlineGPRegressor(StreamRegressor):
         self.novelty = novelty
         self.forgetting = forgetting
         self.normalize_y = normalize_y
+        self.outliers = outliers
         self.tuning_size = tuning_size
         self.random_state = random_state
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from klrl.gp.rows import Rows
 from klrl.gp.tuning import Tuning
 from klrl.kernels import Kernel
 from klrl.pruning import komp
-from klrl.sklearn.base import Budget, StreamRegressor
+from klrl.sklearn.streaming.regressor import Budget, StreamRegressor
 from klrl.sklearn.streaming.ridge import Ridge, default_novelty, empty_dictionary
 from klrl.sklearn.streaming.stream import Stream
 
@@ -155,14 +155,14 @@ class KompRegressor(StreamRegressor):
         At 1, new rows count as much as earlier ones. Above 1 they count more.
     batch_size : int
         The most rows in a step.
-    max_size, normalize_y, tuning_size, random_state
+    max_size, normalize_y, outliers, tuning_size, random_state
         As in `OnlineGPRegressor`.
 
     Attributes
     ----------
     points_, weights_
         The scaled prediction is kernel_(warp_(X), points_) @ weights_.
-    kernel_, warp_, noise_, noise_std_, y_mean_, y_scale_
+    kernel_, warp_, noise_, noise_std_, y_mean_, y_scale_, outlier_mask_
         As in `OnlineGPRegressor`.
     """
 
@@ -178,6 +178,7 @@ class KompRegressor(StreamRegressor):
         step_size: float = 1.0,
         batch_size: int = 500,
         normalize_y: bool = True,
+        outliers: Literal["auto", "drop", "keep"] = "auto",
         tuning_size: int = 1000,
         random_state: Any = 0,
     ) -> None:
@@ -188,6 +189,7 @@ class KompRegressor(StreamRegressor):
         self.step_size = step_size
         self.batch_size = batch_size
         self.normalize_y = normalize_y
+        self.outliers = outliers
         self.tuning_size = tuning_size
         self.random_state = random_state
 

@@ -17,13 +17,14 @@ from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.gp.calibration import interval_scale
 from klrl.gp.outliers import MAX_ERROR
-from klrl.gp.rows import Indices, Rows, without_copies
+from klrl.gp.rows import Indices, Mask, Rows, without_copies
 from klrl.gp.tuning import Choices, Tuning, with_time_column
 from klrl.sklearn.streaming.changes import better_alone, same_inputs
 from klrl.sklearn.streaming.monitor import WINDOW, Alarm, Forecasts, Monitor
 from klrl.sklearn.streaming.reservoir import RowReservoir
 from klrl.sklearn.streaming.ridge import Ridge
 from klrl.sklearn.streaming.solution import Solution, solve
+from klrl.sklearn.streaming.stuck import StuckTargets
 
 _MAX_PENDING = 16  # rows that are learned before the monitor sees their errors
 _FIRST_PAUSE = 32  # rows between alarms that retune. It doubles while the alarms go on
@@ -88,6 +89,8 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
         change="_change",
         change_size="_change_size",
         max_error="_max_error",
+        stuck="_stuck",
+        is_too_small="_is_too_small",
     )
 
     def __init__(
@@ -107,20 +110,25 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
         self._change: int | None = None  # the first row after the latest clear change
         self._change_size = 0.0  # its median error, in deviations
         self.calibrates = choices is not None and choices.noise is None
-        self._max_error = MAX_ERROR * self.calibrates  # in the model's own deviations
+        is_robust = choices is not None and self.calibrates and choices.outliers != "keep"
+        self._max_error = MAX_ERROR * is_robust  # in the model's own deviations; 0 is no limit
+        self._stuck = StuckTargets()
+        self._is_too_small = False  # whether the latent variance is mostly what the points leave
 
     @classmethod
     def start(
         cls, rows: Rows, recipe: Recipe[LearnerT], choices: Choices, *, streaming: bool
-    ) -> tuple[Stream[LearnerT], Ridge]:
-        distinct = without_copies(rows, rescale=choices.noise is None)[0]
+    ) -> tuple[Stream[LearnerT], Ridge, Mask]:
+        """A stream that has learned the rows, their batch solution, and which were outliers."""
+        distinct, places = without_copies(rows, rescale=choices.noise is None)
         first = with_time_column(choices, rows.x) if streaming else choices
-        ridge = solve(distinct, first, recipe.limit(streaming=streaming), recipe.novelty).ridge
+        ridge, used = solve(distinct, first, recipe.limit(streaming=streaming), recipe.novelty)
         tuning, pruned, judged = ridge.tuning, recipe.pruned(ridge), ridge.left_out
         stream = cls(tuning, recipe.learner(pruned, tuning.scaled(rows)), recipe, choices)
         stream._monitor = stream._monitor_of(ridge.errors[judged], ridge.variances[judged])
+        stream._is_too_small = pruned.is_too_small()
         stream.remember(rows)
-        return stream, pruned
+        return stream, pruned, ~np.isin(places, used)
 
     def remember(self, rows: Rows) -> None:
         """The rows that the first model was made from."""
@@ -133,8 +141,11 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
         self._history.add(rows)
 
     def learn(self, rows: Rows) -> None:
-        if (n := len(rows.x)) == 1:
-            self._learn_chunk(rows)
+        if self._max_error:
+            rows = self._stuck.without_codes(rows, self.tuning)
+        if (n := len(rows.x)) <= 1:
+            if n:
+                self._learn_chunk(rows)
             return
         z = self._forecast_errors(rows.take(slice(None, None, math.ceil(n / Forecasts.ROWS))))
         size = self.learner.rows_at_once
@@ -177,15 +188,16 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
         """A factor on each output's latent variance, and a variance to add for its level."""
         own = self.scale**2
         factor = np.maximum(own, self._forecasts.scale**2)
-        # Small errors near the rows are no reason to be surer far from them.
-        return factor.clip(1), (factor - own) * self.tuning.output_noises
+        # Small errors near the rows are no reason to be surer far from them, unless the
+        # points are so few that every row is far from them.
+        return factor.clip(0 if self._is_too_small else 1), (factor - own) * self.tuning.output_noises
 
     def _check_pending(self) -> None:
         x, y, weights, errors, latent = map(np.concatenate, zip(*self._pending, strict=True))
         self._keep(Rows(x, y, weights))
         self._pending = []
         self._monitor.add(errors, self._deviations(latent, weights))
-        if self.calibrates:
+        if self._max_error:
             self._max_error = MAX_ERROR * max(float(self._monitor.scale.max()), 1.0)
         if self._choices is None:
             return
@@ -249,6 +261,7 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
         if ridge:
             learner = self._recipe.learner(self._recipe.pruned(ridge), ridge.tuning.scaled(rows))
             self.tuning, self.learner = ridge.tuning, learner
+            self._is_too_small = False
             self._monitor = self._monitor_of(errors[-WINDOW:], variances[-WINDOW:])
         if forgets and self._change is not None:
             self._memory.forget_before(self._change)

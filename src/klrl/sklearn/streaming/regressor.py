@@ -1,4 +1,4 @@
-"""What the regressors share: their arguments' checks, and a `Stream` behind scikit-learn's API."""
+"""What the streaming regressors share: their arguments' checks, and a `Stream` behind scikit-learn's API."""
 
 from __future__ import annotations
 
@@ -8,24 +8,24 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from klrl import _core
-from klrl._checks import Array, as_array, as_count, as_real
+from klrl._checks import Array, as_choice, as_count, as_real
 from klrl._migrations import migrate, v4_regression
 from klrl._state import Stateful, decode, entries
+from klrl.gp.outliers import MODES
 from klrl.gp.rows import Rows, as_weights
 from klrl.gp.tuning import Choices, find_time_column
 from klrl.gp.warp import Warp
-from klrl.kernels import Kernel, as_any_kernel
+from klrl.kernels import Kernel
 from klrl.pruning import komp
-from klrl.sklearn.adapter import KernelAdapter
+from klrl.sklearn.columns import first_time_column
+from klrl.sklearn.regressor import KernelRegressor
 from klrl.sklearn.streaming.ridge import FIRST_SIZE, Ridge, empty_dictionary
 from klrl.sklearn.streaming.stream import Stream
-from klrl.sklearn.times import with_seconds
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -66,18 +66,17 @@ class Budget(Stateful):
         return Ridge(dictionary, ridge.rows, ridge.tuning)
 
 
-class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class StreamRegressor(KernelRegressor):
     """A subclass gives the `_recipe` of its online learner, and `predict`."""
 
-    kernel: Kernel | KernelAdapter | None
     noise: ArrayLike | None
     max_size: int | None
     normalize_y: bool
+    outliers: str
     tuning_size: int
     random_state: Any
     _stream: Stream[Any]
     _flat: bool  # whether y was 1-D
-    _time_columns: tuple[int, ...] | None  # None in a model from before times became seconds
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from scratch, with y of shape (n,) or (n, outputs).
@@ -88,7 +87,7 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         if len(ridge.points) == (self._max_size() or MAX_FIT_SIZE) and ridge.is_too_small():
             warnings.warn(
                 f"{len(ridge.points)} points leave more of the function unexplained than there is "
-                "noise; a larger max_size would fit these rows better",
+                "noise; GPRegressor, or a larger max_size, would fit these rows better",
                 ConvergenceWarning,
                 stacklevel=2,
             )
@@ -111,15 +110,16 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
     def _start(self, X: Any, y: Any, sample_weight: Any, *, streaming: bool) -> Ridge:
         """Works on a copy, which replaces this model only if no error or Ctrl-C comes first."""
         draft = copy.copy(self)
-        X, draft._time_columns = with_seconds(X)
-        x, targets = validate_data(draft, X, y, dtype=np.float64, multi_output=True)
+        x, targets = draft._first_table(X, y)
         draft._flat = targets.ndim == 1
-        rows = _as_rows(as_array(x, "X"), as_array(targets, "y"), sample_weight)
+        rows = _as_rows(x, targets, sample_weight)
         if not len(rows.x):
             raise ValueError("sample_weight must hold at least one weight that is not zero")
-        draft._stream, ridge = Stream.start(
+        draft._stream, ridge, outliers = Stream.start(
             rows, self._recipe(), draft._choices(rows.y.shape[1]), streaming=streaming
         )
+        draft.outlier_mask_ = np.zeros(len(x), bool)
+        draft.outlier_mask_[as_weights(sample_weight, len(x)) > 0] = outliers
         self.__dict__ = dict(vars(draft))
         return ridge
 
@@ -130,7 +130,6 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         return None if self.max_size is None else as_count(self.max_size, "max_size")
 
     def _choices(self, outputs: int) -> Choices:
-        kernel = self.kernel.kernel if isinstance(self.kernel, KernelAdapter) else self.kernel
         noises = None
         if self.noise is not None:
             given = list(np.asarray(self.noise)) if np.ndim(self.noise) else [self.noise] * outputs
@@ -138,60 +137,28 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
             if len(noises) != outputs:
                 raise ValueError(f"noise has {len(noises)} values for {outputs} outputs")
         return Choices(
-            None if kernel is None else as_any_kernel(kernel),
+            self._given_kernel(),
             noises,
             bool(self.normalize_y),
             as_count(self.tuning_size, "tuning_size"),
             int(check_random_state(self.random_state).randint(2**31)),
-            min(self._time_columns or (), default=None),
-        )
-
-    def _is_clean(self, X: Any) -> bool:
-        """Whether X needs no conversion. scikit-learn's checks cost far more than a row does."""
-        return (
-            _core.is_clean(X)
-            and X.ndim == 2
-            and X.shape[1] == self.n_features_in_
-            and X.itemsize == 8
-            and len(X) > 0
-            and not self._time_columns
-            and "feature_names_in_" not in vars(self)
+            as_choice(self.outliers, "outliers", MODES),
+            first_time_column(self._encodings or []),
         )
 
     def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        x = self._later_table(X)
         if not (
-            self._is_clean(X)
-            and _core.is_clean(y)
-            and y.shape[:1] == X.shape[:1]
-            and y.ndim < 3
-            and y.itemsize == 8
+            _core.is_clean(y) and y.shape[:1] == x.shape[:1] and y.ndim < 3 and y.itemsize == 8
         ):
-            X, y = validate_data(
-                self, self._with_seconds(X), y, reset=False, dtype=np.float64, multi_output=True
-            )
-            X, y = as_array(X, "X"), as_array(y, "y")
-        return _as_rows(X, y, sample_weight)
+            y = self._targets(y, x)
+        return _as_rows(x, y, sample_weight)
 
     def _kernel_inputs(self, X: Any) -> Array:
         """X as the kernel reads it."""
         if "_stream" not in vars(self):
             check_is_fitted(self)
-        if not self._is_clean(X):
-            X = as_array(
-                validate_data(self, self._with_seconds(X), reset=False, dtype=np.float64), "X"
-            )
-        return self._stream.tuning.warp(X)
-
-    def _with_seconds(self, X: Any) -> Any:
-        if self._time_columns is None:
-            return X
-        X, columns = with_seconds(X)
-        if columns != self._time_columns:
-            raise ValueError(
-                f"X has dates or durations in columns {list(columns)}, but the model was fitted "
-                f"with them in columns {list(self._time_columns)}"
-            )
-        return X
+        return self._stream.tuning.warp(self._later_table(X))
 
     def _shaped(self, by_output: Array) -> Array:
         """Without the last axis, if y was 1-D."""
@@ -228,22 +195,6 @@ class StreamRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_stream" in vars(self)
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        params: dict[str, Any] = super().get_params(deep)
-        if deep and isinstance(self.kernel, Kernel):
-            params |= {f"kernel__{name}": value for name, value in self.kernel.params.items()}
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        """`kernel__length_scale` and the like replace the kernel, which is immutable."""
-        kernel = params.get("kernel", self.kernel)
-        nested = [name for name in params if name.startswith("kernel__")]
-        if nested and not isinstance(kernel, KernelAdapter):
-            changes = {name.removeprefix("kernel__"): params.pop(name) for name in nested}
-            params["kernel"] = as_any_kernel(kernel).with_params(**changes)
-        super().set_params(**params)
-        return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The parameters are pickled as scikit-learn does it. The fitted parts carry a version."""
