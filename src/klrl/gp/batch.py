@@ -63,7 +63,7 @@ class GP(Model, saved_as="GP"):
         noise: float | None = None,
         *,
         max_size: int | None = None,
-        neighbours: int = 96,
+        neighbours: int = 128,
         outliers: Literal["auto", "drop", "keep"] = "auto",
         warp: bool = True,
         time_column: int | None = None,

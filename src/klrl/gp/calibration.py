@@ -48,10 +48,16 @@ def calibrate(z: Array, innovations: Array | None) -> VarianceScale:
             weights = np.exp(-np.arange(innovations.shape[1]) / reach)
             for base, power in [(b, p) for b in (0.03, 0.2, 1) for p in (1, 1.5, 2)]:
                 scale = VarianceScale(1.0, base * typical, weights / weights.sum(), power)
-                if (loss := _loss(squares, factors := scale(innovations))) < lowest:
+                factors = np.asarray(scale(innovations))
+                if (loss := _loss(squares, factors)) < lowest and _gains_throughout(squares, factors):
                     lowest, best = loss, replace(scale, factor=float(np.mean(squares / factors)))
     widening = interval_scale((z / np.sqrt(best(innovations)))[:, None])[0]
     return replace(best, factor=best.factor * float(widening) ** 2)
+
+
+def _gains_throughout(squares: Array, factors: Array) -> bool:
+    """Whether the factors beat a constant in each quarter of the rows, and not by a few errors."""
+    return all(_loss(squares[i::4], factors[i::4]) < _loss(squares[i::4], 1.0) for i in range(4))
 
 
 def _loss(squares: Array, factors: Array | float) -> float:

@@ -20,7 +20,6 @@ _ORDER_QUERIES, _ORDER_EVALUATIONS = 600, 10
 _ROUNDS, _EVALUATIONS = 3, 10  # Each round takes other rows, and finds their neighbours anew.
 _PRIOR_STD = 0.25  # of each entry of the change that a round makes to the metric
 _MIN_NOISE = 1e-9  # as a share of the variance
-_FLOOR = 1.0
 _MIN_GAIN = 0.005  # as a share of the squared error
 _QUERIES_PER_COLUMN = 100  # With fewer, a whole metric would overfit them.
 
@@ -61,7 +60,8 @@ def tune_local_kernel(
     for turn in range(_ROUNDS):
         later = (queries + turn * len(queries)) % len(rows.x)
         loss = LocalLoss(rows, best.matrix, later, fixed_noise=fixed_noise)
-        loss.floor = _FLOOR * squared_error
+        # A floor under the variances keeps close pairs, such as copies, from ruling the loss.
+        loss.floor = squared_error
         best, _, squared_error = loss.minimum(best, _EVALUATIONS, whole=whole)
     return best
 

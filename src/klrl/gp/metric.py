@@ -23,8 +23,7 @@ MAX_MIXED_COLUMNS = 64  # A wider table gets only a length for each column.
 _MIXING_STD = 0.5
 _LOG_STD = 3.0  # of the priors on the logarithms of the lengths and the variances
 _MIN_NOISE = 1e-10  # as a share of the kernel's variance plus the targets'
-_POINT_STEP = 2.0
-_MIX_STEP = 1.0
+_POINT_STEP = 2.0  # how far a point moves for a unit of the search, in its shorter lengths
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class MetricLoss:
             linear=start.linear * np.exp(linear),
             lengths=start.lengths * np.exp(lengths),
             mixing=start.mixing
-            + (_MIX_STEP * mixing.reshape(start.mixing.shape) if self._mixed else 0),
+            + (mixing.reshape(start.mixing.shape) if self._mixed else 0),
             points=None
             if points is None
             else points + moves.reshape(points.shape) * self._point_steps,
@@ -123,7 +122,7 @@ class MetricLoss:
         floor = min(math.log(metric.noise / (_MIN_NOISE * (1 + metric.variance))), 0.0)
         steep = len(self._y) * (not self._fixed_noise)
         prior = sum(float(np.sum(z * z)) for z in (lengths, variance, linear, mixing))
-        by_mixing = _MIX_STEP * (by_matrix / metric.lengths[:, None] + mixing / _MIXING_STD)
+        by_mixing = (by_matrix / metric.lengths[:, None] + mixing / _MIXING_STD)
         by_variance = found.by_log_variance + variance / _LOG_STD
         by_variance -= steep * floor * metric.variance / (1 + metric.variance)
         gradient = [

@@ -14,8 +14,8 @@ from klrl.gp.global_part import GlobalPart, spanning_rows
 from klrl.gp.metric import Metric, MetricLoss
 from klrl.gp.rows import Rows
 
-MOVED_POINTS = 200  # the most whose positions are learned
-_TUNING_ROWS = 5000
+MOVED_POINTS = 150  # the most whose positions are learned
+_TUNING_ROWS = 8000
 _EXACT_EVALUATIONS, _SPARSE_EVALUATIONS, _WARM_EVALUATIONS = 25, 80, 20
 _STEPS_PER_CHECK, _PATIENCE = 10, 2  # of the error on held-out rows
 

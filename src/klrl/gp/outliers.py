@@ -45,22 +45,32 @@ def fit_without_outliers(
     segments = [np.arange(len(rows.x))] if segments is None else segments
     segments = [each for each in segments if len(each) >= _MIN_ROWS and mode != "keep"]
 
-    def flagged(x: Array, errors: Array, variances: Array, limit: float) -> Mask:
+    # A long tail of real values stays, even where a model comes to explain a part of it.
+    in_tail = np.zeros(rows.y.shape, bool)
+    for each in segments:
+        for j, y in enumerate(rows.y[each].T):
+            z = y - np.median(y)
+            if (far := np.abs(z) > _limit(z, MAX_ERROR)).any():
+                in_tail[each, j] = far & ~_suspects(y, z, _limit(z, MAX_ERROR), mode)
+
+    def flagged(x: Array, errors: Array, variances: Array, max_error: float, least: float) -> Mask:
         found = np.zeros(len(x), bool)
         for each in segments:
             y, z = rows.y[each], errors[each] / np.sqrt(variances[each])
-            suspects = [_suspects(*output, limit, mode) for output in zip(y.T, z.T, strict=True)]
-            found[each] = _isolated(x, each, y, errors[each], np.column_stack(suspects))
+            limits = [max(_limit(own, max_error), least) for own in z.T]
+            suspects = [_suspects(*output, mode) for output in zip(y.T, z.T, limits, strict=True)]
+            suspect = np.column_stack(suspects) & ~in_tail[each]
+            found[each] = _isolated(x, each, y, errors[each], suspect)
         return found
 
     x, errors = (rows.x / column_spreads(rows.x[:_MAX_MEDIAN_ROWS])).clip(-1e100, 1e100), 0 * rows.y
     for each in segments:
         errors[each] = rows.y[each] - _medians(x[each], rows.y[each])
-    outliers = flagged(x, errors, np.ones_like(errors), _MAX_FIRST_ERROR)
+    outliers = flagged(x, errors, np.ones_like(errors), _MAX_FIRST_ERROR, 1e-300)
     retune = True
     for turn in range(_MAX_ROUNDS):
         model, x, errors, variances = fit(~outliers, retune)
-        found = flagged(x, errors, variances, MAX_ERROR)
+        found = flagged(x, errors, variances, MAX_ERROR, 2.0)
         changed, squares = found != outliers, errors**2 / variances
         share = squares[changed].sum(axis=0) / (squares[changed | ~found].sum(axis=0) + 1e-300)
         if share.max() < _RETUNING_SHARE / 3 or turn == _MAX_ROUNDS - 1:
@@ -77,7 +87,12 @@ def _medians(x: Array, y: Array) -> Array:
     return np.asarray(np.median(y[near], axis=1))
 
 
-def _suspects(y: Array, z: Array, max_error: float, mode: str) -> Mask:
+def _limit(z: Array, deviations: float) -> float:
+    """So many deviations of z. Outliers would inflate them, so they come from the 90% quantile."""
+    return deviations * float(np.quantile(np.abs(z), 0.9, method="lower")) / 1.645
+
+
+def _suspects(y: Array, z: Array, limit: float, mode: str) -> Mask:
     """Rows of one output with extreme standardised errors z.
 
     Unless the mode is "drop", leaving them out must not move the mean, as cutting a long tail of
@@ -92,12 +107,14 @@ def _suspects(y: Array, z: Array, max_error: float, mode: str) -> Mask:
             suspect = ~usual & ((y < scales.low) | (y > scales.high))
         return suspect
     sizes = np.sort(np.abs(z))
-    # Outliers inflate the noise that was found, so the deviation comes from the 90% quantile.
-    limit = max(max_error * sizes[(len(z) - 1) * 9 // 10] / 1.645, 2 * (max_error == MAX_ERROR))
-    high, low = np.sum(z > limit), np.sum(z < -limit)
+
+    def tails(cut: float) -> tuple[int, int]:
+        return len(np.unique(y[z >= cut])), len(np.unique(y[z <= -cut]))
+
+    high, low = tails(limit)
     limits = [limit] if mode == "drop" or min(high, low) > max(high, low) / 3 else []
     for cut in [*limits, *sizes[1:][sizes[1:] > np.maximum(_GAP * sizes[:-1], limit)]]:
-        high, low = (len(np.unique(y[sign * z >= cut])) for sign in (1, -1))
+        high, low = tails(cut)
         if mode == "drop" or abs(high - low) <= _TAIL_SCORE * math.sqrt(high + low):
             return np.abs(z) >= cut
     return np.zeros(len(y), bool)

@@ -151,9 +151,10 @@ def tune(rows: Rows, choices: Choices, *, warp: bool = True, rough: bool = False
     trial = trial.moved(trial.search.polish(trial.position, _TOLERANCE))
     if not is_plain:
         return trial.tuning
-    error = trial.search.squared_error(trial.position)
-    trial, error = _without_spikes(trial, error, trial.tuning.scaled(rows))
-    return with_additive_kernel(rows, trial.tuning, choices, error)
+    error = trial.search.relative_error(trial.position)
+    trial, error = _without_spikes(trial, error)
+    power = float(np.average(trial.tuning.scaled(rows).y ** 2, 0, rows.weights).mean())
+    return with_additive_kernel(rows, trial.tuning, choices, error * power)
 
 
 def with_additive_kernel(rows: Rows, plain: Tuning, choices: Choices, error: float) -> Tuning:
@@ -225,18 +226,17 @@ def _explore(
     return _Trial(search, position, tuning).moved(position)
 
 
-def _without_spikes(trial: _Trial, error: float, scaled: Rows) -> tuple[_Trial, float]:
+def _without_spikes(trial: _Trial, error: float) -> tuple[_Trial, float]:
     """Goes back to long length scales if the short ones predict no better than a constant.
 
     Where most targets are alike and a few are far off, a spike at each of those is the most likely
     function under Gaussian noise, though it predicts nothing.
     """
-    constant = float(np.average(scaled.y**2, axis=0, weights=scaled.weights).mean())
-    if error < _USELESS_SHARE * constant:
+    if error < _USELESS_SHARE:
         return trial, error
     search = trial.search
     smooth = trial.moved(search.polish(search.centre, _TOLERANCE, keep_lengths=True))
-    smooth_error = search.squared_error(smooth.position)
+    smooth_error = search.relative_error(smooth.position)
     return (smooth, smooth_error) if _USELESS_SHARE * smooth_error < error else (trial, error)
 
 

@@ -59,7 +59,7 @@ class GPRegressor(KernelRegressor):
         noise: float | None = None,
         *,
         max_size: int | None = None,
-        neighbours: int = 96,
+        neighbours: int = 128,
         outliers: Literal["auto", "drop", "keep"] = "auto",
         progress_bar: bool = False,
         random_state: Any = 0,

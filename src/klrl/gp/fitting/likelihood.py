@@ -34,8 +34,8 @@ class Evaluation(NamedTuple):
     """By the logarithms of the kernel's parameters, and then of each group's noise."""
     information: Array
     """Stands in for minus the Hessian, by the same parameters."""
-    squared_error: float
-    """The weighted mean of the squared leave-one-out errors. It comes with the derivatives."""
+    relative_error: float
+    """The squared leave-one-out errors over the squared targets. It comes with the derivatives."""
 
 
 class Likelihood:
@@ -55,7 +55,7 @@ class Likelihood:
 
     def __call__(self, kernel: Kernel, noises: Array, *, derivatives: bool) -> Evaluation | None:
         """None where a covariance is not positive definite to rounding."""
-        misfit = log_determinant = squares = weight = 0.0
+        misfit = log_determinant = squares = power = 0.0
         kernel_size = len(kernel._vector()) if derivatives else 0
         size = kernel_size + len(noises)
         gradient, information = np.zeros(size), np.zeros((size, size))
@@ -71,11 +71,11 @@ class Likelihood:
                 gradient[indices] += times * term_gradient
                 information[indices[:, None], indices] += times * term_information
                 squares += times * float(np.sum(errors**2 / variances[:, None]))
-                weight += times * y.shape[1] * float(np.sum(1 / variances))
+                power += times * float(np.sum(y**2 / variances[:, None]))
         value = -(misfit + log_determinant + self.count * math.log(2 * math.pi)) / 2
         if not (math.isfinite(value) and np.isfinite(information).all()):
             return None
-        return Evaluation(value, misfit, gradient, information, squares / (weight or 1))
+        return Evaluation(value, misfit, gradient, information, squares / (power or 1))
 
 
 def block_terms(rows: Rows, blocks: Blocks, lengths: Array, seed: int) -> list[tuple[int, Rows]]:

@@ -120,11 +120,11 @@ class Search:
         peak = ascend(evaluate, start, (low, high), tolerance=tolerance, max_steps=100)
         return start if peak is None else peak.position
 
-    def squared_error(self, position: Array) -> float:
-        """The mean squared leave-one-out error, on the same rows for every position."""
+    def relative_error(self, position: Array) -> float:
+        """The share of y's squares that leave-one-out errors leave, always on the same rows."""
         likelihood = self._full(self.centre, _FULL_BLOCKS)
         found = likelihood(*self.space.split(position), derivatives=True)
-        return math.inf if found is None else found.squared_error
+        return math.inf if found is None else found.relative_error
 
     def log_likelihood(self, position: Array) -> float:
         """Of every row, without the prior."""
