@@ -16,8 +16,7 @@ void bind_losses(py::module_& module) {
       .def_readonly("by_log_noise", &MetricLoss::by_log_noise)
       .def_readonly("by_log_linear", &MetricLoss::by_log_linear)
       .def_readonly("by_u", &MetricLoss::by_u)
-      .def_readonly("by_points", &MetricLoss::by_points)
-      .def_readonly("weights", &MetricLoss::weights);
+      .def_readonly("by_points", &MetricLoss::by_points);
   module.def(
       "metric_loss",
       [](ConstMatrixRef u, ConstMatrixRef linear, ConstVectorRef y, ConstVectorRef weights,
@@ -70,10 +69,8 @@ void bind_batch_posterior(py::module_& module) {
           ReleaseGil())
       .def("factors", &BatchPosterior::factors, ReleaseGil())
       .def(
-          "left_out_variances",
-          [](const BatchPosterior& posterior) {
-            return posterior.left_out_variances(Interrupt::kPoll);
-          },
+          "precision",
+          [](const BatchPosterior& posterior) { return posterior.precision(Interrupt::kPoll); },
           ReleaseGil());
 }
 

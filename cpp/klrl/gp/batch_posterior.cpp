@@ -169,15 +169,14 @@ Matrix BatchPosterior::variances(ConstMatrixRef u, ConstMatrixRef linear,
   return variances;
 }
 
-// They are 1/diag(A⁻¹), where A includes the linear term. Woodbury's identity takes that off.
-Vector BatchPosterior::left_out_variances(Interrupt interrupt) const {
+// Woodbury's identity brings in the linear term.
+Matrix BatchPosterior::precision(Interrupt interrupt) const {
   const Index n = points_.rows();
-  ScratchMatrix inverse(n, n);
+  Matrix inverse(n, n), linear = spread_.topRows(n);
   upper_inverse_of_gram(upper_, inverse, interrupt);
-  Matrix linear = spread_.topRows(n);
   solve_upper(upper_, linear);
-  const Vector diagonal = inverse.diagonal();
-  return (diagonal - linear.rowwise().squaredNorm()).cwiseMax(1e-14 * diagonal).cwiseInverse();
+  add_gram(inverse, -1, linear, Product::kABt, interrupt);
+  return inverse;
 }
 
 }  // namespace klrl

@@ -38,9 +38,8 @@ class BatchPosterior {
   // ψ and [ψ, linear]·spread, from which covariances follow.
   std::pair<Matrix, Matrix> factors(ConstMatrixRef u, ConstMatrixRef linear) const;
 
-  // For the exact GP: the variance of each target, given all the others. Its leave-one-out error
-  // is that times its coefficient.
-  Vector left_out_variances(Interrupt interrupt) const;
+  // For the exact GP: the inverse of the targets' covariance, which gives leave-one-out errors.
+  Matrix precision(Interrupt interrupt) const;
 
  private:
   void factorize(Interrupt interrupt);

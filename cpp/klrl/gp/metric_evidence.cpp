@@ -62,7 +62,7 @@ double sum_of_logs(const Vector& values) { return values.array().log().sum(); }
 // With A = K + linear·linearᵀ + diag(noises) and α = A⁻¹y, the derivative by A is (A⁻¹ − ααᵀ)/2.
 std::optional<MetricLoss> exact_metric_loss(const MetricProblem& p, Interrupt interrupt) {
   require_consistent(p);
-  const Index n = p.u.rows(), q = p.linear.cols();
+  const Index n = p.u.rows();
   require_memory(24.0 * n * n, "the exact likelihood");
   const KernelAndSlope kernels(p.variance);
   const Vector noises = p.noise / p.weights.array();
@@ -87,8 +87,6 @@ std::optional<MetricLoss> exact_metric_loss(const MetricProblem& p, Interrupt in
   // Scaling all of A has the derivative (n − misfit)/2, and the kernel takes what is left of it.
   loss.by_log_variance = (n - misfit) / 2 - loss.by_log_noise - loss.by_log_linear.sum();
   loss.by_u = through_gram(kernels.slope, p.u, by_gram, upper, interrupt);
-  loss.weights.resize(n + q);
-  loss.weights << alpha, product(p.linear, as_column(alpha), Product::kAtB);
   return loss;
 }
 
@@ -182,8 +180,6 @@ std::optional<MetricLoss> sparse_metric_loss(const MetricProblem& p, ConstMatrix
   loss.by_log_variance = by_log_prior.head(m).sum() + left / 2;
   loss.by_log_linear = by_log_prior.tail(size - m);
   loss.by_log_noise = (n - size + covariance.trace() - misfit - left) / 2;
-  solve_upper(upper, as_column(mean).topRows(m));
-  loss.weights = std::move(mean);
   return loss;
 }
 

@@ -29,7 +29,6 @@ struct MetricLoss {
   Vector by_log_linear;  // by the logarithm of each linear feature's prior variance (q)
   Matrix by_u;           // n × d
   Matrix by_points;      // m × d, and empty for the exact GP
-  Vector weights;        // the posterior mean is k(u, points or u)·weights.head + linear·tail(q)
 };
 
 // Of the exact GP, in O(n³). Both are empty if a matrix is not positive definite to rounding.

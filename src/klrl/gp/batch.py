@@ -23,7 +23,7 @@ from klrl._state import Model, entries
 from klrl.gp.outliers import MODES
 from klrl.gp.output_model import OutputModel
 from klrl.gp.rows import Mask, Rows, as_weights, column_spreads, without_copies
-from klrl.gp.training import Settings, Training
+from klrl.gp.training import Settings, train
 from klrl.kernels import Kernel, as_any_kernel
 
 if TYPE_CHECKING:
@@ -113,9 +113,9 @@ class GP(Model, saved_as="GP"):
                 rows, places = without_copies(rows, rescale=settings.noise is None)
                 order = np.random.default_rng(settings.seed).permutation(len(rows.x))
                 rows = rows.take(order)
-                model, flags = Training(
+                model, flags = train(
                     rows, settings, earlier, lambda share: advance(int(100 * (len(models) + share)))
-                ).run()
+                )
                 outliers[used, j] = flags[order.argsort()][places]
                 models.append(model)
                 advance(100 * len(models))
@@ -232,11 +232,8 @@ class GP(Model, saved_as="GP"):
 
     @property
     def noise_std(self) -> Any:
-        """The root mean noise variance for a row of weight 1: a number, or one for each output."""
-        models, _, x = self._fitted()
-        return self._by_output(
-            np.sqrt([each.noise * np.mean(each.moments(x)[2]) for each in models])
-        )
+        """The typical noise deviation for a row of weight 1: a number, or one for each output."""
+        return self._by_output(np.array([each.noise_std for each in self._fitted()[0]]))
 
     @property
     def size(self) -> int:

@@ -23,12 +23,17 @@ class VarianceScale(Stateful, saved_as="VarianceScale"):
     zⱼ is the standardised error at its j-th nearest row. With no weights the factor is constant.
     """
 
-    _saved = entries("factor", "base", "weights", "power")
+    _saved = entries("factor", "base", "weights", "power", "mean")
 
     factor: float = 1.0
     base: float = 1.0
     weights: Array | None = None
     power: float = 1.0
+    mean: float = 1.0
+    """Of the whole factor, over the rows that it was fitted to."""
+
+    def times(self, factor: float) -> VarianceScale:
+        return replace(self, factor=self.factor * factor, mean=self.mean * factor)
 
     def __call__(self, innovations: Array | None) -> Array | float:
         """From the neighbours' squared standardised errors (n, count), nearest first."""
@@ -49,10 +54,13 @@ def calibrate(z: Array, innovations: Array | None) -> VarianceScale:
             for base, power in [(b, p) for b in (0.03, 0.2, 1) for p in (1, 1.5, 2)]:
                 scale = VarianceScale(1.0, base * typical, weights / weights.sum(), power)
                 factors = np.asarray(scale(innovations))
-                if (loss := _loss(squares, factors)) < lowest and _gains_throughout(squares, factors):
-                    lowest, best = loss, replace(scale, factor=float(np.mean(squares / factors)))
-    widening = interval_scale((z / np.sqrt(best(innovations)))[:, None])[0]
-    return replace(best, factor=best.factor * float(widening) ** 2)
+                if (loss := _loss(squares, factors)) < lowest and _gains_throughout(
+                    squares, factors
+                ):
+                    lowest, best = loss, scale.times(float(np.mean(squares / factors)))
+    found = best(innovations)
+    widening = float(interval_scale((z / np.sqrt(found))[:, None])[0])
+    return replace(best, mean=float(np.mean(found))).times(widening**2)
 
 
 def _gains_throughout(squares: Array, factors: Array) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from klrl import _core
@@ -13,6 +15,30 @@ from klrl.kernels import Kernel
 
 _CANDIDATES_PER_POINT = 4
 _MIN_NOVELTY = 1e-7
+
+
+class LeftOut(NamedTuple):
+    """Each row's error when it is predicted from the others."""
+
+    errors: Array
+    variances: Array
+    precision: Array | None
+    """For the exact GP, the inverse Q of the targets' covariance."""
+
+    def pair_squares(self, near: Indices) -> Array:
+        """Entry (i, k) is the squared standardised error of row near[i, k], without row i too.
+
+        With row i in, its own error would show in its neighbours' errors, and seem predictable.
+        """
+        assert self.precision is not None
+        coefficients, shared = (
+            self.errors / self.variances,
+            np.take_along_axis(self.precision, near, 1),
+        )
+        precisions = 1 / self.variances[near]
+        left = np.maximum(precisions - shared**2 * self.variances[:, None], 1e-12 * precisions)
+        squares: Array = (coefficients[near] - shared * self.errors[:, None]) ** 2 / left
+        return squares
 
 
 class GlobalPart(Stateful, saved_as="GlobalPart"):
@@ -71,21 +97,21 @@ class GlobalPart(Stateful, saved_as="GlobalPart"):
         by_x = by_u if self.matrix is None else _core.matmul(by_u, self.matrix, transpose_b=True)
         return by_x + self.slopes()[:-1]
 
-    def left_out(self, rows: Rows, count: int) -> tuple[Array, Array]:
-        """The errors of the rows that it was fitted to, and their variances.
+    def left_out(self, rows: Rows, count: int) -> LeftOut:
+        """For the rows that it was fitted to.
 
-        They are leave-one-out for the exact GP. For the sparse GP only the first `count` are, and
-        the rest are plain residuals.
+        The sparse GP leaves out only each of the first `count`, and gives the others' residuals.
         """
         if self.is_exact:
-            variances = self.posterior.left_out_variances()
-            return self.posterior.coefficients * variances, variances
+            precision = self.posterior.precision()
+            variances = 1 / precision.diagonal().clip(1e-300)
+            return LeftOut(self.posterior.coefficients * variances, variances, precision)
         errors, variances = rows.y[:, 0] - self.means(rows.x), self.noise / rows.weights
         latent = self.posterior.variances(*self.inputs(rows.x[:count]))[:, 1]
         kept = (1 - latent / variances[:count]).clip(1e-6)
         errors[:count] /= kept
         variances[:count] /= kept
-        return errors, variances
+        return LeftOut(errors, variances, None)
 
 
 def spanning_rows(kernel: Kernel, u: Array, count: int) -> Indices:

@@ -58,11 +58,11 @@ class LocalPart(Stateful, saved_as="LocalPart"):
     def predict(self, x: Array) -> LocalPrediction:
         return self._with_neighbours(x, with_weights=False)[2]
 
-    def predict_left_out(self, x: Array, rows: Indices) -> LocalPrediction:
-        """For x that are these of its own rows, each from the others."""
+    def predict_left_out(self, x: Array) -> tuple[Indices, LocalPrediction]:
+        """For x that are its own first rows: their neighbours, and what those others say."""
         z = self._inputs(x)
-        near = without_self(self._native.neighbours(z, self.count + 1), rows)
-        return LocalPrediction(*self._native.predict(z, near, False))
+        near = without_self(self._native.neighbours(z, self.count + 1), np.arange(len(x)))
+        return near, LocalPrediction(*self._native.predict(z, near, False))
 
     def _with_neighbours(
         self, x: Array, *, with_weights: bool

@@ -85,8 +85,7 @@ class MetricLoss:
             noise=start.noise * math.exp(noise),
             linear=start.linear * np.exp(linear),
             lengths=start.lengths * np.exp(lengths),
-            mixing=start.mixing
-            + (mixing.reshape(start.mixing.shape) if self._mixed else 0),
+            mixing=start.mixing + (mixing.reshape(start.mixing.shape) if self._mixed else 0),
             points=None
             if points is None
             else points + moves.reshape(points.shape) * self._point_steps,
@@ -122,7 +121,7 @@ class MetricLoss:
         floor = min(math.log(metric.noise / (_MIN_NOISE * (1 + metric.variance))), 0.0)
         steep = len(self._y) * (not self._fixed_noise)
         prior = sum(float(np.sum(z * z)) for z in (lengths, variance, linear, mixing))
-        by_mixing = (by_matrix / metric.lengths[:, None] + mixing / _MIXING_STD)
+        by_mixing = by_matrix / metric.lengths[:, None] + mixing / _MIXING_STD
         by_variance = found.by_log_variance + variance / _LOG_STD
         by_variance -= steep * floor * metric.variance / (1 + metric.variance)
         gradient = [

@@ -59,6 +59,11 @@ class OutputModel(Stateful, saved_as="OutputModel"):
         local = self.local_part
         return self.global_part.noise if local is None or local.kernel is None else local.noise
 
+    @property
+    def noise_std(self) -> float:
+        """The root of the mean noise variance, in the units of y."""
+        return float(np.sqrt(self.noise * self.variance_scale.mean)) * self.scaling.y_scale
+
     def means(self, x: Array) -> Array:
         x = self.scaling.inputs(x)
         means = self.global_part.means(x)

@@ -13,7 +13,7 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.gp.calibration import VarianceScale, calibrate
-from klrl.gp.global_part import GlobalPart, spanning_rows
+from klrl.gp.global_part import GlobalPart, LeftOut, spanning_rows
 from klrl.gp.local_part import LocalPart
 from klrl.gp.local_tuning import tune_local_kernel
 from klrl.gp.metric import Metric
@@ -32,8 +32,9 @@ from klrl.gp.tuning import (
 from klrl.gp.warp import Warp
 from klrl.kernels import Kernel, Matern
 
-# The most rows for the exact GP. Finding a metric takes dozens of factorisations, and not one.
-EXACT_ROWS, EXACT_ROWS_GIVEN_KERNEL = 1500, 5000
+# The most rows for the exact GP: with a metric, which takes dozens of factorisations, and without.
+_METRIC_ROWS, _EXACT_ROWS = 1500, 5000
+_EXACT_ALLOWANCE = 1.03  # The sparse GP must beat the exact one's squared error by this factor.
 _FIXED_POINTS = 500  # of a kernel whose points cannot be moved
 _HELD_OUT_ROWS = 4000
 _ROUGH_ROWS = 20_000
@@ -73,40 +74,66 @@ class _Fit(NamedTuple):
     rows: Rows
     """Scaled, and without the outliers."""
     part: GlobalPart
+    left_out: LeftOut
+
+
+def train(
+    rows: Rows, settings: Settings, previous: OutputModel | None, report: Callable[[float], None]
+) -> tuple[OutputModel, Mask]:
+    """The model of rows in random order, and which it left out. `report` takes the share done.
+
+    Between the sizes at which one is clearly right, both the exact and the sparse GP are fitted.
+    """
+    n = len(rows.x)
+    may_be_exact = n <= min(_EXACT_ROWS, settings.max_size or n)
+    is_exact = may_be_exact and (n <= _METRIC_ROWS or settings.kernel is not None)
+    best = _Training(rows, settings, previous, report, is_exact=is_exact).run()
+    if may_be_exact and not is_exact and (not previous or previous.global_part.is_exact):
+        exact = _Training(rows, settings, None, lambda _: None, is_exact=True).run()
+        checked = np.flatnonzero(~(best.outliers | exact.outliers)[: len(best.errors)])
+        sparse_error, exact_error = (
+            np.sum(each.errors[checked] ** 2 * rows.weights[checked]) for each in (best, exact)
+        )
+        best = exact if exact_error < _EXACT_ALLOWANCE * sparse_error else best
+    return best.model, best.outliers
+
+
+class _Result(NamedTuple):
+    model: OutputModel
+    outliers: Mask
     errors: Array
-    variances: Array
+    """Leave-one-out, of the first rows, in the units of y. They are 0 for the outliers."""
 
 
-class Training:
-    """Of one output, on rows in random order. `report` takes the share of the work that is done."""
-
+class _Training:
     def __init__(
         self,
         rows: Rows,
         settings: Settings,
         previous: OutputModel | None,
         report: Callable[[float], None],
+        *,
+        is_exact: bool,
     ) -> None:
-        self._rows, self._settings, self._report = rows, settings, report
-        n, is_given = len(rows.x), settings.kernel is not None
-        limit = EXACT_ROWS_GIVEN_KERNEL if is_given else EXACT_ROWS
-        self._is_exact = n <= min(limit, settings.max_size or n)
+        self._rows, self._settings, self._report, n = rows, settings, report, len(rows.x)
+        self._previous, self._is_exact = previous, is_exact
         self._has_local = settings.neighbours > 0 and n >= _MIN_LOCAL_ROWS
         # The rows that tune and check the local part. A metric's points are not fitted to them.
-        self._checked = n if self._is_exact else min(n // 4 + 1, _HELD_OUT_ROWS)
-        self._previous = previous
+        self._checked = n if is_exact else min(n // 4 + 1, _HELD_OUT_ROWS)
         self._structure: _Structure | None = None
 
-    def run(self) -> tuple[OutputModel, Mask]:
-        """The model, and which rows it left out as outliers."""
+    def run(self) -> _Result:
         settings = self._settings
         mode = settings.outliers if settings.noise is None else "keep"
         fit, outliers = fit_without_outliers(self._rows, self._fit_global, mode)
         self._report(0.7)
-        model, error = self._completed(fit)
+        model, errors = self._completed(fit)
         if not self._is_exact and fit.structure.metric and not self._previous:
-            model = self._or_additive(fit, self._rows.take(~outliers), model, error)
-        return model, outliers
+            model, errors = self._or_additive(fit, self._rows.take(~outliers), model, errors)
+        checked = np.flatnonzero(~outliers)[: len(errors)]
+        placed = np.zeros(checked[-1] + 1)
+        placed[checked] = errors * model.scaling.y_scale
+        return _Result(model, outliers, placed)
 
     def _fit_global(self, kept: Mask, retune: bool) -> tuple[_Fit, Array, Array, Array]:
         if retune or self._structure is None:
@@ -114,8 +141,11 @@ class Training:
         fit = self._solved(self._structure, self._rows.take(kept))
         scaling, part = fit.structure.scaling, fit.part
         x, y, weights = scaling.scaled(self._rows)
-        errors, variances = np.empty(len(x)), np.median(fit.variances * fit.rows.weights) / weights
-        errors[kept], variances[kept] = fit.errors, fit.variances
+        errors, variances = (
+            np.empty(len(x)),
+            np.median(fit.left_out.variances * fit.rows.weights) / weights,
+        )
+        errors[kept], variances[kept] = fit.left_out.errors, fit.left_out.variances
         errors[~kept] = y[~kept, 0] - part.means(x[~kept])
         u = _core.matmul(x, _search_matrix(part, x))
         return fit, u, errors[:, None] * scaling.y_scale, variances[:, None] * scaling.y_scale**2
@@ -169,7 +199,8 @@ class Training:
     ) -> _Structure:
         rows, fixed_noise = scaling.scaled(rows), self._settings.noise is not None
         if self._is_exact:
-            metric = exact_metric(rows, start, fixed_noise=fixed_noise)
+            is_small = len(rows.x) <= _METRIC_ROWS
+            metric = exact_metric(rows, start, fixed_noise=fixed_noise) if is_small else start
         else:
             metric = sparse_metric(
                 rows,
@@ -191,13 +222,13 @@ class Training:
             size = self._settings.max_size or _FIXED_POINTS
             points = None if self._is_exact else rows.x[spanning_rows(kernel, rows.x, size)]
             part = GlobalPart(rows, kernel, noise, points)
-        return _Fit(structure, rows, part, *part.left_out(rows, self._checked))
+        return _Fit(structure, rows, part, part.left_out(rows, self._checked))
 
-    def _completed(self, fit: _Fit) -> tuple[OutputModel, float]:
-        """With the local part and calibration. Also gives its scaled leave-one-out squared error."""
-        part, checked = fit.part, np.arange(min(self._checked, len(fit.errors)))
+    def _completed(self, fit: _Fit) -> tuple[OutputModel, Array]:
+        """With the local part and calibration. Also gives the scaled leave-one-out errors."""
+        part, checked = fit.part, np.arange(min(self._checked, len(fit.left_out.errors)))
         x, _, weights = fit.rows.take(checked)
-        errors, variances = fit.errors[checked], fit.variances[checked]
+        errors, variances = fit.left_out.errors[checked], fit.left_out.variances[checked]
         local, innovations, allowance = self._local_part(fit), None, 0.0
         if not part.is_exact:
             unexplained, latent = part.posterior.variances(*part.inputs(x)).T
@@ -206,24 +237,32 @@ class Training:
             else:
                 variances = variances + unexplained
         if local:
-            means, local_variances, innovations, *_ = local.predict_left_out(x, checked)
+            near, (means, local_variances, innovations, *_) = local.predict_left_out(x)
+            if part.is_exact:
+                innovations = fit.left_out.pair_squares(near)
             if local.kernel:
                 errors, variances = errors - means, latent + local_variances + local.noise / weights
         scale = VarianceScale()
         if self._settings.noise is None:
             scale = calibrate(errors / np.sqrt(variances), innovations)
+            # The errors are too small by the parameters that were fitted to them, as in Akaike's
+            # final prediction error.
+            optimism = (
+                1 + 2 * _parameter_count(fit.structure) / len(fit.left_out.errors) * part.is_exact
+            )
+            scale = scale.times(optimism)
         if local and not local.kernel and scale.weights is None:
             local = None
         model = OutputModel(
             fit.structure.scaling, fit.structure.metric, part, local, allowance, scale
         )
-        return model, float(np.average(errors**2, weights=weights))
+        return model, errors
 
     def _local_part(self, fit: _Fit) -> LocalPart | None:
         settings, part, x = self._settings, fit.part, fit.rows.x
         if not self._has_local:
             return None
-        residuals, count = fit.rows._replace(y=fit.errors[:, None]), settings.neighbours
+        residuals, count = fit.rows._replace(y=fit.left_out.errors[:, None]), settings.neighbours
         matrix = _search_matrix(part, x)
         if not part.is_exact:
             if settings.kernel is not None:
@@ -234,11 +273,16 @@ class Training:
             found = tune_local_kernel(residuals, matrix, self._checked, noise)
             if found:
                 return LocalPart(residuals, found.kernel, found.noise, count, found.matrix)
-        return LocalPart(residuals._replace(weights=1 / fit.variances), None, 1.0, count, matrix)
+        return LocalPart(
+            residuals._replace(weights=1 / fit.left_out.variances), None, 1.0, count, matrix
+        )
 
-    def _or_additive(self, fit: _Fit, rows: Rows, model: OutputModel, error: float) -> OutputModel:
+    def _or_additive(
+        self, fit: _Fit, rows: Rows, model: OutputModel, errors: Array
+    ) -> tuple[OutputModel, Array]:
         """An additive kernel's model in place of this one, if its leave-one-out error is lower."""
-        d, noise = rows.x.shape[1], fit.structure.noise
+        d, noise, weights = rows.x.shape[1], fit.structure.noise, rows.weights[: len(errors)]
+        error = float(np.average(errors**2, weights=weights))
         plain = replace(model.scaling, centre=np.zeros(d), spreads=np.ones(d))
         kernel = Matern(model.scaling.spreads * math.sqrt(d))
         start = Tuning(Warp(), kernel, [np.arange(1)], np.array([noise]), np.zeros(1), np.ones(1))
@@ -247,10 +291,19 @@ class Training:
             plain.scaled(rows.take(slice(_ROUGH_ROWS))), start, choices, error
         )
         if found is start:
-            return model
+            return model, errors
         structure = _Structure(plain, None, found.kernel, float(found.noises[0]))
-        additive, additive_error = self._completed(self._solved(structure, rows))
-        return additive if additive_error < error else model
+        additive = self._completed(self._solved(structure, rows))
+        return (
+            additive if np.average(additive[1] ** 2, weights=weights) < error else (model, errors)
+        )
+
+
+def _parameter_count(structure: _Structure) -> int:
+    if structure.metric is None:
+        return len(structure.kernel._vector()) + 1
+    d = len(structure.metric.lengths)
+    return 2 + (d * (d + 1) // 2 if structure.metric.mixing.any() else d)
 
 
 def _search_matrix(part: GlobalPart, x: Array) -> Array:
