@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import klrl
 from helpers import ctrl_c, threads
-from klrl.sklearn import KompRegressor, OnlineGPRegressor
+from klrl.sklearn import GPRegressor, KompRegressor, OnlineGPRegressor
 from regressors import both, rmse
 
 pytestmark = pytest.mark.portable
@@ -34,7 +34,7 @@ def released_pickle(release):
     return pickle.loads(path.read_bytes())
 
 
-@parametrize_with_checks([OnlineGPRegressor(), KompRegressor()])
+@parametrize_with_checks([GPRegressor(), OnlineGPRegressor(), KompRegressor()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

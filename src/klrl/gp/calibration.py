@@ -73,11 +73,11 @@ def _loss(squares: Array, factors: Array | float) -> float:
     return float(np.mean(np.log(factors)) + math.log(np.mean(squares / factors))) / 2
 
 
-def interval_scale(z: Array) -> Array:
+def interval_scale(z: Array, *, is_noise: bool = True) -> Array:
     """The factor on each output's deviation that makes 95% of the errors z (n, outputs) fit.
 
-    It is 1 where chance can explain how many fit already. It narrows no further than the errors' root
-    mean square, since rare large errors are part of the noise.
+    It is 1 where chance can explain how many fit already. Errors that are noise narrow it no
+    further than their root mean square, since rare large ones are part of that noise.
     """
     n = len(z)
     if n < _MIN_ROWS:
@@ -89,5 +89,5 @@ def interval_scale(z: Array) -> Array:
         sizes[min(int(r), n) - 1] for r in (rank - margin, rank + 0.5, rank + margin + 1)
     )
     too_wide = (high < 1) & (rank + margin < n)
-    narrowed = np.maximum(middle, np.sqrt(np.mean(z.clip(-1e3, 1e3) ** 2, axis=0))).clip(1e-3, 1)
-    return np.where(low > 1, middle, np.where(too_wide, narrowed, 1.0))
+    floor = np.sqrt(np.mean(z.clip(-1e3, 1e3) ** 2, axis=0)) * is_noise
+    return np.where(low > 1, middle, np.where(too_wide, np.maximum(middle, floor).clip(1e-3, 1), 1))

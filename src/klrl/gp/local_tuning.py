@@ -11,7 +11,7 @@ from klrl import _core
 from klrl._checks import Array
 from klrl.gp.descent import descend
 from klrl.gp.metric import MAX_MIXED_COLUMNS
-from klrl.gp.rows import Indices, Rows, without_self
+from klrl.gp.rows import Indices, Rows, column_spreads, without_self
 from klrl.kernels import RBF, Kernel, Matern
 
 _NEIGHBOURS = 32  # while tuning
@@ -20,6 +20,7 @@ _ORDER_QUERIES, _ORDER_EVALUATIONS = 600, 10
 _ROUNDS, _EVALUATIONS = 3, 10  # Each round takes other rows, and finds their neighbours anew.
 _PRIOR_STD = 0.25  # of each entry of the change that a round makes to the metric
 _MIN_NOISE = 1e-9  # as a share of the variance
+_PLAIN_ALLOWANCE = 1.15  # the ratio of squared errors from which one metric is clearly better
 _MIN_GAIN = 0.005  # as a share of the squared error
 _QUERIES_PER_COLUMN = 100  # With fewer, a whole metric would overfit them.
 
@@ -45,16 +46,31 @@ def tune_local_kernel(
 ) -> LocalKernel | None:
     """For rows of residuals, of which the first `count` are left out in turn. A given noise is held.
 
-    The order and one length come first, in the metric `matrix`, and then the whole metric. It
-    gives None if neighbours say next to nothing.
+    The order and one length come first, and then the whole metric. That starts from the columns'
+    spreads unless the metric `matrix` is clearly better, since a global metric can hide what matters
+    nearby. It gives None if neighbours say next to nothing.
     """
     queries, fixed_noise = np.arange(min(count, len(rows.x))), noise is not None
-    loss = LocalLoss(rows, matrix, queries[:_ORDER_QUERIES], fixed_noise=fixed_noise)
     power = float(np.mean(rows.y[:, 0] ** 2 * rows.weights)) + 1e-30
-    start = LocalKernel(matrix / loss.radius, 0.5, 0.8 * power, noise or 0.2 * power)
-    fits = [loss.minimum(replace(start, nu=nu), _ORDER_EVALUATIONS, whole=False) for nu in _ORDERS]
-    best, _, squared_error = min(fits, key=lambda fit: fit[2])
-    if squared_error > (1 - _MIN_GAIN) * loss.squared_target:
+
+    def best_order(matrix: Array, orders: tuple[float, ...]) -> tuple[LocalKernel, float]:
+        loss = LocalLoss(rows, matrix, queries[:_ORDER_QUERIES], fixed_noise=fixed_noise)
+        start = LocalKernel(matrix / loss.radius, 0.5, 0.8 * power, noise or 0.2 * power)
+        fits = [
+            loss.minimum(replace(start, nu=nu), _ORDER_EVALUATIONS, whole=False) for nu in orders
+        ]
+        return min(fits, key=lambda fit: fit[1])
+
+    best, squared_error = best_order(matrix, _ORDERS)
+    spreads = np.diag(1 / column_spreads(rows.x[queries]))
+    if (
+        len(matrix) > 1
+        and (plain := best_order(spreads, (best.nu,)))[1] < _PLAIN_ALLOWANCE * squared_error
+    ):
+        # If it is far better, the first metric's order says little.
+        is_close = plain[1] * _PLAIN_ALLOWANCE > squared_error
+        best, squared_error = plain if is_close else best_order(spreads, _ORDERS)
+    if squared_error >= (1 - _MIN_GAIN) * np.mean(rows.y[queries[:_ORDER_QUERIES]] ** 2):
         return None
     whole = len(matrix) <= MAX_MIXED_COLUMNS and len(queries) >= _QUERIES_PER_COLUMN * len(matrix)
     for turn in range(_ROUNDS):
@@ -62,7 +78,7 @@ def tune_local_kernel(
         loss = LocalLoss(rows, best.matrix, later, fixed_noise=fixed_noise)
         # A floor under the variances keeps close pairs, such as copies, from ruling the loss.
         loss.floor = squared_error
-        best, _, squared_error = loss.minimum(best, _EVALUATIONS, whole=whole)
+        best, squared_error = loss.minimum(best, _EVALUATIONS, whole=whole)
     return best
 
 
@@ -76,16 +92,15 @@ class LocalLoss:
         distances = np.linalg.norm(z[groups[:, -1]] - z[queries], axis=1)
         self.radius = float(np.median(distances[distances > 0])) if distances.any() else 1.0
         """The typical distance to the farthest neighbour."""
-        self.squared_target = float(np.mean(rows.y[queries] ** 2))
-        self.floor = 1e-4 * self.squared_target
+        self.floor = 1e-4 * float(np.mean(rows.y[queries] ** 2))
         used, places = np.unique(groups, return_inverse=True)
         self._rows, self._groups = rows.take(used), places.reshape(groups.shape)
         self._fixed_noise = fixed_noise
 
     def minimum(
         self, start: LocalKernel, evaluations: int, *, whole: bool
-    ) -> tuple[LocalKernel, float, float]:
-        """The best kernel near `start`, its loss and its mean squared error.
+    ) -> tuple[LocalKernel, float]:
+        """The best kernel near `start`, and its mean squared error.
 
         The metric changes to diag(exp(stretch))·matrix·(I + mixing), or only in size.
         """
@@ -121,5 +136,5 @@ class LocalLoss:
             value = found.value + float(np.sum(precisions * position**2)) / 2
             return value, np.r_[gradient, by_stretch, by_mixing] + precisions * position
 
-        *_, (position, value) = descend(loss, np.zeros(3 + (d + d * d) * whole), evaluations)
-        return kernel_at(position), value, squared_errors[position.tobytes()]
+        *_, (position, _) = descend(loss, np.zeros(3 + (d + d * d) * whole), evaluations)
+        return kernel_at(position), squared_errors[position.tobytes()]

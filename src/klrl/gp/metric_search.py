@@ -16,7 +16,8 @@ from klrl.gp.rows import Rows
 
 MOVED_POINTS = 150  # the most whose positions are learned
 _TUNING_ROWS = 8000
-_EXACT_EVALUATIONS, _SPARSE_EVALUATIONS, _WARM_EVALUATIONS = 25, 80, 20
+_PLAIN_EVALUATIONS, _MIXED_EVALUATIONS = 12, 40  # of the exact evidence
+_SPARSE_EVALUATIONS, _WARM_EVALUATIONS = 80, 20
 _STEPS_PER_CHECK, _PATIENCE = 10, 2  # of the error on held-out rows
 
 
@@ -42,13 +43,17 @@ def exact_metric(rows: Rows, start: Metric, *, fixed_noise: bool) -> Metric:
 
     start = replace(start, points=None)
     if start.mixing.any():
-        return best(start, _EXACT_EVALUATIONS, mixed=True)[0]
-    plain, plain_loss = best(start, _EXACT_EVALUATIONS // 2, mixed=False)
+        return best(start, _WARM_EVALUATIONS, mixed=True)[0]
+    plain, plain_loss = best(start, _PLAIN_EVALUATIONS, mixed=False)
     d = len(plain.lengths)
     if d == 1:
         return plain
-    mixed, mixed_loss = best(plain, _EXACT_EVALUATIONS, mixed=True)
-    return mixed if plain_loss - mixed_loss > d * (d + 1) / 2 else plain
+    needed = plain_loss - d * (d + 1) / 2
+    mixed, mixed_loss = best(plain, _WARM_EVALUATIONS, mixed=True)
+    # Only a climb that has come half way is worth finishing.
+    if mixed_loss < (plain_loss + needed) / 2:
+        mixed, mixed_loss = best(mixed, _MIXED_EVALUATIONS, mixed=True)
+    return mixed if mixed_loss < needed else plain
 
 
 def sparse_metric(

@@ -50,8 +50,8 @@ def fit_without_outliers(
     for each in segments:
         for j, y in enumerate(rows.y[each].T):
             z = y - np.median(y)
-            if (far := np.abs(z) > _limit(z, MAX_ERROR)).any():
-                in_tail[each, j] = far & ~_suspects(y, z, _limit(z, MAX_ERROR), mode)
+            if _is_one_sided(*_tails(y, z, limit := _limit(z, MAX_ERROR))):
+                in_tail[each, j] = (np.abs(z) > limit) & ~_suspects(y, z, limit, mode)
 
     def flagged(x: Array, errors: Array, variances: Array, max_error: float, least: float) -> Mask:
         found = np.zeros(len(x), bool)
@@ -107,17 +107,21 @@ def _suspects(y: Array, z: Array, limit: float, mode: str) -> Mask:
             suspect = ~usual & ((y < scales.low) | (y > scales.high))
         return suspect
     sizes = np.sort(np.abs(z))
-
-    def tails(cut: float) -> tuple[int, int]:
-        return len(np.unique(y[z >= cut])), len(np.unique(y[z <= -cut]))
-
-    high, low = tails(limit)
-    limits = [limit] if mode == "drop" or min(high, low) > max(high, low) / 3 else []
+    fewer, more = sorted(_tails(y, z, limit))
+    limits = [limit] if mode == "drop" or fewer > min(more / 3, 2) else []
     for cut in [*limits, *sizes[1:][sizes[1:] > np.maximum(_GAP * sizes[:-1], limit)]]:
-        high, low = tails(cut)
-        if mode == "drop" or abs(high - low) <= _TAIL_SCORE * math.sqrt(high + low):
+        if mode == "drop" or not _is_one_sided(*_tails(y, z, cut)):
             return np.abs(z) >= cut
     return np.zeros(len(y), bool)
+
+
+def _tails(y: Array, z: Array, cut: float) -> tuple[int, int]:
+    """How many different targets have errors beyond the cut, above and below."""
+    return len(np.unique(y[z >= cut])), len(np.unique(y[z <= -cut]))
+
+
+def _is_one_sided(high: int, low: int) -> bool:
+    return abs(high - low) > _TAIL_SCORE * math.sqrt(high + low)
 
 
 def _isolated(x: Array, segment: Indices, y: Array, errors: Array, suspect: Mask) -> Mask:

@@ -262,7 +262,8 @@ class _Training:
         settings, part, x = self._settings, fit.part, fit.rows.x
         if not self._has_local:
             return None
-        residuals, count = fit.rows._replace(y=fit.left_out.errors[:, None]), settings.neighbours
+        errors = fit.left_out.errors if part.is_exact else fit.rows.y[:, 0] - part.means(x)
+        residuals, count = fit.rows._replace(y=errors[:, None]), settings.neighbours
         matrix = _search_matrix(part, x)
         if not part.is_exact:
             if settings.kernel is not None:

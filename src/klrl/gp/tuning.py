@@ -163,7 +163,7 @@ def with_additive_kernel(rows: Rows, plain: Tuning, choices: Choices, error: flo
     A Matérn kernel needs ever more rows as more columns matter, and a sum does not.
     """
     scaled = plain.scaled(rows)
-    if (additive := additive_error(scaled)) > _ADDITIVE_SHARE * error:
+    if (additive := additive_error(scaled)) >= _ADDITIVE_SHARE * error or not additive:
         return plain
     spreads, power = column_spreads(scaled.x), float(np.mean(scaled.y**2))
     is_flag = np.isin(scaled.x, (0, 1)).all(axis=0)

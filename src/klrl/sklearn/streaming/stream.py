@@ -179,7 +179,8 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
 
     def _monitor_of(self, errors: Array, variances: Array) -> Monitor:
         z = errors / np.sqrt(variances)
-        return Monitor(interval_scale(z) if self.calibrates else np.ones(z.shape[1]))
+        scale = interval_scale(z, is_noise=not self._is_too_small)
+        return Monitor(scale if self.calibrates else np.ones(z.shape[1]))
 
     @property
     def scale(self) -> Array:
@@ -192,7 +193,9 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
         factor = np.maximum(own, self._forecasts.scale**2)
         # Small errors near the rows are no reason to be surer far from them, unless the
         # points are so few that every row is far from them.
-        return factor.clip(0 if self._is_too_small else 1), (factor - own) * self.tuning.output_noises
+        return factor.clip(0 if self._is_too_small else 1), (
+            factor - own
+        ) * self.tuning.output_noises
 
     def _check_pending(self) -> None:
         x, y, weights, errors, latent = map(np.concatenate, zip(*self._pending, strict=True))
