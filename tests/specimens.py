@@ -78,6 +78,8 @@ def _dyna_on_trial():
 
 # Of the kinds that format 1 lacks.
 FIRST_VERSIONS = {
+    "gp": 4,
+    "gp-sparse": 4,
     "gp-dyna": 2,
     "gp-dyna-discrete": 2,
     "gp-dyna-log": 3,
@@ -87,6 +89,8 @@ FIRST_VERSIONS = {
     "rkrl-gp-dyna": 3,
 }
 MAKERS = {
+    "gp": lambda: train(klrl.GP()),
+    "gp-sparse": lambda: train(klrl.GP(max_size=5, neighbours=8)),
     "online-gp": lambda: train(klrl.OnlineGP(klrl.RBF([1.0, 2.0]) + klrl.Linear(), max_size=8)),
     "kernel-pg": lambda: klrl.KernelPG(PENDULUM, max_size=10, rng=0).learn(800),
     "kernel-policy": lambda: MAKERS["kernel-pg"]().policy,
@@ -115,6 +119,9 @@ def train(model):
     if isinstance(model, klrl.OnlineGP):
         X = np.random.default_rng(1).normal(size=(30, 2))
         model.update(X, np.sin(X[:, 0]))
+    elif isinstance(model, klrl.GP):
+        X = np.random.default_rng(1).normal(size=(80, 2))
+        model.fit(X, np.sin(3 * X[:, 0]) * X[:, 1], warm_start=True)
     elif isinstance(model, klrl.LifelongPG):
         model.learn(PENDULUM, 200, 2)
     elif isinstance(model, Agent):
@@ -125,7 +132,7 @@ def train(model):
 def behaviour(model):
     """What the model answers for fixed inputs."""
     rng = np.random.default_rng(0)
-    if isinstance(model, klrl.OnlineGP):
+    if isinstance(model, klrl.OnlineGP | klrl.GP):
         return np.stack(model.predict(rng.normal(size=(5, 2)), return_std=True))
     if hasattr(model, "tasks"):
         return np.stack([behaviour(model.policy(task)) for task in model.tasks])

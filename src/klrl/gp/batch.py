@@ -42,9 +42,11 @@ class GP(Model, saved_as="GP"):
     table gets the exact GP. A large one gets a sparse GP whose points are learned too, and each
     query adds an exact GP of what that leaves at its `neighbours` nearest rows.
 
-    A given `kernel` is used as it is, on the raw columns and with a prior mean of 0. A given `noise`
-    is a variance in the units of y, and turns off the search for outliers and the calibration of
-    the intervals. `max_size` caps the points of the global part, and `neighbours=0` leaves only
+    A given `kernel` is used as it is, on the raw columns and with a prior mean of 0. A given
+    `noise` is a variance in the units of y, and turns off the search for outliers and the
+    calibration of the intervals.
+
+    `max_size` caps the points of the global part, and `neighbours=0` leaves only
     that part. `outliers` is "auto", "drop" (also a long tail of real values) or "keep". `warp`
     allows skewed columns to pass through asinh. Seasons are tried in `time_column`.
     """
@@ -106,7 +108,8 @@ class GP(Model, saved_as="GP"):
         self._require_fittable(table, len(used), warm_start=warm_start)
         previous = self._models if warm_start and self._models else [None] * outputs
 
-        models, outliers = [], np.zeros(table.y.shape, bool)
+        models: list[OutputModel] = []
+        outliers = np.zeros(table.y.shape, bool)
         with progress("Fitting", 100 * outputs, shown=progress_bar) as advance:
             for j, earlier in enumerate(previous):
                 rows = table._replace(y=table.y[:, j, None]).take(used)
@@ -209,14 +212,15 @@ class GP(Model, saved_as="GP"):
         return gradients[:, 0] if flat else gradients
 
     def kernel_functions(self) -> list[_core.KernelFunction]:
-        """Each output's global part, for compiled code. With `neighbours=0` it is the whole mean."""
+        """Each output's global part, for compiled code. With `neighbours=0` it is the mean."""
         return [model.kernel_function() for model in self._fitted()[0]]
 
     @property
     def importances(self) -> Array:
-        """Each column's share of the squared slopes, per standard deviation: (d,) or (outputs, d)."""
+        """Each standardised column's share of the squared slopes: (d,) or (outputs, d)."""
         squares = np.diagonal(self._slope_products(), axis1=1, axis2=2)
-        return self._by_output(squares / squares.sum(axis=1, keepdims=True).clip(1e-300))
+        shares: Array = self._by_output(squares / squares.sum(axis=1, keepdims=True).clip(1e-300))
+        return shares
 
     @property
     def directions(self) -> tuple[Array, Array]:

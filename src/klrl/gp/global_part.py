@@ -74,7 +74,7 @@ class GlobalPart(Stateful, saved_as="GlobalPart"):
         return cls(rows, metric.kernel, metric.noise, metric.points, metric.matrix, metric.linear)
 
     def inputs(self, x: Array) -> tuple[Array, Array]:
-        """What the kernel reads, and the linear features, scaled to have standard normal weights."""
+        """What the kernel reads, and the linear features, scaled for standard normal weights."""
         if self.matrix is None or self._roots is None:
             return x, np.zeros((len(x), 1))
         linear = np.empty((len(x), len(self._roots)))

@@ -1,4 +1,4 @@
-"""The part of a batch GP that looks at a query's nearest rows: at their residuals and their noise."""
+"""The part of a batch GP that reads the residuals and the noise of a query's nearest rows."""
 
 from __future__ import annotations
 

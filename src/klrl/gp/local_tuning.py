@@ -1,4 +1,4 @@
-"""Tunes the GP that predicts a query's residual from its nearest rows, by leave-one-out likelihood."""
+"""Tunes the GP of a query's nearest residuals, by leave-one-out likelihood."""
 
 from __future__ import annotations
 
@@ -44,11 +44,11 @@ class LocalKernel:
 def tune_local_kernel(
     rows: Rows, matrix: Array, count: int, noise: float | None
 ) -> LocalKernel | None:
-    """For rows of residuals, of which the first `count` are left out in turn. A given noise is held.
+    """For rows of residuals, of which `count` at a time are left out. A given noise is held.
 
     The order and one length come first, and then the whole metric. That starts from the columns'
-    spreads unless the metric `matrix` is clearly better, since a global metric can hide what matters
-    nearby. It gives None if neighbours say next to nothing.
+    spreads unless the metric `matrix` is clearly better, since a global metric can hide what
+    matters nearby. It gives None if neighbours say next to nothing.
     """
     queries, fixed_noise = np.arange(min(count, len(rows.x))), noise is not None
     power = float(np.mean(rows.y[:, 0] ** 2 * rows.weights)) + 1e-30

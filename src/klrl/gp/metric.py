@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from klrl import _core
 from klrl._checks import Array
@@ -124,7 +125,7 @@ class MetricLoss:
         by_mixing = by_matrix / metric.lengths[:, None] + mixing / _MIXING_STD
         by_variance = found.by_log_variance + variance / _LOG_STD
         by_variance -= steep * floor * metric.variance / (1 + metric.variance)
-        gradient = [
+        gradient: list[ArrayLike] = [
             [by_variance, 0.0 if self._fixed_noise else found.by_log_noise + steep * floor],
             found.by_log_linear + linear / (2 * _LOG_STD),
             lengths / _LOG_STD - (by_matrix * matrix).sum(axis=1),

@@ -1,4 +1,4 @@
-"""The schedules that find a `Metric`: by the exact evidence for few rows, and the sparse for many."""
+"""Finds a `Metric`, by the exact evidence for few rows, and the sparse for many."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def cautious(start: Metric, *, fixed_noise: bool, weights: Array) -> Metric:
 
 
 def exact_metric(rows: Rows, start: Metric, *, fixed_noise: bool) -> Metric:
-    """The columns are mixed only if that gains more than it has parameters, which is Akaike's rule."""
+    """By Akaike's rule, the columns are mixed only if that gains more than it has parameters."""
 
     def best(start: Metric, evaluations: int, *, mixed: bool) -> tuple[Metric, float]:
         loss = MetricLoss(start, rows, trace=0.0, fixed_noise=fixed_noise, mixed=mixed)

@@ -73,7 +73,10 @@ def fit_without_outliers(
         found = flagged(x, errors, variances, MAX_ERROR, 2.0)
         changed, squares = found != outliers, errors**2 / variances
         share = squares[changed].sum(axis=0) / (squares[changed | ~found].sum(axis=0) + 1e-300)
-        if share.max() < _RETUNING_SHARE / 3 or turn == _MAX_ROUNDS - 1:
+        is_settled = share.max() < _RETUNING_SHARE / 3 and (
+            turn > 0 or not (outliers & ~found).any()
+        )
+        if is_settled or turn == _MAX_ROUNDS - 1:
             break
         outliers, retune = found, share.max() > _RETUNING_SHARE
     return model, outliers

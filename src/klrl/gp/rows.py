@@ -72,4 +72,5 @@ def without_self(near: Indices, queries: Indices) -> Indices:
     """Each query's neighbours less itself, or less the last one if ties have crowded it out."""
     own = near == queries[:, None]
     own[~own.any(axis=1), -1] = True
-    return near[~own].reshape(len(near), -1)
+    others: Indices = near[~own]
+    return others.reshape(len(near), -1)

@@ -1,4 +1,4 @@
-"""Fits one output of a batch GP: its scaling, then the global part, the local part and the intervals."""
+"""Fits one output of a batch GP: its scaling, its global and local parts, and its intervals."""
 
 from __future__ import annotations
 

@@ -167,9 +167,9 @@ def with_additive_kernel(rows: Rows, plain: Tuning, choices: Choices, error: flo
         return plain
     spreads, power = column_spreads(scaled.x), float(np.mean(scaled.y**2))
     is_flag = np.isin(scaled.x, (0, 1)).all(axis=0)
-    share = power / max(np.sum(~is_flag), 1)
+    share = power / max(int(np.sum(~is_flag)), 1)
     parts: list[Kernel] = [
-        Matern(spreads[j], variance=share, dims=j) for j in np.flatnonzero(~is_flag)
+        Matern(spreads[j], variance=share, dims=int(j)) for j in np.flatnonzero(~is_flag)
     ]
     if is_flag.any():
         parts.append(Linear(power / 2, dims=np.flatnonzero(is_flag)))

@@ -45,7 +45,7 @@ def number_columns(x: Array) -> list[RawColumn]:
     return [RawColumn(j, "number", column) for j, column in enumerate(x.T)]
 
 
-def _from_series(series: nw.Series[Any]) -> RawColumn:
+def _from_series(series: Any) -> RawColumn:
     dtype = series.dtype
     if dtype.is_numeric() and not dtype.is_decimal():
         return RawColumn(series.name, "number", series.to_numpy())
@@ -107,7 +107,7 @@ def fit_encodings(
 ) -> tuple[list[Encoding], Array]:
     """An encoding for each column, and the encoded table, for targets y (n, outputs).
 
-    A stream refuses missing numbers, and keeps a place for labels that are declared but yet to come.
+    A stream refuses missing numbers, and keeps a place for declared labels that are yet to come.
     """
     encodings, blocks = [], []
     for column in columns:

@@ -220,7 +220,7 @@ class Search:
         return list(shortened)
 
     def _pair_starts(self, default: Array, lengths: list[Scale]) -> list[Array]:
-        """A start at which only two columns matter. Among many, neither may show an effect alone."""
+        """A start at which only two columns matter. Neither need show an effect alone."""
         single = [scale for scale in lengths if len(scale.columns) == 1]
         if len(single) < _MIN_COLUMNS_FOR_PAIRS or not len(pair := interacting_columns(self._rows)):
             return []

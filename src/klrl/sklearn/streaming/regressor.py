@@ -1,4 +1,4 @@
-"""What the streaming regressors share: their arguments' checks, and a `Stream` behind scikit-learn's API."""
+"""What the streaming regressors share: a `Stream` behind scikit-learn's API."""
 
 from __future__ import annotations
 

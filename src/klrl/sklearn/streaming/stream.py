@@ -127,7 +127,7 @@ class Stream(Stateful, Generic[LearnerT], saved_as="Stream"):
         stream = cls(tuning, recipe.learner(pruned, tuning.scaled(rows)), recipe, choices)
         stream._is_too_small = pruned.is_too_small()
         if stream._is_too_small:  # The last rows were not among the candidates for points.
-            judged = slice(-judged.stop, None)
+            ridge, judged = pruned, slice(-judged.stop, None)
         stream._monitor = stream._monitor_of(ridge.errors[judged], ridge.variances[judged])
         stream.remember(rows)
         return stream, pruned, ~np.isin(places, used)
