@@ -48,6 +48,7 @@ nav:
       - A first agent: tutorial-first-agent.md
       - A real plant: tutorial-tank.md
       - A fleet: tutorial-fleet.md
+      - A table, with intervals: tutorial-table.md
       - A streaming GP: tutorial-stream.md
       - Fast primitives: tutorial-primitives.md
       - examples.md
@@ -68,6 +69,7 @@ nav:
           - lifelong.md
           - A library of policies: lifelong-policies.md
       - Regress and prune:
+          - regression.md
           - scikit-learn.md
           - online-gp.md
           - kernels.md
@@ -79,15 +81,9 @@ nav:
           - cython.md
           - extending.md
           - architecture.md
-  - Methods:
-      - Regression:
-          - The online GP: online-gp-method.md
-          - Fitting a kernel: fitting-method.md
-          - The estimators: scikit-learn-method.md
   - Results:
       - GPDyna: gp-dyna-results.md
       - Model-free agents: model-free-results.md
-      - Regression: regression-results.md
       - Speed: benchmarks.md
   - Reference:
       - glossary.md
