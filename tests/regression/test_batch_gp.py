@@ -205,6 +205,7 @@ def test_bad_input_is_named_and_with_ctrl_c_leaves_the_last_fit(rng, capsys):
         ("y", (X, y[1:])),
         ("X", (1e200 * X, y)),
         ("sample_weight", (X, y, 0)),
+        ("1001 columns", (np.ones((3, 1001)), y[:3])),
         ("row", (X[:0], y[:0])),
     ]:
         with pytest.raises(ValueError, match=name):

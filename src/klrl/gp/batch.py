@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _QUERIES_AT_ONCE = 8192
 _TYPICAL_ROWS = 300  # that are kept, to say which columns matter
 _MAX_NEIGHBOURS, _MAX_SIZE = 1000, 20_000
-_MAX_VALUE = 1e100
+_MAX_VALUE, _MAX_COLUMNS = 1e100, 1000
 
 
 class GP(Model, saved_as="GP"):
@@ -137,6 +137,11 @@ class GP(Model, saved_as="GP"):
         for name, values in (("X", table.x), ("y", table.y)):
             if max(values.max(), -values.min()) > _MAX_VALUE:
                 raise ValueError(f"{name} must be at most 1e100 in size; rescale it")
+        if d > _MAX_COLUMNS and self._settings.kernel is None:
+            raise ValueError(
+                f"X has {d} columns, but a kernel is sought for at most {_MAX_COLUMNS}; "
+                "pass a kernel, or fewer columns"
+            )
         if column is not None and column >= d:
             raise ValueError(f"time_column is {column}, but X has only {d} columns")
         last = self._typical_rows.shape[1], len(self._models)

@@ -51,11 +51,12 @@ def tune_local_kernel(
     matters nearby. It gives None if neighbours say next to nothing.
     """
     queries, fixed_noise = np.arange(min(count, len(rows.x))), noise is not None
-    power = float(np.mean(rows.y[:, 0] ** 2 * rows.weights)) + 1e-30
+    power = float(np.average(rows.y[:, 0] ** 2, weights=rows.weights)) + 1e-30
+    weight = float(rows.weights.mean())
 
     def best_order(matrix: Array, orders: tuple[float, ...]) -> tuple[LocalKernel, float]:
         loss = LocalLoss(rows, matrix, queries[:_ORDER_QUERIES], fixed_noise=fixed_noise)
-        start = LocalKernel(matrix / loss.radius, 0.5, 0.8 * power, noise or 0.2 * power)
+        start = LocalKernel(matrix / loss.radius, 0.5, 0.8 * power, noise or 0.2 * weight * power)
         fits = [
             loss.minimum(replace(start, nu=nu), _ORDER_EVALUATIONS, whole=False) for nu in orders
         ]
@@ -105,6 +106,7 @@ class LocalLoss:
         The metric changes to diag(exp(stretch))·matrix·(I + mixing), or only in size.
         """
         d, (x, y, weights) = len(start.matrix), self._rows
+        least_noise = min(_MIN_NOISE * weights.mean(), start.noise / start.variance / 2)
         squared_errors: dict[bytes, float] = {}
 
         def kernel_at(position: Array) -> LocalKernel:
@@ -119,7 +121,7 @@ class LocalLoss:
 
         def loss(position: Array) -> tuple[float, Array] | None:
             k = kernel_at(position)
-            if k.noise < _MIN_NOISE * k.variance and not self._fixed_noise:
+            if k.noise < least_noise * k.variance:
                 return None
             found = _core.local_loss(
                 x, y[:, 0], weights, self._groups, k.matrix, k.nu, k.variance, k.noise, self.floor

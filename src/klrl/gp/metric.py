@@ -69,6 +69,7 @@ class MetricLoss:
         point_values = 0 if start.points is None else start.points.size
         self._ends = np.cumsum([2, d + 1, d, d * d * self._mixed, point_values])
         self._point_steps = _POINT_STEP * np.minimum(start.lengths, 1.0)
+        self._least_noise = _MIN_NOISE * float(rows.weights.mean())
         self._usual_length = 1.5 * math.sqrt(d)
 
     def descend(self, evaluations: int) -> Iterator[tuple[Metric, float]]:
@@ -119,7 +120,7 @@ class MetricLoss:
             np.log(metric.linear / 0.01) / (2 * _LOG_STD),
         )
         mixing = metric.mixing / _MIXING_STD
-        floor = min(math.log(metric.noise / (_MIN_NOISE * (1 + metric.variance))), 0.0)
+        floor = min(math.log(metric.noise / (self._least_noise * (1 + metric.variance))), 0.0)
         steep = len(self._y) * (not self._fixed_noise)
         prior = sum(float(np.sum(z * z)) for z in (lengths, variance, linear, mixing))
         by_mixing = by_matrix / metric.lengths[:, None] + mixing / _MIXING_STD

@@ -87,6 +87,9 @@ def train(
     n = len(rows.x)
     may_be_exact = n <= min(_EXACT_ROWS, settings.max_size or n)
     is_exact = may_be_exact and (n <= _METRIC_ROWS or settings.kernel is not None)
+    if is_exact and settings.kernel is not None and settings.noise is not None:
+        part, scaling = GlobalPart(rows, settings.kernel, settings.noise, None), _unscaled(rows)
+        return OutputModel(scaling, None, part, None, 0.0, VarianceScale()), np.zeros(n, bool)
     best = _Training(rows, settings, previous, report, is_exact=is_exact).run()
     if may_be_exact and not is_exact and (not previous or previous.global_part.is_exact):
         exact = _Training(rows, settings, None, lambda _: None, is_exact=True).run()
@@ -162,8 +165,7 @@ class _Training:
         )
 
     def _tuned(self, rows: Rows) -> _Structure:
-        settings, d = self._settings, rows.x.shape[1]
-        plain = Scaling(Warp(), np.zeros(d), np.ones(d), 0.0, 1.0)
+        settings, plain = self._settings, _unscaled(rows)
         if settings.kernel is not None:
             noise = tune(rows, self._choices(settings.noise)).noises[0]
             return _Structure(plain, None, settings.kernel, float(noise))
@@ -312,6 +314,11 @@ def _search_matrix(part: GlobalPart, x: Array) -> Array:
     if part.matrix is not None:
         return part.matrix
     return np.diag(1 / search_lengths(part.kernel, x[:_ROUGH_ROWS]))
+
+
+def _unscaled(rows: Rows) -> Scaling:
+    d = rows.x.shape[1]
+    return Scaling(Warp(), np.zeros(d), np.ones(d), 0.0, 1.0)
 
 
 def _standardising(scaling: Scaling, x: Array) -> Scaling:
