@@ -23,7 +23,8 @@ from klrl._state import Model, entries
 from klrl.gp.outliers import MODES
 from klrl.gp.output_model import OutputModel
 from klrl.gp.rows import Mask, Rows, as_weights, column_spreads, without_copies
-from klrl.gp.training import Settings, train
+from klrl.gp.structure import Settings
+from klrl.gp.training import train
 from klrl.kernels import Kernel, as_any_kernel
 
 if TYPE_CHECKING:

@@ -19,9 +19,7 @@ MODES = ("auto", "drop", "keep")
 MAX_ERROR = 10.0  # in standard deviations
 _MAX_FIRST_ERROR = 4.0  # the same before there is a model, whose errors would be smaller
 _GAP = 1.7  # the ratio of successive errors that ends a tail
-_TAIL_SCORE = (
-    2.8  # By this many standard deviations a sign test must find extreme errors one-sided.
-)
+_TAIL_SCORE = 2.8  # the z score at which a sign test finds extreme errors one-sided
 _NEIGHBOURS = 4
 _MEDIAN_NEIGHBOURS, _MAX_MEDIAN_ROWS = 7, 5000
 _MIN_ROWS = 10
@@ -66,17 +64,16 @@ def fit_without_outliers(
     x, errors = (rows.x / column_spreads(rows.x[:_MAX_MEDIAN_ROWS])).clip(-1e100, 1e100), 0 * rows.y
     for each in segments:
         errors[each] = rows.y[each] - _medians(x[each], rows.y[each])
-    outliers = flagged(x, errors, np.ones_like(errors), _MAX_FIRST_ERROR, 1e-300)
+    outliers = flagged(x, errors, np.ones_like(errors), _MAX_FIRST_ERROR, least=1e-300)
     retune = True
     for turn in range(_MAX_ROUNDS):
         model, x, errors, variances = fit(~outliers, retune)
-        found = flagged(x, errors, variances, MAX_ERROR, 2.0)
+        found = flagged(x, errors, variances, MAX_ERROR, least=2.0)
         changed, squares = found != outliers, errors**2 / variances
         share = squares[changed].sum(axis=0) / (squares[changed | ~found].sum(axis=0) + 1e-300)
-        is_settled = share.max() < _RETUNING_SHARE / 3 and (
-            turn > 0 or not (outliers & ~found).any()
-        )
-        if is_settled or turn == _MAX_ROUNDS - 1:
+        # Rows that only the first guess suspected come back, however little they matter.
+        readmits = turn == 0 and (outliers & ~found).any()
+        if (share.max() < _RETUNING_SHARE / 3 and not readmits) or turn == _MAX_ROUNDS - 1:
             break
         outliers, retune = found, share.max() > _RETUNING_SHARE
     return model, outliers

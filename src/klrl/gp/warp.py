@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import ndtri  # type: ignore[import-untyped]
 
 from klrl import _core
 from klrl._checks import Array
@@ -64,6 +63,9 @@ def propose_warp(x: Array) -> Warp:
 
 def _normality(ascending: Array) -> float:
     """The correlation of sorted values with the quantiles of a normal distribution."""
+    # Importing SciPy here keeps it out of programs that only use the online GP.
+    from scipy.special import ndtri  # type: ignore[import-untyped]
+
     expected = ndtri((np.arange(len(ascending)) + 0.5) / len(ascending))
     unit = (ascending - ascending[0]) / (ascending[-1] - ascending[0])
     return float(np.mean(unit * expected) / (unit.std() * expected.std()))

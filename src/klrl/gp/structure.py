@@ -1,0 +1,159 @@
+"""Finds what a batch GP's global part is made from: its scaling, and a metric or a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from klrl import _core
+from klrl._checks import Array
+from klrl._state import Stateful, entries
+from klrl.gp.metric import Metric
+from klrl.gp.metric_search import MOVED_POINTS, cautious, exact_metric, first_metric, sparse_metric
+from klrl.gp.output_model import Scaling
+from klrl.gp.rows import Rows, column_spreads
+from klrl.gp.tuning import (
+    Choices,
+    Tuning,
+    target_scales,
+    tune,
+    with_additive_kernel,
+)
+from klrl.gp.warp import Warp
+from klrl.kernels import Kernel, Matern
+
+METRIC_ROWS = 1500  # the most for an exact GP's metric, which takes dozens of factorisations
+SAMPLE_ROWS = 20_000  # on which scales, warps and starts are found
+_TUNING_SIZE = 1000
+
+
+@dataclass(frozen=True)
+class Settings(Stateful, saved_as="GPSettings"):
+    """The checked arguments of `GP`."""
+
+    _saved = entries(
+        "kernel", "noise", "max_size", "neighbours", "outliers", "warp", "time_column", "seed"
+    )
+
+    kernel: Kernel | None
+    noise: float | None
+    max_size: int | None
+    neighbours: int
+    outliers: str
+    warp: bool
+    time_column: int | None
+    seed: int
+
+
+class Structure(NamedTuple):
+    """What tuning finds: a `Metric`, or else a kernel of another form with its noise."""
+
+    scaling: Scaling
+    metric: Metric | None
+    kernel: Kernel
+    noise: float
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """For rows in random order. A sparse GP's points are not fitted to the first `held_out`."""
+
+    settings: Settings
+    is_exact: bool
+    held_out: int
+    report: Callable[[float], None]
+
+    def structure(self, rows: Rows, previous: Structure | None) -> Structure:
+        """It goes on from a `previous` metric, and from its points if it has any."""
+        settings, plain = self.settings, unscaled(rows)
+        if settings.kernel is not None:
+            noise = tune(rows, self._choices(settings.noise)).noises[0]
+            return Structure(plain, None, settings.kernel, float(noise))
+
+        (y_mean,), (y_scale,) = target_scales(rows.y)
+        plain = replace(plain, y_mean=float(y_mean), y_scale=float(y_scale))
+        noise = None if settings.noise is None else settings.noise / y_scale**2
+        if previous and previous.metric:
+            scaling = _standardising(replace(plain, warp=previous.scaling.warp), rows.x)
+            start = _rescaled(previous.metric, previous.scaling, scaling)
+            start = replace(start, noise=noise or start.noise)
+            return self._with_metric(rows, scaling, start, is_warm=True)
+
+        sample = plain.scaled(rows.take(slice(SAMPLE_ROWS)))
+        tuning = tune(sample, self._choices(noise), warp=settings.warp, rough=not self.is_exact)
+        plain, kernel = replace(plain, warp=tuning.warp), tuning.kernel
+        self.report(0.15)
+        if not isinstance(kernel, Matern):
+            return Structure(plain, None, kernel, float(tuning.noises[0]))
+        scaling = _standardising(plain, rows.x)
+        lengths = np.asarray(kernel.length_scale) / scaling.spreads
+        start = first_metric(lengths, kernel.variance, float(tuning.noises[0]))
+        if not self.is_exact:
+            start = cautious(start, fixed_noise=noise is not None, weights=rows.weights)
+        return self._with_metric(rows, scaling, start, is_warm=False)
+
+    def _with_metric(
+        self, rows: Rows, scaling: Scaling, start: Metric, *, is_warm: bool
+    ) -> Structure:
+        rows, fixed_noise = scaling.scaled(rows), self.settings.noise is not None
+        if self.is_exact:
+            is_small = len(rows.x) <= METRIC_ROWS
+            metric = exact_metric(rows, start, fixed_noise=fixed_noise) if is_small else start
+        else:
+            metric = sparse_metric(
+                rows,
+                start,
+                self.settings.max_size or MOVED_POINTS,
+                self.held_out,
+                fixed_noise=fixed_noise,
+                is_warm=is_warm,
+                report=lambda share: self.report(0.15 + 0.5 * share),
+            )
+        return Structure(scaling, metric, metric.kernel, metric.noise)
+
+    def additive(self, rows: Rows, found: Structure, error: float) -> Structure | None:
+        """An additive kernel, if it promises to beat the scaled squared `error` of `found`."""
+        d = rows.x.shape[1]
+        plain = replace(found.scaling, centre=np.zeros(d), spreads=np.ones(d))
+        kernel, noises = Matern(found.scaling.spreads * math.sqrt(d)), np.array([found.noise])
+        start = Tuning(Warp(), kernel, [np.arange(1)], noises, np.zeros(1), np.ones(1))
+        choices = self._choices(None if self.settings.noise is None else found.noise)
+        sample = plain.scaled(rows.take(slice(SAMPLE_ROWS)))
+        best = with_additive_kernel(sample, start, choices, error)
+        return None if best is start else Structure(plain, None, best.kernel, float(best.noises[0]))
+
+    def _choices(self, noise: float | None) -> Choices:
+        settings, noises = self.settings, None if noise is None else np.array([noise])
+        return Choices(
+            settings.kernel,
+            noises,
+            False,
+            _TUNING_SIZE,
+            settings.seed,
+            time_column=settings.time_column,
+        )
+
+
+def unscaled(rows: Rows) -> Scaling:
+    d = rows.x.shape[1]
+    return Scaling(Warp(), np.zeros(d), np.ones(d), 0.0, 1.0)
+
+
+def _standardising(scaling: Scaling, x: Array) -> Scaling:
+    warped = scaling.warp(x[:SAMPLE_ROWS])
+    return replace(
+        scaling, centre=_core.ColumnScales(warped).centre, spreads=column_spreads(warped)
+    )
+
+
+def _rescaled(metric: Metric, old: Scaling, new: Scaling) -> Metric:
+    """The same kernel and noise, for rows that are scaled anew."""
+    factor = (old.y_scale / new.y_scale) ** 2
+    lengths = metric.lengths * old.spreads / new.spreads
+    return replace(
+        metric, variance=metric.variance * factor, noise=metric.noise * factor, lengths=lengths
+    )
