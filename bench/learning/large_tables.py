@@ -70,8 +70,23 @@ def accuracy(options: argparse.Namespace) -> None:
             print(f"| {name} | {label} | {cells} |", flush=True)
 
 
+def plot(points: dict[str, dict[str, list[tuple[float, float]]]], path: str) -> None:
+    """From (seconds, error) pairs, by table and by method."""
+    size = (2.6 * len(points), 3.3)
+    figure, (panels,) = plt.subplots(
+        1, len(points), figsize=size, layout="constrained", squeeze=False
+    )
+    for (name, methods), axes in zip(points.items(), panels, strict=True):
+        for label, pairs in methods.items():
+            axes.semilogx(*zip(*pairs, strict=True), "o-", label=label)
+        axes.set(title=name, xlabel="CPU seconds", xlim=(1, 300), ylim=0)
+    panels[0].set(ylabel="RMSE / deviation")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.savefig(path, dpi=100)
+
+
 def peers(options: argparse.Namespace) -> None:
-    """On the second split. The table has each method's lowest error, and the plot every setting."""
+    """On the second split. Each peer is shown at the setting that gave its lowest error."""
     methods = {
         "klrl.GP": ours,
         "GPBoost": gp_peers.gpboost,
@@ -80,22 +95,17 @@ def peers(options: argparse.Namespace) -> None:
         "LightGBM": gp_peers.lightgbm,
     }
     print(f"| Table | {' | '.join(methods)} |\n|---{'|--:' * len(methods)}|")
-    figure, panels = plt.subplots(
-        1, len(options.tables), figsize=(13, 3.3), layout="constrained", squeeze=False
-    )
-    for name, axes in zip(options.tables, panels[0], strict=True):
+    points: dict[str, dict[str, list[tuple[float, float]]]] = {}
+    for name in options.tables:
         _, (X, y, test, truth), *_ = splits(options.data, name)
-        cells = []
+        points[name], cells = {}, []
         for label, method in methods.items():
             curve = [(seconds, rmse(found, truth)) for _, seconds, found in method(X, y, test)]
-            axes.loglog(*zip(*curve, strict=True), "o-", label=label)
             shown = curve if method is ours else [min(curve, key=lambda point: point[1])]
+            points[name][label] = shown
             cells.append("; ".join(f"{error:.4f}, {seconds:.1f} s" for seconds, error in shown))
-        axes.set(title=name, xlabel="CPU seconds")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    panels[0, 0].set(ylabel="RMSE / deviation")
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    figure.savefig(options.plot, dpi=100)
+    plot(points, options.plot)
 
 
 def rough_field(rows: int, columns: int, frequency: float) -> tuple[Any, Any, Any, Any]:

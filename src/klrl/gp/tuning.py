@@ -28,7 +28,7 @@ _COMPARED_ROWS = 600  # on which two tunings are compared
 _PEAK_MARGIN, _WARP_MARGIN, _SEASONS_MARGIN, _ADDITIVE_MARGIN = 6.0, 10.0, 10.0, 10.0
 _ADDITIVE_SHARE = 0.9  # of the squared error, below which an additive kernel is worth tuning
 _USELESS_SHARE = 0.9  # of a simpler model's squared error, above which a model is no better
-_MAX_ADDITIVE_PARTS = 40
+_MAX_ADDITIVE_PARTS = 20  # Each part costs as much as a whole kernel.
 _MAX_WARPS_APART = 6  # columns, up to which each is also tried on its own
 _MAX_GROUPS = 8
 
@@ -182,7 +182,7 @@ def with_additive_kernel(rows: Rows, plain: Tuning, choices: Choices, error: flo
         start[search.space.noises] = math.log(additive * scaled.weights.mean())
     peak = search.climb(start)
     found = _Trial(search, start, plain).moved(
-        search.polish(peak.position if peak else start, _TOLERANCE)
+        search.polish(peak.position if peak else start, 10 * _TOLERANCE)
     )
     gain = found.tuning.log_likelihood(rows) - plain.log_likelihood(rows)
     return found.tuning if gain > _ADDITIVE_MARGIN else plain
