@@ -121,7 +121,7 @@ def train(model):
         model.update(X, np.sin(X[:, 0]))
     elif isinstance(model, klrl.GP):
         X = np.random.default_rng(1).normal(size=(80, 2))
-        model.fit(X, np.sin(3 * X[:, 0]) * X[:, 1], warm_start=True)
+        model.fit(X, np.sin(3 * X[:, 0]) * X[:, 1])
     elif isinstance(model, klrl.LifelongPG):
         model.learn(PENDULUM, 200, 2)
     elif isinstance(model, Agent):

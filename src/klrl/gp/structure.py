@@ -29,6 +29,7 @@ from klrl.kernels import Kernel, Matern
 METRIC_ROWS = 1500  # the most for an exact GP's metric, which takes dozens of factorisations
 SAMPLE_ROWS = 20_000  # on which scales, warps and starts are found
 _TUNING_SIZE = 1000
+_NOISE_ONLY = 0.9  # a share of the targets' variance
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,10 @@ class Tuner:
     ) -> Structure:
         rows, fixed_noise = scaling.scaled(rows), self.settings.noise is not None
         if self.is_exact:
-            is_small = len(rows.x) <= METRIC_ROWS
-            metric = exact_metric(rows, start, fixed_noise=fixed_noise) if is_small else start
+            # Where the kernel search found only noise, a further climb would only fit its spikes.
+            has_signal = is_warm or start.noise < _NOISE_ONLY * rows.weights.mean()
+            is_refined = has_signal and len(rows.x) <= METRIC_ROWS
+            metric = exact_metric(rows, start, fixed_noise=fixed_noise) if is_refined else start
         else:
             metric = sparse_metric(
                 rows,
