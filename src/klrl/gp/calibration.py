@@ -12,6 +12,7 @@ from klrl._state import Stateful, entries
 
 _Z95 = 1.959964  # 95% of a standard normal is within this of 0
 _MIN_ROWS = 8
+_GROSS_ERROR = 50.0  # in deviations. Such an error is no part of the noise.
 _MIN_GAIN = 15.0  # the log likelihood that varying noise must gain
 _MIN_GAIN_PER_ROW = 0.01
 
@@ -89,5 +90,5 @@ def interval_scale(z: Array, *, is_noise: bool = True) -> Array:
         sizes[min(int(r), n) - 1] for r in (rank - margin, rank + 0.5, rank + margin + 1)
     )
     too_wide = (high < 1) & (rank + margin < n)
-    floor = np.sqrt(np.mean(z.clip(-1e3, 1e3) ** 2, axis=0)) * is_noise
+    floor = np.sqrt(np.mean(np.where(np.abs(z) < _GROSS_ERROR, z, 0) ** 2, axis=0)) * is_noise
     return np.where(low > 1, middle, np.where(too_wide, np.maximum(middle, floor).clip(1e-3, 1), 1))
