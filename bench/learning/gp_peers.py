@@ -111,8 +111,9 @@ def celerite2(t: Any, y: Any, test: Any) -> Iterator[Point]:
     import celerite2
     from scipy.optimize import minimize
 
-    order = t[:, 0].argsort()
-    t, y = t[order, 0], y[order]
+    # Its Matérn term is an approximation that needs times on the scale of their spacing.
+    order, spacing = t[:, 0].argsort(), np.ptp(t) / len(t)
+    t, y, test = t[order, 0] / spacing, y[order], test / spacing
 
     def model(logs: Any) -> Any:
         sigma, rho, noise = np.exp(logs)
@@ -120,8 +121,8 @@ def celerite2(t: Any, y: Any, test: Any) -> Iterator[Point]:
         return celerite2.GaussianProcess(term, t=t, yerr=noise)
 
     def predict() -> Any:
-        start = np.log([1, 10 * np.ptp(t) / len(t), 0.3])
-        best = minimize(lambda logs: -model(logs).log_likelihood(y), start, method="L-BFGS-B")
+        start = np.log([1, 10, 0.3])
+        best = minimize(lambda logs: -model(logs).log_likelihood(y), start, bounds=[(-4, 6)] * 3)
         ranks = test[:, 0].argsort()
         return model(best.x).predict(y, t=test[ranks, 0])[ranks.argsort()]
 

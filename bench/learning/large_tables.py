@@ -124,7 +124,7 @@ def fields(_: argparse.Namespace) -> None:
         (
             "2-D field, GPBoost",
             rough_field(100_000, 2, 60),
-            lambda *a: gp_peers.gpboost(*a, (100_000,)),
+            lambda *a: gp_peers.gpboost(*a, (10_000,)),
         ),
         ("Series, celerite2", rough_field(100_000, 1, 10_000), gp_peers.celerite2),
     ]:
