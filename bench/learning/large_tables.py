@@ -79,7 +79,8 @@ def plot(points: dict[str, dict[str, list[tuple[float, float]]]], path: str) -> 
     for (name, methods), axes in zip(points.items(), panels, strict=True):
         for label, pairs in methods.items():
             axes.semilogx(*zip(*pairs, strict=True), "o-", label=label)
-        axes.set(title=name, xlabel="CPU seconds", xlim=(1, 300), ylim=0)
+        axes.set(title=name, xlabel="CPU seconds", xlim=(0.5, 300))
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     panels[0].set(ylabel="RMSE / deviation")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(path, dpi=100)
