@@ -82,10 +82,13 @@ def sparse_metric(
         errors = GlobalPart.from_metric(tuning, metric).means(held.x) - held.y[:, 0]
         return float(np.average(errors**2, weights=held.weights))
 
+    evaluations = _WARM_EVALUATIONS if is_warm else _SPARSE_EVALUATIONS
+    if start.points is not None:  # They were fitted to nearly these rows already.
+        evaluations //= 2
     points = chosen_points(start, min(size, MOVED_POINTS)) if start.points is None else start.points
     best = latest = start = replace(start, points=points[:MOVED_POINTS])
     loss = MetricLoss(start, tuning, trace=0.0 if held_out else 1.0, fixed_noise=fixed_noise)
-    evaluations, lowest, misses = _WARM_EVALUATIONS if is_warm else _SPARSE_EVALUATIONS, math.inf, 0
+    lowest, misses = math.inf, 0
     for step, (latest, _) in enumerate(loss.descend(evaluations), 1):
         report(step / evaluations)
         if held_out and step % _STEPS_PER_CHECK == 0:
