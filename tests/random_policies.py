@@ -40,7 +40,7 @@ def random_policy(env, kernel=None, size=12, taps=None, slopes=False, full_metri
     seen = [spaces.flatten(env.observation_space, env.reset(seed=n)[0]) for n in range(size)]
     inputs = np.pad(np.reshape(seen, (size, observed)), [(0, 0), (0, width - observed)])
     function = _core.KernelFunction(
-        (kernel or klrl.Matern(2.0))._native,
+        (kernel or klrl.Matern(2.0)).native,
         scaler,
         scaler(inputs.astype(float)),
         rng.normal(0, 0.5, (size, outputs)),

@@ -54,7 +54,7 @@ def feedforward(observation):
 def proportional(gain, bias=0.0):
     """u = setpoint + gain·(setpoint − y) + bias. A gain of 0 is the baseline's, and 20 rings."""
     function = _core.KernelFunction(
-        klrl.RBF()._native,
+        klrl.RBF().native,
         _core.Scaler(2),
         np.empty((0, 2)),
         np.empty((0, 1)),

@@ -112,7 +112,7 @@ def test_the_tree_finds_what_a_full_scan_finds(rng, n, d):
 @pytest.mark.parametrize("count", [1, 7, 40])
 def test_a_local_prediction_is_the_exact_gp_of_its_neighbours(rng, count):
     (x, y, weights), queries = table(rng, 200), rng.normal(size=(6, 3))
-    gp = _core.LocalGP(klrl.Matern()._native, x, y[:, 0], 0.1 / weights, np.ones(3))
+    gp = _core.LocalGP(klrl.Matern().native, x, y[:, 0], 0.1 / weights, np.ones(3))
     near = gp.neighbours(queries, count)
     for query, rows, *found in zip(queries, near, *gp.predict(queries, near, True), strict=True):
         inverse = np.linalg.inv(matern(x[rows], x[rows]) + np.diag(0.1 / weights[rows]))

@@ -12,7 +12,7 @@ KERNEL = klrl.Matern(1.0, nu=1.5, variance=2.0)
 
 
 def dictionary_of(points, kernel=KERNEL):
-    dictionary = _core.Dictionary(kernel._native, points.shape[1])
+    dictionary = _core.Dictionary(kernel.native, points.shape[1])
     dictionary.admit_in_order(points, 0.0, len(points))
     return dictionary
 

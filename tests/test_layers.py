@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -13,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src/klrl"
 PYTHON_LAYERS = [
     "_core _checks _files _migrations _seeds _archive _state _interrupts _parallel _progress",
-    "runtime kernels pruning sparse_coding gp fitting",
+    "runtime kernels pruning sparse_coding gp",
     "parts storage capi envs",
     "models",
     "control",
@@ -81,6 +82,47 @@ def test_no_modules_import_each_other():
     graph = {name: set(imported_modules(source)) for name, source in MODULES.items()}
     graph["_core._dispatch"].remove("_core")  # it names the compiled modules there
     assert set(TopologicalSorter(graph).static_order()) == set(MODULES)
+
+
+def test_no_folders_import_each_other():
+    """A folder's own files count as one, apart from its subfolders."""
+
+    def folder(name):
+        return (
+            name if (PACKAGE / name.replace(".", "/")).is_dir() else name.rpartition(".")[0] or name
+        )
+
+    graph = defaultdict(set)
+    for name, source in MODULES.items():
+        graph[folder(name)] |= {folder(used) for used in imported_modules(source)} - {folder(name)}
+    graph["control"].remove("control.export")  # KernelPolicy.export is the way in
+    assert set(TopologicalSorter(graph).static_order()) >= set(graph)
+
+
+def test_no_package_reaches_into_anothers_private_members():
+    defined, used = defaultdict(set), set()
+    for name, source in MODULES.items():
+        subject = name.split(".")[0]
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.FunctionDef):
+                defined[node.name].add(subject)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined[node.id].add(subject)
+            elif isinstance(node, ast.Attribute):
+                is_own = ast.unparse(node.value) in ("self", "cls", "super()")
+                if is_own and isinstance(node.ctx, ast.Store):
+                    defined[node.attr].add(subject)
+                elif not is_own and re.fullmatch(r"_[a-z]\w*", node.attr):
+                    used.add((name, node.attr))
+    foreign = {
+        (name, member)
+        for name, member in used
+        if member != "_make"  # a named tuple's own
+        and not name.startswith("_migrations")  # these read the members of old pickles
+        and defined[member]
+        and name.split(".")[0] not in defined[member]
+    }
+    assert sorted(foreign) == []
 
 
 def test_the_core_is_layered_and_knows_nothing_of_python():

@@ -64,7 +64,7 @@ def test_a_kernel_function_and_its_gradients(size, metric_rows, rng):
         rng.normal(size=2),
     )
     function = parts.KernelFunction(
-        kernel._native, parts.Scaler(centre, metric), points, coefficients, offset
+        kernel.native, parts.Scaler(centre, metric), points, coefficients, offset
     )
 
     def plain(x):
@@ -80,7 +80,7 @@ def test_a_kernel_function_and_its_gradients(size, metric_rows, rng):
 
     env = gymnasium.make("klrl.envs:klrl/Pendulum-v0")
     one = parts.KernelFunction(
-        kernel._native, function.scaler, points, coefficients[:, :1], offset[:1]
+        kernel.native, function.scaler, points, coefficients[:, :1], offset[:1]
     )
     buffer = parts.Buffer(3, 0, 1, 1000)
     parts.collect(

@@ -71,18 +71,18 @@ class Stateful:
 
 
 class Model(Stateful):
-    """A `Stateful` that users save. Its public methods hold `_lock`."""
+    """A `Stateful` that users save. Its public methods hold `lock`."""
 
-    _lock: threading.RLock | _OrphanedLock
+    lock: threading.RLock | _OrphanedLock
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         model = super().__new__(cls)
-        model._lock = threading.RLock()
+        model.lock = threading.RLock()
         _LIVE_MODELS[id(model)] = model
         return model
 
     def _snapshot(self) -> dict[str, Any]:
-        with self._lock:
+        with self.lock:
             return super()._snapshot()
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -107,12 +107,12 @@ class _OrphanedLock:
 
 def _replace_orphaned_locks() -> None:
     for model in list(_LIVE_MODELS.values()):
-        if isinstance(model._lock, _OrphanedLock):
+        if isinstance(model.lock, _OrphanedLock):
             continue
-        if model._lock.acquire(blocking=False):
-            model._lock.release()
+        if model.lock.acquire(blocking=False):
+            model.lock.release()
         else:
-            model._lock = _OrphanedLock()
+            model.lock = _OrphanedLock()
 
 
 os.register_at_fork(after_in_child=_replace_orphaned_locks)

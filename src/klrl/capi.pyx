@@ -45,7 +45,7 @@ cdef class Kernel:
     """A klrl kernel, for the functions of this module."""
 
     def __cinit__(self, kernel):
-        self._native = as_kernel(kernel)._native
+        self._native = as_kernel(kernel).native
         self._address = <const void*><uintptr_t>_core.address_of(self._native)
 
 

@@ -38,7 +38,7 @@ def komp(
     the RKHS distance to f (not its square) stays within `tol`. `max_size` overrides `tol`, and
     `error` then gives the distance. A `tol` smaller than the rounding error keeps the points.
     """
-    native = as_any_kernel(kernel)._native
+    native = as_any_kernel(kernel).native
     x = as_points(points, "points")
     given = as_array(weights, "weights")
     indices, kept, error = _core.komp(

@@ -20,7 +20,7 @@ def random_function(rng, inputs, outputs, scale=1.0, kernel=MATERN, size=21):
     scaler = _core.Scaler(rng.normal(size=inputs), rng.normal(size=(inputs, inputs)) / inputs)
     weights, slopes = (scale * rng.normal(size=(rows, outputs)) for rows in (size, inputs))
     points, offset = rng.normal(size=(size, inputs)), scale * rng.normal(size=outputs)
-    return _core.KernelFunction(kernel._native, scaler, points, weights, offset, slopes / 3)
+    return _core.KernelFunction(kernel.native, scaler, points, weights, offset, slopes / 3)
 
 
 def slowly(function, x):
@@ -150,7 +150,7 @@ def test_a_penalty_gives_the_whitened_regression():
 def test_each_imagined_step_is_the_model_plus_faded_residuals(seed, discrete):
     world = World(seed, discrete=discrete, width=1.0)
     visits = _core.KernelFunction(
-        MATERN._native,
+        MATERN.native,
         _core.Scaler(np.zeros(D), np.eye(D)),
         world.real.states,
         np.ones((STEPS, 1)),

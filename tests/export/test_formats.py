@@ -87,7 +87,7 @@ def test_gp_dyna_with_a_memory(env_id, tmp_path):
         assert_acts_alike(agent, path, gymnasium.make(env_id, max_episode_steps=100))
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel._parts()[0]._kind)
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.basic_kernels()[0].kind_name)
 def test_every_kernel(kernel, path):
     assert len(np.unique(check(Sampled(), path, kernel=kernel, slopes=True))) > 20
 
@@ -99,7 +99,7 @@ def test_the_delta_kernel(path):
 
 
 def test_no_kind_of_kernel_goes_untested():
-    tested = {part._kind for kernel in KERNELS for part in kernel._parts()}
+    tested = {part.kind_name for kernel in KERNELS for part in kernel.basic_kernels()}
     assert set(_KINDS) == tested | {"delta", "sum", "product", "custom"}
 
 

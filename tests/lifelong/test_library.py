@@ -15,7 +15,7 @@ ATOMS, MU, LAMBDA, RHO = 3, 0.02, 1e-3, 1e-2
 
 
 def make_task(rng, actions, states=15, max_states=100):
-    dictionary = _core.Dictionary(KERNEL._native, 2)
+    dictionary = _core.Dictionary(KERNEL.native, 2)
     dictionary.admit_in_order(rng.normal(size=(6, 2)), 0.0, 6)
     return _core.TaskSummary(
         dictionary,
@@ -38,7 +38,7 @@ def atoms_of(library):
 
 def library_of(tasks, scale=1.0):
     actions = tasks[0].actions.shape[1]
-    library = _core.SkillLibrary(KERNEL._native, 2, np.full(actions, scale), ATOMS, MU, LAMBDA, RHO)
+    library = _core.SkillLibrary(KERNEL.native, 2, np.full(actions, scale), ATOMS, MU, LAMBDA, RHO)
     for task in tasks:
         library.grow(task, 0.0, 1000)
         library.seed_atom(task)

@@ -23,13 +23,15 @@ def test_the_evidence_and_its_derivatives_match_a_dense_gp(rng, n):
     kernel = klrl.Matern([1.0, 2.0]) * klrl.Periodic(dims=0) + klrl.Linear()
     X, y, noises = rng.normal(size=(n, 2)), rng.normal(size=(n, 2)), rng.uniform(0.2, 1, n)
     misfits, log_det, gradient, information, errors, variances = _core.evidence(
-        kernel._native, X, y, noises, True
+        kernel.native, X, y, noises, True
     )
     value = -misfits.sum() / 2 - log_det - n * np.log(2 * np.pi)
     assert value == pytest.approx(dense_log_likelihood(kernel, X, y, noises))
 
     def covariance(logs):
-        moved = kernel.with_params(**kernel._named(kernel._vector() * np.exp(logs[:-1])))
+        moved = kernel.with_params(
+            **kernel.split_parameters(kernel.parameter_vector() * np.exp(logs[:-1]))
+        )
         return oracles.gram(moved, X) + np.diag(noises * np.exp(logs[-1]))
 
     direction = rng.normal(size=len(gradient))

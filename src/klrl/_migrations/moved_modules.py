@@ -15,6 +15,7 @@ MOVED = {
     "klrl.agents.policy": "klrl.control.kernel_policy",
     "klrl.export": "klrl.control.export",
     "klrl.export.files": "klrl.control.export.files",
+    "klrl.fitting": "klrl.gp.fitting",
     "klrl.lifelong.models.learner": "klrl",
 }
 

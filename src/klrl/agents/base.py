@@ -48,7 +48,7 @@ class Agent(Policy):
         """Train on `env` from now on. Its spaces must match the agent's."""
         checked = as_env(env)
         self.interface.require_match(checked)
-        with self._lock:
+        with self.lock:
             self.env = checked
 
     def learn(
@@ -67,7 +67,7 @@ class Agent(Policy):
         callbacks = as_callbacks(callback)
         # The steps between looks at the callbacks and the bar. Each run still ends its segment.
         stride = 1 if callbacks else SEGMENT_STEPS if progress_bar else budget
-        with self._lock, progress(type(self).__name__, budget, shown=progress_bar) as report:
+        with self.lock, progress(type(self).__name__, budget, shown=progress_bar) as report:
             if self.env is None:
                 raise ValueError(
                     "this agent has no env to train on; use klrl.load(path, env=...) or set_env"
@@ -125,7 +125,7 @@ class Agent(Policy):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy takes the environment along, where that can be pickled, and so keeps learning."""
-        with self._lock:
+        with self.lock:
             pickled = super().__getstate__()
             with suppress(ValueError):
                 pickled["env"] = self.env and dump_env(self.env)

@@ -94,7 +94,7 @@ def evaluate(
 def _score(agent: Any, env: Env, seed: int, episodes: range, limit: int) -> Evaluation:
     if not isinstance(agent, Policy):
         return _score_by_predict(agent, env, seed, episodes, limit, {})
-    with agent._lock:
+    with agent.lock:
         agent.interface.require_fit(Interface(env), "env")
         if actor := agent._actor():
             return _score_in_core(actor, agent.interface, env, seed, episodes, limit)

@@ -41,7 +41,7 @@ class Policy(Model, ABC):
         """
         rows, is_batch = self.interface.observations.rows(observation)
         masks = self._legal_actions(rows, action_masks)
-        with self._lock:
+        with self.lock:
             rng = None if deterministic else self._predict_rng
             actions, state = self._recall_and_act(rows, state, episode_start, masks, rng)
         decoded = self.interface.actions.decode(actions)

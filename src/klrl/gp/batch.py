@@ -123,7 +123,7 @@ class GP(Model, saved_as="GP"):
                 outliers[used, j] = flags[order.argsort()][places]
                 models.append(model)
                 advance(100 * len(models))
-        with self._lock:
+        with self.lock:
             self._models, self._flat = models, targets.ndim == 1
             self._typical_rows = rows.x[:_TYPICAL_ROWS].copy()
             self._outlier_mask = outliers.reshape(targets.shape)
@@ -257,7 +257,7 @@ class GP(Model, saved_as="GP"):
 
     def _fitted(self, X: Any = ...) -> tuple[list[OutputModel], bool, Array]:
         """The models, whether y was 1-D, and X as points for them, or else the typical rows."""
-        with self._lock:
+        with self.lock:
             models, flat, typical = self._models, self._flat, self._typical_rows
         if not models:
             raise RuntimeError("this GP has not been fitted; call fit(X, y) first")
@@ -278,7 +278,9 @@ class GP(Model, saved_as="GP"):
     def __getstate__(self) -> dict[str, Any]:
         # The state has only the names of custom kernels. Their classes must reach a worker too.
         kernel = self._settings.kernel
-        return super().__getstate__() | {"classes": [*map(type, kernel._parts() if kernel else [])]}
+        return super().__getstate__() | {
+            "classes": [*map(type, kernel.basic_kernels() if kernel else [])]
+        }
 
     def __repr__(self) -> str:
         settings = dict(vars(self._settings))

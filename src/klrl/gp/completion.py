@@ -87,7 +87,7 @@ def _local_part(fit: GlobalFit, settings: Settings, count: int) -> LocalPart | N
 
 def _parameter_count(structure: Structure) -> int:
     if structure.metric is None:
-        return len(structure.kernel._vector()) + 1
+        return len(structure.kernel.parameter_vector()) + 1
     d = len(structure.metric.lengths)
     return 2 + (d * (d + 1) // 2 if structure.metric.mixing.any() else d)
 

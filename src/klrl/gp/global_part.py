@@ -62,7 +62,7 @@ class GlobalPart(Stateful, saved_as="GlobalPart"):
         self.kernel, self.noise, self.matrix, self.is_exact = kernel, noise, matrix, points is None
         self._roots = None if linear is None else np.sqrt(linear)
         self.posterior = _core.BatchPosterior(
-            kernel._native,
+            kernel.native,
             *self.inputs(rows.x),
             rows.y[:, 0],
             noise / rows.weights,
@@ -116,6 +116,6 @@ class GlobalPart(Stateful, saved_as="GlobalPart"):
 
 def spanning_rows(kernel: Kernel, u: Array, count: int) -> Indices:
     """At most `count` of the first rows of u that span the others well, by pivoted Cholesky."""
-    dictionary = _core.Dictionary(kernel._native, u.shape[1])
+    dictionary = _core.Dictionary(kernel.native, u.shape[1])
     chosen = dictionary.admit_pivots(u[: _CANDIDATES_PER_POINT * count], _MIN_NOVELTY, count)
     return np.array(chosen, np.intp)

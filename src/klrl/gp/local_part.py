@@ -45,7 +45,7 @@ class LocalPart(Stateful, saved_as="LocalPart"):
         self.kernel, self.noise, self._matrix = kernel, noise, matrix
         self.count = min(count, len(x) - 1)
         self._native = _core.LocalGP(
-            None if kernel is None else kernel._native,
+            None if kernel is None else kernel.native,
             self._inputs(x),
             y[:, 0],
             noise / weights,

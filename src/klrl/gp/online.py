@@ -54,7 +54,7 @@ class OnlineGP(Model, saved_as="OnlineGP"):
         self._native: _core.OnlineGP | None = None
 
     # The core takes contiguous float64 arrays as they are and declines all else, so a stream of
-    # single rows pays for no conversion here. It has a lock of its own; `_lock` guards its making.
+    # single rows pays for no conversion here. It has a lock of its own; `lock` guards its making.
 
     def update(self, X: ArrayLike, y: ArrayLike, *, noise: ArrayLike | None = None) -> Self:
         """Learn the rows of X (n, d) in order, with targets y of shape (n,) or (n, outputs).
@@ -156,9 +156,9 @@ class OnlineGP(Model, saved_as="OnlineGP"):
         options = self._options
         if options["novelty"] is None:
             options = options | {"novelty": NOVELTY, "noise_share": NOISE_SHARE}
-        return _core.OnlineGP(self._kernel._native, dimension, outputs, **options)
+        return _core.OnlineGP(self._kernel.native, dimension, outputs, **options)
 
-    def _condition(
+    def condition_on_moments(
         self,
         dictionary: _core.Dictionary,
         information: Array,
@@ -171,7 +171,7 @@ class OnlineGP(Model, saved_as="OnlineGP"):
         native.condition(dictionary, information, projection, rows, log_likelihood_of_zero)
         return self
 
-    def _update_robustly(self, x: Array, y: Array, weights: Array, max_error: float) -> Any:
+    def update_robustly(self, x: Array, y: Array, weights: Array, max_error: float) -> Any:
         """`predict_update` with deviations, for float64 matrices and a model that has its shapes.
 
         A row further off than `max_error` deviations gets the noise that would explain it.
@@ -190,7 +190,7 @@ class OnlineGP(Model, saved_as="OnlineGP"):
 
     def _fix_shapes(self, dimension: int, outputs: int, *, flat: bool) -> _core.OnlineGP:
         if self._native is None:
-            with self._lock:
+            with self.lock:
                 if self._native is None:  # unless another thread came first
                     self._flat, self._native = flat, self._prior(dimension, outputs)
         return self._native_for(dimension, outputs)
@@ -259,13 +259,15 @@ class OnlineGP(Model, saved_as="OnlineGP"):
     @property
     def weights(self) -> Array:
         """W of the mean, kernel(x, points) @ W."""
-        with self._lock:
+        with self.lock:
             weights = self._native.coefficients() if self._native else np.empty((0, 1))
             return weights[:, 0] if self._flat else weights
 
     def __getstate__(self) -> dict[str, Any]:
         # The state has only the names of custom kernels. Their classes must reach a worker too.
-        return super().__getstate__() | {"classes": [type(part) for part in self._kernel._parts()]}
+        return super().__getstate__() | {
+            "classes": [type(part) for part in self._kernel.basic_kernels()]
+        }
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value}" for name, value in self._options.items())

@@ -113,7 +113,7 @@ class OutputModel(Stateful, saved_as="OutputModel"):
         spreads, slopes = scaling.spreads, part.slopes() * scaling.y_scale
         matrix = 1 / spreads[None] if part.matrix is None else part.matrix / spreads[:, None]
         return _core.KernelFunction(
-            part.kernel._native,
+            part.kernel.native,
             _core.Scaler(scaling.centre, matrix),
             part.posterior.points,
             part.posterior.coefficients[:, None] * scaling.y_scale,

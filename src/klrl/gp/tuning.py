@@ -13,11 +13,11 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
-from klrl.gp.fitting.likelihood import Likelihood
-from klrl.gp.fitting.search import Search
-from klrl.gp.fitting.space import Space
+from klrl.gp.likelihood import Likelihood
 from klrl.gp.rows import Indices, Rows, column_spreads
 from klrl.gp.screening import additive_error
+from klrl.gp.search import Search
+from klrl.gp.space import Space
 from klrl.gp.warp import Warp, propose_warp
 from klrl.kernels import Kernel, Linear, Matern, Periodic
 
@@ -275,7 +275,7 @@ def _noise_groups(rows: Rows, kernel: Kernel, seed: int) -> list[Indices]:
     noises = np.mean(y**2 * weights[:, None]) * 2.0 ** np.arange(-24, 3) + 1e-300
     costs = np.full((len(noises), y.shape[1]), np.inf)
     for cost, noise in zip(costs, noises, strict=True):
-        if found := _core.evidence(kernel._native, x, y, noise / weights, False):
+        if found := _core.evidence(kernel.native, x, y, noise / weights, False):
             misfits, log_determinant, *_ = found
             cost[:] = misfits + log_determinant
     ranks = costs.argmin(axis=0)

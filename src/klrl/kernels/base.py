@@ -34,53 +34,53 @@ _KINDS: dict[str, type[Kernel]] = {}
 class Kernel(Stateful, saved_as="Kernel"):
     """A positive semidefinite function k(x, y) of points, which are rows."""
 
-    _kind: ClassVar[str]
-    _continuous: tuple[str, ...] = ("variance",)  # what has derivatives, in the core's order
+    kind_name: ClassVar[str]
+    continuous_params: tuple[str, ...] = ("variance",)  # what has derivatives, in the core's order
     _calls_python = False
     _arguments: dict[str, Any]
-    _native: _core.Kernel
+    native: _core.Kernel
     __array_ufunc__ = None  # makes `np.float64(2) * k` call __rmul__
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "_kind" in vars(cls):
-            _KINDS.setdefault(cls._kind, cls)
+        if "kind_name" in vars(cls):
+            _KINDS.setdefault(cls.kind_name, cls)
 
     def __init__(self, **arguments: Any) -> None:
-        if not hasattr(self, "_kind"):
+        if not hasattr(self, "kind_name"):
             raise TypeError("to define a kernel, subclass klrl.CustomKernel")
         vars(self)["_arguments"] = arguments
-        vars(self).update(arguments, _native=_core.Kernel.from_state(self._state()))
+        vars(self).update(arguments, native=_core.Kernel.from_state(self._state()))
 
     def __call__(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, out: Floats | None = None
     ) -> Floats:
         """The Gram matrix k(X, Y), or k(X, X). It is float32 if all the input is."""
         # For a row or two, the checks below would cost more than the arithmetic.
-        if out is None and (gram := self._native.gram_if_clean(X, Y)) is not None:
+        if out is None and (gram := self.native.gram_if_clean(X, Y)) is not None:
             return gram
         x = as_float_points(X, "X")
         y = x if Y is None else as_float_points(Y, "Y", x.shape[1])
         if x.dtype is not y.dtype:
             x, y = _in_one_type(x, y)
         if out is None:
-            return self._native.gram(x, y, None)
+            return self.native.gram(x, y, None)
         _require_usable_out(out, x, y)
         if out.flags.c_contiguous and out.flags.aligned:
-            return self._native.gram(x, y, out)
-        out[...] = self._native.gram(x, y, None)
+            return self.native.gram(x, y, out)
+        out[...] = self.native.gram(x, y, None)
         return out
 
     def diag(self, X: ArrayLike) -> Floats:
         """k(x, x) for each row of X."""
-        return self._native.diagonal(as_float_points(X, "X"))
+        return self.native.diagonal(as_float_points(X, "X"))
 
     def matvec(self, X: ArrayLike, Y: ArrayLike, W: ArrayLike) -> Floats:
         """k(X, Y) @ W without the matrix, for W of shape (m,) or (m, outputs)."""
         x = as_float_points(X, "X")
         y = as_float_points(Y, "Y", x.shape[1])
         weights = as_floats(W, "W")
-        product = self._native.matvec(*_in_one_type(x, y, as_columns(weights, "W", len(y), "Y")))
+        product = self.native.matvec(*_in_one_type(x, y, as_columns(weights, "W", len(y), "Y")))
         return product[:, 0] if weights.ndim == 1 else product
 
     def gradient(self, X: ArrayLike, Y: ArrayLike, w: ArrayLike) -> Array:
@@ -88,7 +88,7 @@ class Kernel(Stateful, saved_as="Kernel"):
         x = as_points(X, "X")
         y = as_points(Y, "Y", x.shape[1])
         weights = as_array(w, "w")
-        flat = self._native.gradient(x, y, as_columns(weights, "w", len(y), "Y"))
+        flat = self.native.gradient(x, y, as_columns(weights, "w", len(y), "Y"))
         return flat.reshape(len(x), *weights.shape[1:], x.shape[1])
 
     def parameter_gradient(self, X: ArrayLike, Y: ArrayLike, W: ArrayLike) -> dict[str, Any]:
@@ -98,17 +98,17 @@ class Kernel(Stateful, saved_as="Kernel"):
         weights = as_array(W, "W")
         if weights.shape != (len(x), len(y)):
             raise ValueError(f"W must have shape {len(x), len(y)}, got {weights.shape}")
-        return self._named(self._native.parameter_gradient(x, y, weights))
+        return self.split_parameters(self.native.parameter_gradient(x, y, weights))
 
-    def _vector(self) -> Array:
+    def parameter_vector(self) -> Array:
         """The continuous parameters, end to end."""
         params = self.params
-        return np.hstack([params[name] for name in self._continuous])
+        return np.hstack([params[name] for name in self.continuous_params])
 
-    def _named(self, vector: Array) -> dict[str, Any]:
-        """A vector like `_vector()`, cut into a number or an array for each parameter."""
+    def split_parameters(self, vector: Array) -> dict[str, Any]:
+        """A vector like `parameter_vector()`, cut into a number or an array for each parameter."""
         params, named, start = self.params, {}, 0
-        for name in self._continuous:
+        for name in self.continuous_params:
             many = isinstance(params[name], tuple)
             end = start + (len(params[name]) if many else 1)
             named[name], start = vector[start:end] if many else float(vector[start]), end
@@ -125,13 +125,13 @@ class Kernel(Stateful, saved_as="Kernel"):
             raise ValueError(
                 f"{self!r} has no parameter {min(unknown)!r}; it has {', '.join(self.params)}"
             )
-        return self._changed(params)
+        return self.with_unchecked_params(params)
 
-    def _changed(self, params: dict[str, Any]) -> Self:
+    def with_unchecked_params(self, params: dict[str, Any]) -> Self:
         return type(self)(**self._arguments | params)
 
     def _scaled(self, factor: float) -> Kernel:
-        return self._changed({"variance": factor * self._arguments["variance"]})
+        return self.with_unchecked_params({"variance": factor * self._arguments["variance"]})
 
     def __add__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Real):
@@ -150,7 +150,7 @@ class Kernel(Stateful, saved_as="Kernel"):
         return type(other) is type(self) and other._arguments == self._arguments
 
     def __hash__(self) -> int:
-        return hash((self._kind, *self._arguments.values()))
+        return hash((self.kind_name, *self._arguments.values()))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"kernels are immutable; use with_params({name}=...)")
@@ -161,7 +161,7 @@ class Kernel(Stateful, saved_as="Kernel"):
 
     def _state(self) -> dict[str, Any]:
         """The state that the core reads too."""
-        state: dict[str, Any] = {"kind": self._kind}
+        state: dict[str, Any] = {"kind": self.kind_name}
         for name, value in self._arguments.items():
             if isinstance(value, Kernel):
                 state[name] = value._state()
@@ -181,7 +181,7 @@ class Kernel(Stateful, saved_as="Kernel"):
     def _restore(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(kernel_from_state(state)))
 
-    def _parts(self) -> list[Kernel]:
+    def basic_kernels(self) -> list[Kernel]:
         """The basic kernels of a tree of sums and products, from left to right."""
         return [self]
 
@@ -189,7 +189,7 @@ class Kernel(Stateful, saved_as="Kernel"):
 class Constant(Kernel, saved_as="Constant"):
     """variance everywhere. Adding a number to a kernel adds one of these."""
 
-    _kind = "constant"
+    kind_name = "constant"
     variance: float
 
     def __init__(self, variance: float = 1.0) -> None:
@@ -202,12 +202,14 @@ class _Pair(Kernel):
 
     def __init__(self, k1: Kernel, k2: Kernel) -> None:
         super().__init__(k1=as_any_kernel(k1, "k1"), k2=as_any_kernel(k2, "k2"))
-        vars(self)["_continuous"] = tuple(
-            f"{side}__{name}" for side, part in self._arguments.items() for name in part._continuous
+        vars(self)["continuous_params"] = tuple(
+            f"{side}__{name}"
+            for side, part in self._arguments.items()
+            for name in part.continuous_params
         )
 
-    def _parts(self) -> list[Kernel]:
-        return self.k1._parts() + self.k2._parts()
+    def basic_kernels(self) -> list[Kernel]:
+        return self.k1.basic_kernels() + self.k2.basic_kernels()
 
     @property
     def params(self) -> dict[str, Any]:
@@ -217,18 +219,21 @@ class _Pair(Kernel):
             for name, value in part.params.items()
         }
 
-    def _changed(self, params: dict[str, Any]) -> Self:
+    def with_unchecked_params(self, params: dict[str, Any]) -> Self:
         changes: dict[str, dict[str, Any]] = {"k1": {}, "k2": {}}
         for path, value in params.items():
             side, name = path.split("__", 1)
             changes[side][name] = value
-        return type(self)(self.k1._changed(changes["k1"]), self.k2._changed(changes["k2"]))
+        return type(self)(
+            self.k1.with_unchecked_params(changes["k1"]),
+            self.k2.with_unchecked_params(changes["k2"]),
+        )
 
 
 class Sum(_Pair, saved_as="Sum"):
     """k1 + k2."""
 
-    _kind = "sum"
+    kind_name = "sum"
 
     def _scaled(self, factor: float) -> Kernel:
         return Sum(factor * self.k1, factor * self.k2)
@@ -240,7 +245,7 @@ class Sum(_Pair, saved_as="Sum"):
 class Product(_Pair, saved_as="Product"):
     """k1 · k2."""
 
-    _kind = "product"
+    kind_name = "product"
 
     def _scaled(self, factor: float) -> Kernel:
         return Product(factor * self.k1, self.k2)
@@ -270,7 +275,7 @@ def as_any_kernel(value: object, name: str = "kernel") -> Kernel:
 def as_kernel(value: object, name: str = "kernel") -> Kernel:
     """A kernel that can run without the GIL."""
     kernel = as_any_kernel(value, name)
-    for part in kernel._parts():
+    for part in kernel.basic_kernels():
         if part._calls_python:
             raise TypeError(
                 f"{name} runs without the GIL here, so {type(part).__name__} needs a `compiled` "

@@ -41,7 +41,7 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
     compiled: ClassVar[Any] = None
     variance: float
 
-    _kind = "custom"
+    kind_name = "custom"
     _definition: ClassVar[int]
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -61,10 +61,12 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
             key: as_real(value, key, positive=True)
             for key, value in (self.parameters | parameters).items()
         }
-        vars(self).update(_continuous=("variance", *values), _calls_python=self.compiled is None)
+        vars(self).update(
+            continuous_params=("variance", *values), _calls_python=self.compiled is None
+        )
         super().__init__(**basic_arguments(variance, dims), **values)
 
-    def _changed(self, params: dict[str, Any]) -> Self:
+    def with_unchecked_params(self, params: dict[str, Any]) -> Self:
         return self._from_arguments(self._arguments | params)
 
     @classmethod
@@ -77,7 +79,7 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
     def _state(self) -> dict[str, Any]:
         dims = self._arguments["dims"]
         return {
-            "kind": self._kind,
+            "kind": self.kind_name,
             "name": type(self).__name__,
             "definition": self._definition,
             "variance": self._arguments["variance"],

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 class RBF(Kernel, saved_as="RBF"):
     """variance·exp(−r²/2), r = |(x − y)/length_scale|, with one length scale or one a column."""
 
-    _kind = "rbf"
-    _continuous = ("length_scale", "variance")
+    kind_name = "rbf"
+    continuous_params = ("length_scale", "variance")
     length_scale: float | tuple[float, ...]
     variance: float
 
@@ -31,8 +31,8 @@ class Matern(Kernel, saved_as="Matern"):
     p(s) is 1, 1 + s and 1 + s + s²/3 for ν = 0.5, 1.5 and 2.5.
     """
 
-    _kind = "matern"
-    _continuous = ("length_scale", "variance")
+    kind_name = "matern"
+    continuous_params = ("length_scale", "variance")
     length_scale: float | tuple[float, ...]
     nu: float
     variance: float
@@ -53,8 +53,8 @@ class Matern(Kernel, saved_as="Matern"):
 class RationalQuadratic(Kernel, saved_as="RationalQuadratic"):
     """variance·(1 + r²/(2·alpha))^−alpha, r = |(x − y)/length_scale|: RBFs of many lengths."""
 
-    _kind = "rational_quadratic"
-    _continuous = ("length_scale", "variance", "alpha")
+    kind_name = "rational_quadratic"
+    continuous_params = ("length_scale", "variance", "alpha")
     length_scale: float | tuple[float, ...]
     alpha: float
     variance: float
@@ -76,8 +76,8 @@ class RationalQuadratic(Kernel, saved_as="RationalQuadratic"):
 class Periodic(Kernel, saved_as="Periodic"):
     """variance·exp(−2·Σ sin²(π(x − y)/period)/length_scale²), summed over the columns read."""
 
-    _kind = "periodic"
-    _continuous = ("length_scale", "variance", "period")
+    kind_name = "periodic"
+    continuous_params = ("length_scale", "variance", "period")
     length_scale: float | tuple[float, ...]
     period: float
     variance: float
@@ -99,8 +99,8 @@ class Periodic(Kernel, saved_as="Periodic"):
 class Polynomial(Kernel, saved_as="Polynomial"):
     """variance·(x·y + offset)^degree."""
 
-    _kind = "polynomial"
-    _continuous = ("variance", "offset")
+    kind_name = "polynomial"
+    continuous_params = ("variance", "offset")
     degree: int
     offset: float
     variance: float
@@ -118,7 +118,7 @@ class Polynomial(Kernel, saved_as="Polynomial"):
 class Linear(Kernel, saved_as="Linear"):
     """variance·x·y."""
 
-    _kind = "linear"
+    kind_name = "linear"
     variance: float
 
     def __init__(self, variance: float = 1.0, *, dims: Dims = None) -> None:
@@ -128,7 +128,7 @@ class Linear(Kernel, saved_as="Linear"):
 class Delta(Kernel, saved_as="Delta"):
     """variance where x equals y exactly, and 0 elsewhere."""
 
-    _kind = "delta"
+    kind_name = "delta"
     variance: float
 
     def __init__(self, variance: float = 1.0, *, dims: Dims = None) -> None:

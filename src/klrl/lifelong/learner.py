@@ -106,7 +106,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         checked = as_env(env)
         budget = as_count(total_timesteps, "total_timesteps")
         callbacks = as_callbacks(callback)
-        with self._lock:
+        with self.lock:
             self._require_idle()
             name = self._name(task)
             agent = self._agent_for(name, checked)
@@ -130,7 +130,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         models improves each task's policy in its model, which takes seconds for each.
         """
         count = as_count(passes, "passes", minimum=0)
-        with self._lock:
+        with self.lock:
             self._require_idle()
             for _ in range(count):
                 self._require_tasks()
@@ -140,7 +140,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
 
     def policy(self, task: TaskName) -> KernelPolicy:
         """The task's current policy. Inside a callback, it is the one that is being trained."""
-        with self._lock:
+        with self.lock:
             is_coded = self._earlier.codes_policies
             if self._latest and task == self._latest[0] and (self._learning or not is_coded):
                 policy: KernelPolicy = self._latest[1].policy
@@ -151,13 +151,13 @@ class LifelongPG(Model, saved_as="LifelongPG"):
 
     def export(self) -> Any:
         """Only what acting needs: a `SkillSet`, or for a library of models a `PolicySet`."""
-        with self._lock:
+        with self.lock:
             self._require_tasks()
             return self.library.export(self.policy)
 
     def require_spaces_of(self, env: Env) -> None:
         """Raise ValueError if `env`'s spaces rule it out as a further task."""
-        with self._lock:
+        with self.lock:
             if known := [*self._records(self._latest_to_add()).values()]:
                 known[0].interface.require_same(Interface(env), "env")
         if self.agent is KernelPG and Interface(env).actions.count:
@@ -179,7 +179,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         """
         if not isinstance(envs, Sequence) or isinstance(envs, str) or not envs:
             raise TypeError(f"envs must be a list of one or more environments, got {envs!r}")
-        with self._lock:
+        with self.lock:
             library = self._library_as(PolicyLibrary, "select_kernel")
             if library.tasks:
                 raise ValueError("the kernel is fixed once the library has tasks")
@@ -199,7 +199,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
 
     def add(self, agent: KernelPG, task: TaskName | None = None) -> Self:
         """Add to a library of policies a task that `agent` learned alone, with the same kernel."""
-        with self._lock:
+        with self.lock:
             self._require_idle()
             library, name = self._library_as(PolicyLibrary, "add"), self._name(task)
             if name in library.tasks:
@@ -209,13 +209,13 @@ class LifelongPG(Model, saved_as="LifelongPG"):
 
     def reconstruct(self, agent: KernelPG) -> KernelPolicy:
         """The policy Ls of a library of policies that is nearest to `agent`'s, with no residual."""
-        with self._lock:
+        with self.lock:
             self._require_tasks()
             return self._library_as(PolicyLibrary, "reconstruct").reconstruct(agent, self.seed)
 
     def objective(self) -> float:
         """The loss of a library of policies: the paper's equation 8, for actions of unit size."""
-        with self._lock:
+        with self.lock:
             self._require_tasks()
             return self._library_as(PolicyLibrary, "objective").objective()
 
@@ -224,14 +224,14 @@ class LifelongPG(Model, saved_as="LifelongPG"):
 
         The shares sum to 1, and the greatest comes first.
         """
-        with self._lock:
+        with self.lock:
             require_known(task, self.tasks)
             return self._library_as(DynaLibrary, "resemblance").resemblance(task)
 
     @property
     def library(self) -> Library:
         """The library of all tasks, including what the latest one has learned so far."""
-        with self._lock:
+        with self.lock:
             if (latest := self._latest_to_add()) is None:
                 return self._earlier
             name, agent = latest
@@ -247,7 +247,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
     @property
     def latest_agent(self) -> Any:
         """The agent of the latest task, or None if its turn has ended. It is only for reading."""
-        with self._lock:
+        with self.lock:
             return self._latest[1] if self._latest else None
 
     @property
@@ -258,13 +258,13 @@ class LifelongPG(Model, saved_as="LifelongPG"):
     @property
     def tasks(self) -> list[TaskName]:
         """The names of the tasks, in order of arrival."""
-        with self._lock:
+        with self.lock:
             return list(self._records(self._latest_to_add()))
 
     @property
     def kernel(self) -> Kernel | None:
         """The policies' kernel. A library of policies has none until it is given or fitted."""
-        with self._lock:
+        with self.lock:
             return self._earlier.kernel or self.library.kernel
 
     @property
@@ -280,7 +280,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
     @property
     def num_timesteps(self) -> int:
         """Every step taken on any task, probes and trials included."""
-        with self._lock:
+        with self.lock:
             steps: list[int] = [each.num_timesteps for each in self._records(self._latest).values()]
             return self._other_timesteps + sum(steps)
 

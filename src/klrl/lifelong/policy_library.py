@@ -129,7 +129,7 @@ class PolicyLibrary(Stateful, saved_as="PolicyLibrary"):
         """The record of a task that `agent` has learned outside the library."""
         if not isinstance(agent, KernelPG):
             raise TypeError(f"agent must be a KernelPG, got {agent!r}")
-        with agent._lock:
+        with agent.lock:
             if self.tasks:
                 self._interface.require_same(agent.interface, "agent")
             if self.kernel not in (None, agent.kernel):

@@ -75,7 +75,7 @@ class SkillSet(Model, saved_as="SkillSet"):
         points, coefficients = self.expansion(task)
         scaler, skill = _core.Scaler(points.shape[1]), self.skills[task]
         function = _core.KernelFunction(
-            self.kernel._native, scaler, points, coefficients, self.centre
+            self.kernel.native, scaler, points, coefficients, self.centre
         )
         return KernelPolicy(function, skill.interface, skill.noise, self._seed)
 

@@ -133,7 +133,7 @@ def _fit_once(
 
     def fit_at(length: float) -> tuple[_core.Scaler, _core.Dictionary, RidgeFit]:
         scaler = metric_scaler(x, scales, earlier.metric, settings.metric_floor, length)
-        dictionary = _core.Dictionary(KERNEL._native, x.shape[1])
+        dictionary = _core.Dictionary(KERNEL.native, x.shape[1])
         dictionary.admit_pivots(scaler(candidates), 1e-9, size)
         features = _features(dictionary, scaler, factors, x)
         if logistic:
@@ -150,7 +150,7 @@ def _fit_once(
     # The rows of the weights are m for the kernel, then the linear term's, then the constant.
     weights, m = fit.weights * unit, dictionary.size
     function = _core.KernelFunction(
-        KERNEL._native,
+        KERNEL.native,
         scaler,
         dictionary.points,
         dictionary.coefficients(weights[:m]),

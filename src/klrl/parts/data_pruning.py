@@ -48,7 +48,7 @@ def prune_on_rows(
     if limit == len(points) and (tol == 0 or limit == 0):
         return whole
     function = _Function(kernel, points, weights, x)
-    dictionary = _core.Dictionary(kernel._native, x.shape[1])
+    dictionary = _core.Dictionary(kernel.native, x.shape[1])
     room = max(_MIN_CANDIDATES, 0 if tol else _CANDIDATES_PER_POINT * limit)
     while True:  # The candidates double until they meet `tol`, or more could not help.
         dictionary.admit_pivots(points, _NOVELTY, room)
@@ -141,7 +141,7 @@ class _Candidates:
         """KOMP's choice of at most `size` points, refitted."""
         function = self._function
         points, weights = self._points[:0], function.weights[:0]
-        dictionary = _core.Dictionary(function.kernel._native, points.shape[1])
+        dictionary = _core.Dictionary(function.kernel.native, points.shape[1])
         if size > 0:
             kept = komp(Linear(), self._vectors, self._weights, max_size=size).indices
             dictionary.admit_pivots(self._points[kept], 0.0, size)

@@ -37,7 +37,7 @@ def fit_function(
 def constant_function(kernel: Kernel, dimension: int, offset: Array) -> _core.KernelFunction:
     """A function with no points, whose value is `offset` everywhere."""
     return function_of(
-        _core.Dictionary(kernel._native, dimension), np.empty((0, len(offset))), offset
+        _core.Dictionary(kernel.native, dimension), np.empty((0, len(offset))), offset
     )
 
 
@@ -48,7 +48,7 @@ def covering_dictionary(
 
     Pivoting through all of them would spend the points on rare ones, so it gets an even sample.
     """
-    dictionary = _core.Dictionary(kernel._native, inputs.shape[1])
+    dictionary = _core.Dictionary(kernel.native, inputs.shape[1])
     sample = inputs[even_sample(len(inputs), _CANDIDATES_PER_POINT * max_size)]
     dictionary.admit_pivots(sample, novelty, max_size)
     return dictionary

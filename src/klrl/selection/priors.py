@@ -108,7 +108,7 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
         remaining, kernel = iter(factors), self.kernel
         length_factors = [
             next(remaining)
-            for part in kernel_parts(kernel)
+            for part in kernel.basic_kernels()
             for _ in range(self._factor_count(part))
         ]
         if self.variances is not None:
@@ -124,7 +124,7 @@ class KernelFamily(Stateful, saved_as="KernelFamily"):
         return kernel if self.noise is None else NoisyKernel(kernel, float(next(remaining)))
 
     def _ranges(self) -> list[Array]:
-        parts = kernel_parts(self.kernel)
+        parts = self.kernel.basic_kernels()
         ranges = [self.factors] * sum(map(self._factor_count, parts))
         return [r for r in (*ranges, *[self.variances] * len(parts), self.noise) if r is not None]
 
@@ -171,13 +171,6 @@ def sample_log_uniform(low: Array, high: Array, count: int, rng: np.random.Gener
     strata = rng.permuted(np.tile(np.arange(count), (len(low), 1)), axis=1).T
     samples: Array = low * (high / low) ** ((strata + rng.random(strata.shape)) / count)
     return samples
-
-
-def kernel_parts(kernel: Kernel) -> list[Kernel]:
-    """The basic kernels in a tree of sums and products, from left to right."""
-    if isinstance(kernel, Sum | Product):
-        return kernel_parts(kernel.k1) + kernel_parts(kernel.k2)
-    return [kernel]
 
 
 def _has_lengths(part: Kernel) -> bool:

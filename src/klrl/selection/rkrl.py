@@ -115,7 +115,7 @@ class RKRL(DelegatingAgent, saved_as="RKRL"):
     @property
     def champion(self) -> Agent:
         """A copy of the best agent so far, with its `kernel` and `values`."""
-        with self._lock:
+        with self.lock:
             champion = self._population.champion
             champion.env = None  # The copy shares the environment, so deepcopy must not see it.
             copied = copy.deepcopy(champion)
@@ -135,7 +135,7 @@ class RKRL(DelegatingAgent, saved_as="RKRL"):
         `GPSARSA`, then the action kernel's, and `noise` and 1/(1 − `gamma`) if they are selected.
         With `GPDyna` they are a smoothness, and a factor on the length scale.
         """
-        with self._lock:
+        with self.lock:
             return list(self._population.sampler.generations)
 
     def learn(
@@ -146,7 +146,7 @@ class RKRL(DelegatingAgent, saved_as="RKRL"):
         progress_bar: bool = False,
     ) -> Self:
         """Take `total_timesteps` more steps, as any agent does. Trials and validation count."""
-        with self._lock:
+        with self.lock:
             budget = as_count(total_timesteps, "total_timesteps", minimum=0)
             self._last_timestep = self.num_timesteps + budget
             return super().learn(budget, callback, progress_bar=progress_bar)

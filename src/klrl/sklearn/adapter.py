@@ -34,7 +34,7 @@ class KernelAdapter(kernels.Kernel):  # type: ignore[misc]
             return gram
         if Y is not None:
             raise ValueError("eval_gradient needs Y to be None")
-        slopes = self.kernel._native.parameter_slopes(x, x).reshape(len(x), len(x), -1)
+        slopes = self.kernel.native.parameter_slopes(x, x).reshape(len(x), len(x), -1)
         return gram, slopes[..., self._tuned()]
 
     def diag(self, X: ArrayLike) -> Floats:
@@ -42,32 +42,33 @@ class KernelAdapter(kernels.Kernel):  # type: ignore[misc]
 
     def is_stationary(self) -> bool:
         return all(
-            part._kind not in ("linear", "polynomial", "custom") for part in self.kernel._parts()
+            part.kind_name not in ("linear", "polynomial", "custom")
+            for part in self.kernel.basic_kernels()
         )
 
     def _tuned(self) -> Any:
         """Which of the kernel's continuous parameters are in theta."""
-        return (self.kernel._vector() > 0) & (not isinstance(self.bounds_of_each, str))
+        return (self.kernel.parameter_vector() > 0) & (not isinstance(self.bounds_of_each, str))
 
     @property
     def hyperparameters(self) -> list[Any]:
         params = self.kernel.params
         return [
             kernels.Hyperparameter(name, "numeric", self.bounds_of_each, np.size(params[name]))
-            for name in self.kernel._continuous
+            for name in self.kernel.continuous_params
             if np.all(params[name])
         ]
 
     @property
     def theta(self) -> Array:
-        logarithms: Array = np.log(self.kernel._vector()[self._tuned()])
+        logarithms: Array = np.log(self.kernel.parameter_vector()[self._tuned()])
         return logarithms
 
     @theta.setter
     def theta(self, theta: Array) -> None:
-        vector = self.kernel._vector()
+        vector = self.kernel.parameter_vector()
         vector[self._tuned()] = np.exp(theta)
-        self.kernel = self.kernel.with_params(**self.kernel._named(vector))
+        self.kernel = self.kernel.with_params(**self.kernel.split_parameters(vector))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own = {"kernel": self.kernel, "bounds": self.bounds_of_each}

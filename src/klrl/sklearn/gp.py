@@ -14,7 +14,7 @@ from klrl.gp import OnlineGP
 from klrl.gp.rows import Rows
 from klrl.gp.tuning import Tuning
 from klrl.kernels import Constant, Kernel
-from klrl.sklearn.streaming.regressor import Budget, StreamRegressor
+from klrl.sklearn.stream_regressor import Budget, StreamRegressor
 from klrl.sklearn.streaming.ridge import FIRST_SIZE, Ridge
 from klrl.sklearn.streaming.stream import Stream
 
@@ -55,7 +55,7 @@ class GroupGPs(Stateful, saved_as="GroupGPs"):
     def learn(self, rows: Rows, max_error: float) -> tuple[Array, Array]:
         (x, y, weights), predictions = rows, []
         for gp, outputs in zip(self.gps, self._groups, strict=True):
-            predictions.append(gp._update_robustly(x, y.take(outputs, axis=1), weights, max_error))
+            predictions.append(gp.update_robustly(x, y.take(outputs, axis=1), weights, max_error))
         return self._moments(predictions)
 
     def _moments(self, predictions: list[tuple[Array, Array]]) -> tuple[Array, Array]:
@@ -88,7 +88,9 @@ class OnlineGPRecipe(Budget, saved_as="OnlineGPRecipe"):
             return GroupGPs(gps, tuning)
         for gp, (regression, projection, at_zero) in zip(gps, ridge.sums, strict=True):
             information = regression.state()["gram"]
-            gp._condition(ridge.dictionary, information, projection, len(in_order.x), at_zero)
+            gp.condition_on_moments(
+                ridge.dictionary, information, projection, len(in_order.x), at_zero
+            )
         return GroupGPs(gps, tuning)
 
 

@@ -15,7 +15,7 @@ from klrl.gp.rows import Rows
 from klrl.gp.tuning import Tuning
 from klrl.kernels import Kernel
 from klrl.pruning import komp
-from klrl.sklearn.streaming.regressor import Budget, StreamRegressor
+from klrl.sklearn.stream_regressor import Budget, StreamRegressor
 from klrl.sklearn.streaming.ridge import Ridge, default_novelty, empty_dictionary
 from klrl.sklearn.streaming.stream import Stream
 

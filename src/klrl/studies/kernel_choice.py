@@ -10,7 +10,7 @@ from klrl.envs.families import FAMILIES
 from klrl.kernels import Kernel, Matern
 from klrl.lifelong.kernel_choice import FACTORS, score_kernel
 from klrl.lifelong.learner import LifelongPG
-from klrl.selection.priors import KernelFamily, kernel_parts
+from klrl.selection.priors import KernelFamily
 from klrl.studies.report import Table
 from klrl.studies.runs import Run
 from klrl.studies.statistics import mean_estimate
@@ -74,7 +74,7 @@ def _choose(
         return first_run.kernel, 0  # The first task fits this kernel while it learns.
     around = first_run.kernel
     if method == "grid: one bandwidth":  # The paper uses one for all observed values.
-        lengths = kernel_parts(around)[0].params["length_scale"]
+        lengths = around.basic_kernels()[0].params["length_scale"]
         around = Matern(np.exp(np.log(lengths).mean()))
     family = KernelFamily(around)
     factors = np.geomspace(*FACTORS, particles * generations)

@@ -64,7 +64,7 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
     @property
     def policy(self) -> KernelPolicy:
         """A copy of the present policy, which later learning leaves alone."""
-        with self._lock:
+        with self.lock:
             return KernelPolicy(self.learner.policy, self.interface, self.noise, self.seed)
 
     @property
@@ -75,7 +75,7 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
     @property
     def noise(self) -> Array:
         """The present σ of each action."""
-        with self._lock:
+        with self.lock:
             return self.learner.exploration.sigma.copy()
 
     @property
@@ -85,7 +85,7 @@ class KernelPG(LearnerAgent[ActorCritic], saved_as="KernelPG"):
 
     def recent_states(self) -> tuple[Array, Array]:
         """The states (n × d) acted in over the last few batches, and their episodes' returns."""
-        with self._lock:
+        with self.lock:
             buffer = self.learner.buffer
             states, returns = buffer.observations[buffer.states], buffer.episode_returns
         finished = ~np.isnan(returns)

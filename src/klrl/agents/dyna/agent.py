@@ -71,7 +71,7 @@ class GPDyna(SupervisedAgent[Dyna], saved_as="GPDyna"):
     @property
     def model(self) -> LearnedModel:
         """What the agent has learned of the dynamics, rewards and terminations."""
-        with self._lock:
+        with self.lock:
             if self.learner.state.model is None:
                 raise RuntimeError(
                     "there is no model until the first update, which is due after "
@@ -82,6 +82,6 @@ class GPDyna(SupervisedAgent[Dyna], saved_as="GPDyna"):
     @property
     def memory(self) -> TapMemory:
         """Its `taps` list what `policy` keeps of the past, or else what the model does."""
-        with self._lock:
+        with self.lock:
             entrant = self.supervisor and (self.supervisor.winner or self.supervisor.incumbent)
             return entrant.policy.memory if entrant else self.learner.state.memory

@@ -20,7 +20,7 @@ class Basis:
         self.scaler = metric_scaler(
             states, world.replay.scales, metric, settings.policy_metric_floor, settings.length_scale
         )
-        dictionary = _core.Dictionary(self.kernel._native, states.shape[1])
+        dictionary = _core.Dictionary(self.kernel.native, states.shape[1])
         candidates = states[rng.permutation(len(states))[: 2 * size]]
         dictionary.admit_pivots(self.scaler(candidates), _JITTER, size)
         self.points = dictionary.points
@@ -38,5 +38,5 @@ class Basis:
         return self.regression.fit(self.features, targets)
 
     def function(self, coefficients: Array, offset: Array) -> _core.KernelFunction:
-        kernel = self.kernel._native
+        kernel = self.kernel.native
         return _core.KernelFunction(kernel, self.scaler, self.points, coefficients, offset)

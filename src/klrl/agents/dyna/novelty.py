@@ -48,7 +48,7 @@ def _visits(
     scaler = _core.Scaler(scales.centre, np.divide(1, radii, 0 * radii, where=learned)[None])
     visited = scaler(replay.next_states[rng.permutation(len(replay))[:_COUNTED]])
 
-    cells = _core.Dictionary(RBF()._native, len(radii))
+    cells = _core.Dictionary(RBF().native, len(radii))
     cells.admit_pivots(visited[:_CANDIDATES], _CELL_NOVELTY, _CELLS)
     centres = cells.points
     nearest = (np.square(centres).sum(axis=1) - 2 * _core.matmul(visited, centres.T)).argmin(axis=1)

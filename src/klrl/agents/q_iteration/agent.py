@@ -54,7 +54,7 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
     @property
     def policy(self) -> KernelPolicy:
         """A copy of the present policy, which later learning leaves alone."""
-        with self._lock:
+        with self.lock:
             epsilon = np.array([self.settings.epsilon])
             return KernelPolicy(self.learner.policy, self.interface, epsilon, self.seed)
 
@@ -66,7 +66,7 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
     @property
     def size(self) -> int:
         """The number of points in the policy's GP."""
-        with self._lock:
+        with self.lock:
             return self.learner.policy.size
 
     def values(self, observation: Any) -> Array:
@@ -76,6 +76,6 @@ class GPFittedQ(LearnerAgent[QIteration], saved_as="GPFittedQ"):
         about twice their true disadvantage.
         """
         rows, is_batch = self.interface.observations.rows(observation)
-        with self._lock:
+        with self.lock:
             values = self.learner.policy(rows)
         return values if is_batch else values[0, :]

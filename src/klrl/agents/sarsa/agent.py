@@ -122,7 +122,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
     @property
     def policy(self) -> "KernelPolicy | AfterstatePolicy":
         """A copy of the present policy, which later learning does not change."""
-        with self._lock:
+        with self.lock:
             if self.action_kernel is None:
                 copied = AfterstatePolicy.__new__(AfterstatePolicy)
                 copied._restore(decode(self._snapshot()))
@@ -140,7 +140,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
     @property
     def size(self) -> int:
         """The number of points in the dictionary."""
-        with self._lock:
+        with self.lock:
             return self.learner.size
 
     @overload
@@ -153,7 +153,7 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         An action that has no afterstate, being illegal, gets NaN.
         """
         rows, is_batch = self.interface.observations.rows(observation)
-        with self._lock:
+        with self.lock:
             mean, std = self.learner.predict(rows, self._afterstate_source(), bool(return_std))
         if return_std:
             return (mean, std) if is_batch else (mean[0], std[0])
@@ -203,8 +203,8 @@ class GPSARSA(Agent, saved_as="GPSARSA"):
         }
         settings = _core.GpSarsaSettings(**options | changes)
         if parent is not None:
-            return parent.child(joint._native, settings)
-        dictionary = _core.Dictionary(joint._native, len(columns))
+            return parent.child(joint.native, settings)
+        dictionary = _core.Dictionary(joint.native, len(columns))
         return _core.GpSarsa(dictionary, self.action_features, settings)
 
     def variant(

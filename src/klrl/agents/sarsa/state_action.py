@@ -65,7 +65,7 @@ def values_by_action(
     coefficients = np.zeros((len(states), len(features)))
     np.add.at(coefficients, which.reshape(-1), action_kernel(pairs[:, size:], features) * weights)
     return _core.KernelFunction(
-        kernel._native, _core.Scaler(size), states, coefficients, np.zeros(len(features))
+        kernel.native, _core.Scaler(size), states, coefficients, np.zeros(len(features))
     )
 
 

@@ -111,13 +111,13 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
     @property
     def status(self) -> Status:
         """Why it defers and how near it is to taking over. It prints as a few sentences."""
-        with self._lock:
+        with self.lock:
             return Status.of(self._require_supervisor("status"))
 
     @property
     def policy(self) -> KernelPolicy:
         """A fixed copy of the policy. Beside a baseline, it is only ever one that won a trial."""
-        with self._lock:
+        with self.lock:
             if not (supervisor := self.supervisor):
                 return self._kernel_policy(self._latest_policy)
             if not (entrant := supervisor.winner or supervisor.incumbent):
@@ -130,30 +130,30 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
     @property
     def candidate(self) -> KernelPolicy:
         """The policy that looks best in the model, for a simulator of your own. It is unproven."""
-        with self._lock:
+        with self.lock:
             chosen = self.supervisor.candidate if self.supervisor else None
             return self._kernel_policy(chosen or self._latest_policy, is_unproven=True)
 
     def approve(self) -> None:
         """Gives control to the policy that has won its trial, under `require_approval=True`."""
-        with self._lock:
+        with self.lock:
             self._require_supervisor("approve").approve()
 
     def hand_back(self) -> None:
         """Returns control to the baseline, and drops any policy that has won or is on trial."""
-        with self._lock:
+        with self.lock:
             self._require_supervisor("hand_back").hand_back("the user asked for it")
 
     def set_supervision(self, **changes: Any) -> None:
         """Changes the supervisor's settings, such as `budget` or `allow_trips`, from now on."""
         SupervisorSettings.of(None, changes)  # it refuses any of the learner's own
-        with self._lock:
+        with self.lock:
             supervisor = self._require_supervisor("set_supervision")
             supervisor.settings = self.learner.settings = replace(self.learner.settings, **changes)
 
     def set_baseline(self, baseline: Callable[[Any], Any]) -> None:
         """Gives a loaded agent its baseline again. It is reset before it acts."""
-        with self._lock:
+        with self.lock:
             supervisor = self._require_supervisor("baseline")
             if supervisor.has_baseline:
                 supervisor.baseline = Baseline(baseline, self.interface)
@@ -204,7 +204,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
         """
         arrays = observations, actions, rewards, next_observations, terminated, truncated
         log, report = read_log(self.interface, *arrays, self.log_report)
-        with self._lock, uninterrupted():
+        with self.lock, uninterrupted():
             self._require_idle("add_transitions")
             segments, self.log_report = self.learner.add_log(log), report
             if segments and not self.supervisor and not self.learner.is_trained:
@@ -220,7 +220,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
 
     def _update(self, unrecorded_steps: int) -> None:
         learner = self.learner
-        with self._lock:
+        with self.lock:
             if not learner.update_is_due:
                 return
             earlier, experience, supervisor = (
@@ -244,7 +244,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
             assert model
             review = review.judged(replay, candidate, model)
 
-        with self._lock, uninterrupted():
+        with self.lock, uninterrupted():
             if learner.state is not earlier:  # another thread was faster
                 return
             learner.adopt(state)
@@ -291,7 +291,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
         row = self._one_row(observation, "observation")
         masks = self._legal_actions(row, action_masks)
         legal = (legal_in(self.interface, row) if masks is None else masks)[0]
-        with self._lock:
+        with self.lock:
             self._require_idle("act")
             self._wait_for_clone()
             recorder = self.learner.recorder
@@ -323,7 +323,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
         legal = legal_in(self.interface, row)[0]
         outcome = Outcome(paid.item(), row[0], legal, bool(terminated), bool(truncated), action)
         ended = outcome.terminated or outcome.truncated
-        with self._lock:
+        with self.lock:
             self._require_idle("observe")
             if self.learner.recorder.pending is None:
                 raise RuntimeError("observe must follow an act, and only once")
@@ -382,7 +382,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy takes the baseline along, in its present state."""
-        with self._lock:
+        with self.lock:
             pickled, supervisor = super().__getstate__(), self.supervisor
             if supervisor and supervisor.baseline:
                 pickled["baseline"] = cloudpickle.dumps(supervisor.baseline.function)

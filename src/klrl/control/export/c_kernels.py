@@ -19,8 +19,8 @@ def kernel_functions(kernel: Kernel, width: int) -> Iterator[str]:
     if not isinstance(kernel, Sum | Product):
         yield _function("klrl_kernel", _body(kernel, width))
         return
-    names = [f"klrl_{part._kind}_{n}" for n, part in enumerate(kernel._parts(), 1)]
-    for name, part in zip(names, kernel._parts(), strict=True):
+    names = [f"klrl_{part.kind_name}_{n}" for n, part in enumerate(kernel.basic_kernels(), 1)]
+    for name, part in zip(names, kernel.basic_kernels(), strict=True):
         yield _function(name, _body(part, width))
     yield _function("klrl_kernel", [statement(f"return {_combined(kernel, iter(names))};")])
 

@@ -53,7 +53,7 @@ class Controller:
     @classmethod
     def of(cls, policy: FunctionPolicy, normalise: bool, masked: bool) -> Self:
         interface, actions = policy.interface, policy.interface.actions
-        for part in policy.kernel._parts():
+        for part in policy.kernel.basic_kernels():
             if isinstance(part, CustomKernel):
                 raise ValueError(
                     f"this policy cannot be exported: its kernel {type(part).__name__} is a "

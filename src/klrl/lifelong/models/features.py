@@ -42,14 +42,14 @@ class Features(Stateful, saved_as="LibraryFeatures"):
         safe = np.where(scales > 0, scales, 1)
         root = _core.lower_factor(metric / np.outer(safe, safe) + 1e-9 * np.eye(len(metric)))
         scaler = _core.Scaler(x.mean(axis=0), scales[:, None] * root)
-        dictionary = _core.Dictionary(KERNEL._native, x.shape[1])
+        dictionary = _core.Dictionary(KERNEL.native, x.shape[1])
         dictionary.admit_pivots(scaler(x[rng.permutation(len(x))[: 3 * size]]), 1e-9, size)
         factors = inverse_spreads(_core.ColumnScales(x)) * _LINEAR_DEVIATION / math.sqrt(len(root))
         return cls(scaler, dictionary.points, factors)
 
     @cached_property
     def _dictionary(self) -> _core.Dictionary:
-        dictionary = _core.Dictionary(KERNEL._native, self.pool.shape[1])
+        dictionary = _core.Dictionary(KERNEL.native, self.pool.shape[1])
         dictionary.admit_in_order(self.pool, 0.0, len(self.pool))
         return dictionary
 
@@ -63,7 +63,7 @@ class Features(Stateful, saved_as="LibraryFeatures"):
         coefficients = self._dictionary.coefficients(weights[:m])
         slopes = self.factors[:, None] * weights[m:-1]
         return _core.KernelFunction(
-            KERNEL._native, self.scaler, points, coefficients, weights[-1], slopes
+            KERNEL.native, self.scaler, points, coefficients, weights[-1], slopes
         )
 
 

@@ -115,7 +115,7 @@ class Ridge:
 
 
 def empty_dictionary(rows: Rows, tuning: Tuning) -> _core.Dictionary:
-    return _core.Dictionary(tuning.kernel._native, rows.x.shape[1])
+    return _core.Dictionary(tuning.kernel.native, rows.x.shape[1])
 
 
 def default_novelty(rows: Rows, tuning: Tuning) -> float:

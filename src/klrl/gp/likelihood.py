@@ -56,11 +56,11 @@ class Likelihood:
     def __call__(self, kernel: Kernel, noises: Array, *, derivatives: bool) -> Evaluation | None:
         """None where a covariance is not positive definite to rounding."""
         misfit = log_determinant = squares = power = 0.0
-        kernel_size = len(kernel._vector()) if derivatives else 0
+        kernel_size = len(kernel.parameter_vector()) if derivatives else 0
         size = kernel_size + len(noises)
         gradient, information = np.zeros(size), np.zeros((size, size))
         for times, x, y, variances, group in self._terms:
-            found = _core.evidence(kernel._native, x, y, noises[group] * variances, derivatives)
+            found = _core.evidence(kernel.native, x, y, noises[group] * variances, derivatives)
             if found is None:
                 return None
             misfits, term_log_determinant, term_gradient, term_information, errors, _ = found

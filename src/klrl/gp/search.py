@@ -14,11 +14,11 @@ from functools import partial
 import numpy as np
 
 from klrl._checks import Array
-from klrl.gp.fitting.ascent import Point, ascend
-from klrl.gp.fitting.likelihood import Blocks, Likelihood, block_terms
-from klrl.gp.fitting.space import Scale, Space, likely_periods
+from klrl.gp.ascent import Point, ascend
+from klrl.gp.likelihood import Blocks, Likelihood, block_terms
 from klrl.gp.rows import Indices, Rows, column_spreads
 from klrl.gp.screening import interacting_columns
+from klrl.gp.space import Scale, Space, likely_periods
 from klrl.kernels import Kernel
 
 _CHEAP_SIZE = 250  # up to this many rows, the cheap likelihood is the exact one
@@ -166,7 +166,7 @@ class Search:
     def _default_position(self, kernel: Kernel) -> Array:
         """Length scales about as long as the inputs are wide, and variances like the targets'."""
         space, position = self.space, self.given.copy()
-        parts = kernel._parts()
+        parts = kernel.basic_kernels()
         depths = np.zeros(len(self._spreads))  # how many earlier parts measure each column
         for number in sorted({scale.part for scale in space.lengths}):
             own = [scale for scale in space.lengths if scale.part == number]

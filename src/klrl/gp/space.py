@@ -29,10 +29,10 @@ class Space:
 
     def __init__(self, kernel: Kernel, fixed: set[str], groups: int, dimension: int) -> None:
         self._kernel = kernel
-        given = kernel._vector()
+        given = kernel.parameter_vector()
         self.size = len(given) + groups
         self.noises = slice(len(given), None)
-        places = kernel._named(np.arange(len(given), dtype=float))
+        places = kernel.split_parameters(np.arange(len(given), dtype=float))
         self.free = np.ones(self.size, bool)
         self.free[: len(given)] = given > 0  # an offset of 0 has no logarithm
         for name in fixed & places.keys():
@@ -40,15 +40,17 @@ class Space:
         self._given_values = given
         self.given = np.r_[np.log(np.where(given > 0, given, 1)), np.zeros(groups)]
         # Adding c times this to a position multiplies the kernel and the noises by exp(c).
-        self.amplitude = np.r_[(2 * kernel)._vector() != given, np.ones(groups)]
+        self.amplitude = np.r_[(2 * kernel).parameter_vector() != given, np.ones(groups)]
 
         self.lengths: list[Scale] = []
         self.periods: list[Scale] = []
         self.variances: list[int] = []
         start = 0
-        for number, part in enumerate(kernel._parts()):
-            own = part._named(start + np.arange(len(part._vector()), dtype=float))
-            start += len(part._vector())
+        for number, part in enumerate(kernel.basic_kernels()):
+            own = part.split_parameters(
+                start + np.arange(len(part.parameter_vector()), dtype=float)
+            )
+            start += len(part.parameter_vector())
             columns = np.array(part.params.get("dims") or range(dimension))
             self.variances.append(int(own["variance"]))
             if isinstance(part, Periodic):  # its length scale has no unit
@@ -62,7 +64,9 @@ class Space:
         """The kernel at a position, and the noise variance of each group."""
         values, own = np.exp(position), slice(len(self._given_values))
         vector = np.where(self.free[own], values[own], self._given_values)
-        return self._kernel._changed(self._kernel._named(vector)), values[self.noises]
+        return self._kernel.with_unchecked_params(self._kernel.split_parameters(vector)), values[
+            self.noises
+        ]
 
     def shortest_lengths(self, position: Array, spreads: Array) -> Array:
         """Of each column, over the parts. One that no part measures counts as very long."""

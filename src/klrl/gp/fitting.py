@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from klrl._checks import Seed, as_array, as_columns, as_count, as_points, as_real, as_seed
-from klrl.gp.fitting.search import Search
 from klrl.gp.rows import Rows, without_copies
+from klrl.gp.search import Search
 from klrl.kernels import Kernel, as_any_kernel
 from klrl.kernels.base import Constant, Sum
 
