@@ -92,5 +92,3 @@ nav:
       - file-format.md
       - api-agents.md
       - api-primitives.md
-      - api-sklearn.md
-      - api-parts.md
