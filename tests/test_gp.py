@@ -352,7 +352,7 @@ def test_copies_go_on_exactly_as_the_original(rng, tmp_path, options, stop):
 
 
 def test_a_state_with_a_wrong_shape_is_refused(rng):
-    native = klrl.OnlineGP(klrl.RBF(), max_size=9).update(*stream(rng, 50)).native
+    native = klrl.OnlineGP(klrl.RBF(), max_size=9).update(*stream(rng, 50))._native
     for part in ("posterior", "eviction"):
         for name, value in native.state()[part].items():
             if isinstance(value, np.ndarray):
