@@ -178,6 +178,13 @@ def test_a_clone_that_is_worse_than_its_controller_may_not_act():
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_a_dithered_log_is_taken_for_a_controllers(seed):
+    env = process_plants.make("lag")
+    log = process_controls.dithered_log(process_controls.pi("lag", 0.5), env, 1000, 0.1, seed)
+    assert for_plant(env, **TINY).add_transitions(*log).improve().defers
+
+
+@pytest.mark.parametrize("seed", range(8))
 def test_an_open_loop_step_test_is_not_taken_for_a_controller(seed):
     levels = iter(np.repeat(np.random.default_rng(seed).uniform(5, 12, (50, 1)), 20, axis=0))
     log = log_of(lambda _: next(levels), tank(), 1000, 0)

@@ -84,10 +84,11 @@ def is_feedback(
     blind, seeing = (
         unexplained(_regression(x, replay.actions[later], rng).errors) for x in (past, seen)
     )
-    # Held actions change at few steps, so there chance alone can explain much.
+    # Held actions change at few steps, so there chance alone can explain much. Otherwise any gain
+    # counts, as a needless deferral is safer than exploring beside a real controller.
     is_held = (replay.actions[later] == replay.actions[later - 1]).mean() > 0.5
-    needed = _LEAST_EXPLAINED_IF_HELD if is_held else _LEAST_EXPLAINED
-    return unexplained(clone_errors) < blind or seeing < (1 - needed) * blind
+    needed = _LEAST_EXPLAINED_IF_HELD if is_held else 0
+    return min(unexplained(clone_errors), seeing) < (1 - needed) * blind
 
 
 def _regression(x: Array, actions: Array, rng: np.random.Generator) -> Surrogate:
