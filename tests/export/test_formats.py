@@ -67,9 +67,13 @@ def check(env, path, **options):
     return assert_acts_alike(policy, path, env)
 
 
-@pytest.mark.parametrize("name", [name for name in specimens.MAKERS if name != "online-gp"])
+REGRESSORS = "online-gp", "gp", "gp-sparse"
+
+
+@pytest.mark.parametrize("name", [name for name in specimens.MAKERS if name not in REGRESSORS])
 def test_every_agent(name, tmp_path):
     model = specimens.MAKERS[name]()
+    model = model.candidate if getattr(model, "defers", False) else model
     policy = model.policy("first") if hasattr(model, "tasks") else getattr(model, "policy", model)
     env = gymnasium.make(specimens.ENVS.get(name, specimens.PENDULUM), max_episode_steps=100)
     for path in (tmp_path / "policy.c", tmp_path / "policy.onnx"):
