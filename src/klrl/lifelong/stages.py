@@ -1,7 +1,7 @@
 """Learns one task of a stream, in stages. Every step of every stage counts as the task's.
 
 probe      act at random, so that the library can recognise the task
-trial      try the library's start, and if it falls short, race its other suggestions against it
+trial      try the library's start, and race its other suggestions against it
 refine     if the best came close to the return expected of it, train it with little noise
 recover    if it fell short, train it with wider noise and longer steps
 challenge  train a rival, since a start can sit in a poor local optimum: after refining, a copy
@@ -165,10 +165,10 @@ class StagedLearner(Stateful, saved_as="StagedLearner"):
         elif len(self.own.returns) < min(settings.trial_episodes, SCORE_WINDOW):
             return
         shortfall = _shortfall(self.own.score, self.expected, from_zero.score)
-        if shortfall < settings.close_shortfall:
-            self._enter("refine", self.own, reserve=self._exploratory_copy())
-        elif self.starts:
+        if self.starts:
             self.rival = self._started_from(self.starts[0])
+        elif shortfall < settings.close_shortfall:
+            self._enter("refine", self.own, reserve=self._exploratory_copy())
         elif shortfall < settings.failing_shortfall:
             self.incumbent = Incumbent(self.policy, self.own.returns)
             self._enter("recover", self._exploratory_copy(), reserve=Entrant(from_zero.candidate))
