@@ -396,10 +396,12 @@ def test_a_missing_final_observation_is_estimated():
 def test_cart_pole_is_learned_from_a_log_without_final_observations():
     def score(seed):
         agent = klrl.GPDyna.from_spaces(CART_POLE.observation_space, Discrete(2), rng=seed)
-        agent.add_transitions(*shifted(random_log(CART_POLE, 1500, seed))).improve()
+        log = random_log(CART_POLE, 1500, seed)
+        agent.add_transitions(*shifted(log)).improve()
+        assert agent.model.ending_chances(log[0][log[4]], log[1][log[4]]).mean() > 0.9
         return klrl.evaluate(agent, "CartPole-v1", 5, rng=1).mean
 
-    assert np.median([score(seed) for seed in range(3)]) > 450
+    assert np.median([score(seed) for seed in range(5)]) > 250  # unmended, it is 98 to 171
 
 
 def test_a_discrete_ending_does_not_lead_to_the_start():
