@@ -9,6 +9,7 @@ import numpy as np
 from klrl import _core
 from klrl._checks import (
     Array,
+    Mask,
     Seed,
     as_array,
     as_choice,
@@ -22,7 +23,7 @@ from klrl._progress import progress
 from klrl._state import Model, entries
 from klrl.gp.outliers import MODES
 from klrl.gp.output_model import OutputModel
-from klrl.gp.rows import Mask, Rows, as_weights, column_spreads, without_copies
+from klrl.gp.rows import Rows, as_weights, column_spreads, without_copies
 from klrl.gp.structure import Settings
 from klrl.gp.training import train
 from klrl.kernels import Kernel, as_any_kernel

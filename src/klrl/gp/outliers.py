@@ -12,8 +12,8 @@ from typing import TypeVar
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array
-from klrl.gp.rows import Indices, Mask, Rows, column_spreads, without_self
+from klrl._checks import Array, Mask
+from klrl.gp.rows import Indices, Rows, column_spreads, without_self
 
 MODES = ("auto", "drop", "keep")
 MAX_ERROR = 10.0  # in standard deviations

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from klrl import _core
-from klrl._checks import Array, as_array
+from klrl._checks import Array, Mask, as_array
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 
 
 class Rows(NamedTuple):

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl.gp.calibration import VarianceScale
 from klrl.gp.completion import GlobalFit, completed, has_local_part, search_matrix
 from klrl.gp.global_part import GlobalPart, spanning_rows
 from klrl.gp.outliers import fit_without_outliers
 from klrl.gp.output_model import OutputModel
-from klrl.gp.rows import Mask, Rows
+from klrl.gp.rows import Rows
 from klrl.gp.structure import METRIC_ROWS, Settings, Structure, Tuner, unscaled
 
 _EXACT_ROWS = 5000  # the most for the exact GP

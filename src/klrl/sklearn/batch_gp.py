@@ -17,7 +17,7 @@ from klrl.sklearn.regressor import KernelRegressor
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from klrl.gp.rows import Mask
+    from klrl._checks import Mask
     from klrl.kernels import Kernel
     from klrl.sklearn.adapter import KernelAdapter
 

@@ -11,6 +11,7 @@ from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.state import LearnerState
 from klrl.agents.experience import EvaluationReturns
 from klrl.agents.recorder import Outcome, Recorder
+from klrl.control.policy import best_legal
 
 _INITIAL_NOISE = 0.8  # Until there is a policy, σ is this fraction of half the action range.
 _NOISE_SPAN = 4.0  # The largest σ of exploration is this many times the smallest.
@@ -65,7 +66,7 @@ class Collector(Stateful, saved_as="DynaCollector"):
         elif recorder.bounds:
             action = outputs
         else:
-            action = np.array([np.where(legal, outputs, -np.inf).argmax()], np.float64)
+            action = best_legal(outputs[None], legal, 0, None).astype(np.float64)
         recorder.pending = observation, legal, action
         return action
 

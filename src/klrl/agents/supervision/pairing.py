@@ -9,6 +9,7 @@ from scipy.special import stdtrit  # type: ignore[import-untyped]
 from klrl._checks import Array
 from klrl.agents.supervision.reference import Reference
 from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.policy import best_legal
 from klrl.envs.actions import one_hot
 from klrl.models.memory import TapMemory
 from klrl.models.replay import Replay
@@ -150,7 +151,7 @@ class Scenarios:
     def _actions(self, outputs: Array, rows: NDArray[np.intp]) -> Array:
         if self._bounds:
             return self._bounds.clip(outputs)
-        best = np.where(self._replay.legal[rows], outputs, -np.inf).argmax(axis=1)
+        best = best_legal(outputs, self._replay.legal[rows], 0, None)
         return one_hot(best, outputs.shape[1])
 
     def _block_means(self, costs: Array) -> Array:

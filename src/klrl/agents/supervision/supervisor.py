@@ -17,6 +17,7 @@ from klrl.agents.supervision.review import REFERENCE_STEPS, Entrant, Review, Sco
 from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.agents.supervision.stretches import KEPT_STEPS, Role, Stretch, latest, pruned, total_steps
 from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.policy import best_legal
 
 LEAST_DITHERED_STEPS = 200  # before a trial, unless a log shows what the actions do
 STAND_IN_STEPS = 25  # that the baseline goes on for, once the plant is back in a policy's range
@@ -122,7 +123,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         if recorder.bounds:
             action = recorder.bounds.clip(outputs)
         else:
-            action = np.array([np.where(legal, outputs, -np.inf).argmax()], np.float64)
+            action = best_legal(outputs[None], legal, 0, None).astype(np.float64)
         self.undithered = action
         if role == "dither" and self.reference and self.reference.is_calm(observation):
             size = self.dither.size(recorder.bounds, self.settings)

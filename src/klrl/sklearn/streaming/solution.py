@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl.gp.outliers import fit_without_outliers
-from klrl.gp.rows import Indices, Mask, Rows
+from klrl.gp.rows import Indices, Rows
 from klrl.gp.tuning import Choices, Tuning, search_lengths, tune
 from klrl.sklearn.streaming.ridge import Ridge, grown_ridge
 

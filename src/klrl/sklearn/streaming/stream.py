@@ -13,11 +13,11 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
 from klrl.gp.calibration import interval_scale
 from klrl.gp.outliers import MAX_ERROR
-from klrl.gp.rows import Indices, Mask, Rows, without_copies
+from klrl.gp.rows import Indices, Rows, without_copies
 from klrl.gp.tuning import Choices, Tuning, with_time_column
 from klrl.sklearn.streaming.changes import better_alone, same_inputs
 from klrl.sklearn.streaming.monitor import WINDOW, Alarm, Forecasts, Monitor
