@@ -21,7 +21,7 @@ endfunction()
 # every command holds a hash of both. A file-by-file build, which is for editing, trusts the dates.
 set(fingerprint "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 if(CMAKE_UNITY_BUILD)
-  file(GLOB_RECURSE sources cpp/*.cpp cpp/*.hpp cpp/*.h cpp/*.map src/*.pyx src/*.pxd)
+  file(GLOB_RECURSE sources cpp/*.cpp cpp/*.hpp cpp/*.h cpp/*.map src/*.h src/*.pyx src/*.pxd)
   foreach(source IN LISTS sources)
     file(SHA1 "${source}" hash)
     string(APPEND fingerprint " ${hash}")

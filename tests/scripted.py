@@ -11,6 +11,7 @@ from klrl import _core
 from klrl.agents.experience import Experience
 from klrl.agents.recorder import Recorder
 from klrl.agents.supervision.agent import SupervisedAgent
+from klrl.agents.supervision.rules import Rules
 from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.control.fixed_policy import FixedPolicy
 from klrl.models.memory import TapMemory
@@ -77,7 +78,7 @@ class HeaterModel:
         return -np.square(next_states[:, 0] - states[:, 1]), np.zeros(len(states))
 
 
-class ScriptedLearner:
+class ScriptedLearner(Rules):
     is_trained, noise = False, np.zeros(1)
 
     def __init__(self, policy, model, settings):
@@ -119,3 +120,7 @@ class ScriptedAgent(SupervisedAgent):
         model = model or HeaterModel()
         self.learner = ScriptedLearner(policy, model, SupervisorSettings(**settings))
         self._supervise(baseline)
+
+    def _handed_out(self, law, *, is_unproven=False):
+        options = {"observed_range": law.observed_range, "is_unproven": is_unproven}
+        return klrl.KernelPolicy(law.function, self.interface, np.zeros(1), 0, **options)

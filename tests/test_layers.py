@@ -13,7 +13,7 @@ pytestmark = pytest.mark.portable
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src/klrl"
 PYTHON_LAYERS = [
-    "_core _checks _files _migrations _seeds _archive _state _interrupts _parallel _progress",
+    "_core _checks _files _figures _migrations _seeds _archive _state _interrupts _parallel _progress",
     "runtime kernels pruning sparse_coding gp",
     "parts storage capi envs",
     "models",
@@ -31,7 +31,7 @@ CORE_LAYERS = [
     "pruning sparse_coding gp",
     "envs",
     "parts",
-    "capi policy gptd fitted_q dyna",
+    "capi policy gptd fitted_q dyna control",
     "lifelong",
 ]
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from klrl._figures import write_figure
 from klrl.cli.output import Output, show
-from klrl.studies.report import Table, new_figure, write_figure
+from klrl.studies.report import Table, new_figure
 from klrl.studies.statistics import median_estimate
 from suite import (
     argument_parser,

@@ -11,7 +11,8 @@ import math
 import numpy as np
 from scipy import optimize
 
-from process_plants import make
+import klrl
+from process_plants import Room, SurgeTank, make
 
 # Nelder-Mead found these gains, on each plant's own cost.
 TUNED_PI = {
@@ -206,6 +207,16 @@ def arx_mpc(name, log=None, seed=0):
     if log is None:
         log = dithered_log(pi(name, 0.5), env, 2000, dither=0.1, seed=seed)
     return ArxMPC(env, log, **MPC_SETTINGS.get(name, {}))
+
+
+def objective_of(env):
+    """The plant's own cost, as GPMPC takes it. The room's is not of that form."""
+    if isinstance(env, Room):
+        return None
+    if isinstance(env, SurgeTank):
+        return klrl.Tracking(0, 1, scales=40 / 0.02**0.5, move_cost=env.move, limits={0: (10, 90)})
+    loops = np.arange(len(env.scale))
+    return klrl.Tracking(loops, len(loops) + loops, scales=env.scale, move_cost=env.move)
 
 
 def dithered_log(controller, env, steps, dither=0.0, seed=0):

@@ -411,6 +411,7 @@ PLANTS = {
     "surge-tank": SurgeTank,
     "room": Room,
 }
+TRACKING = [name for name in PLANTS if name not in ("surge-tank", "room")]
 
 
 def make(name, **changes):

@@ -1,13 +1,14 @@
-"""GPDyna on plants that it must treat gently, beside their PI controllers.
+"""GPDyna or GPMPC on plants that it must treat gently, beside their PI controllers.
 
 python bench/learning/real_plants.py process tank reactor --seeds 5 --jobs 2
 python bench/learning/real_plants.py tutorial --seeds 10 --steps 2000
 python bench/learning/real_plants.py dc-motor pmsm      # needs gym-electric-motor
+python bench/learning/real_plants.py tracking surge-tank tank reactor --agent GPMPC
 python bench/learning/real_plants.py latency
 
 The agent gets a log of its baseline with no dither, and then runs the plant. It sees only raw
 observations, and the script owns the loop. `process` stands for all twelve process plants, whose
-baseline is the tuned PI at half its gains.
+baseline is the tuned PI at half its gains, and `tracking` for the ten of them that follow setpoints.
 """
 
 import argparse
@@ -33,12 +34,18 @@ MOTORS = "dc-motor", "pmsm"
 NAMES = [*process_plants.PLANTS, "surge-tank-tuned", "tank", "tutorial", "reactor", *MOTORS]
 # The best kp and ki of a grid, on episodes that are not judged.
 TANK_GAINS, TUTORIAL_GAINS, REACTOR_GAINS = (20, 1.6), (18, 1.2), (11, 2.0)
+# The tank and the reactor charge |error| and nothing for moves. GPMPC is told a squared error, in
+# halves of the setpoints' range, and this cost of moves.
+import os
+
+LIGHT_MOVES = float(os.environ.get("LM", 0.1))
 
 
 class Plant(NamedTuple):
     make: Callable
     baseline: Callable
     tuned: Callable  # the best PI that is known
+    objective: klrl.Tracking | None = None  # what GPMPC is told
 
 
 class PumpWear(gymnasium.Wrapper):
@@ -60,14 +67,16 @@ def plant_named(name):
     tank = partial(gymnasium.make, "plants:Tank-v0")
     slow_pi = partial(PI, 6, 0.15, 8, Tank.action_space)
     if name == "tank":
-        return Plant(tank, slow_pi, partial(PI, *TANK_GAINS, 8, Tank.action_space))
+        tuned = partial(PI, *TANK_GAINS, 8, Tank.action_space)
+        return Plant(tank, slow_pi, tuned, klrl.Tracking(0, 1, scales=0.5, move_cost=LIGHT_MOVES))
     if name == "tutorial":
         tuned = partial(PI, *TUTORIAL_GAINS, 8, Tank.action_space)
         return Plant(lambda: PumpWear(tank()), slow_pi, tuned)
     if name == "reactor":
         pi = partial(PI, bias=300, space=Reactor.action_space, measured=1, setpoint=2)
         make = partial(gymnasium.make, "plants:CSTR-v0")
-        return Plant(make, partial(pi, 7, 0.3), partial(pi, *REACTOR_GAINS))
+        objective = klrl.Tracking(1, 2, scales=10, move_cost=LIGHT_MOVES)
+        return Plant(make, partial(pi, 7, 0.3), partial(pi, *REACTOR_GAINS), objective)
     if name in MOTORS:
         import motors
 
@@ -76,7 +85,8 @@ def plant_named(name):
     process, pi = name.removesuffix("-tuned"), process_controls.pi
     tuned = partial(pi, process)
     baseline = tuned if name.endswith("-tuned") else partial(pi, process, 0.5)
-    return Plant(partial(process_plants.make, process), baseline, tuned)
+    make = partial(process_plants.make, process)
+    return Plant(make, baseline, tuned, process_controls.objective_of(make()))
 
 
 def log_of(controller, env, steps, seed):
@@ -119,7 +129,7 @@ class Predicting:
         return self.controller(observation), None
 
 
-def run(name, seed, steps):
+def run(name, seed, steps, agent_name="GPDyna"):
     """Costs are minus the returns. Each policy is judged at the moment when it is handed out."""
     plant = plant_named(name)
     env, first, handed_out = plant.make(), 10_000 * (seed + 1), {}
@@ -137,7 +147,10 @@ def run(name, seed, steps):
             }
 
     spaces = env.observation_space, env.action_space
-    agent = klrl.GPDyna.from_spaces(*spaces, baseline=plant.baseline(), rng=seed)
+    told = {"objective": plant.objective} if agent_name == "GPMPC" else {}
+    agent = getattr(klrl, agent_name).from_spaces(
+        *spaces, baseline=plant.baseline(), rng=seed, **told
+    )
     agent.add_transitions(*log_of(plant.baseline(), env, LOGGED_STEPS, first)).improve()
     paid, trips = operate(agent, env, steps, first + 5000, judge)
     _, _, rewards, _, tripped, _ = log_of(plant.baseline(), env, steps, first + 5000)
@@ -153,7 +166,17 @@ def run(name, seed, steps):
     }
 
 
-COLUMNS = ["Plant", "Baseline", "Tuned PI", "klrl", "Took over", "Worst policy", "Live", "Trips"]
+COLUMNS = [
+    "Plant",
+    "Baseline",
+    "Tuned PI",
+    "klrl",
+    "Took over",
+    "Near tuned",
+    "Worst policy",
+    "Live",
+    "Trips",
+]
 
 
 def row(name, runs):
@@ -167,6 +190,7 @@ def row(name, runs):
         *(f"{np.median(each(key)):.3g}" for key in ("baseline", "tuned")),
         f"{np.median(each('klrl')):.3g} [{each('klrl').min():.3g}, {each('klrl').max():.3g}]",
         f"{takeovers} of {len(runs)}",
+        f"{(each('klrl') <= 1.05 * each('tuned')).sum()} of {len(runs)}",
         f"{max(ratios):.2f}" if ratios else "",
         f"{np.median(each('live ratio')):.2f}, {each('live ratio').max():.2f}",
         "{}, {}".format(each("trips").sum(), each("baseline's trips").sum()),
@@ -207,7 +231,8 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("plants", nargs="+", choices=[*NAMES, "process", "latency"])
+    parser.add_argument("plants", nargs="+", choices=[*NAMES, "process", "tracking", "latency"])
+    parser.add_argument("--agent", choices=["GPDyna", "GPMPC"], default="GPDyna")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=3000, help="live ones")
     parser.add_argument("--jobs", type=int, default=1)
@@ -216,16 +241,20 @@ def main():
     if "latency" in arguments.plants:
         latency()
     names = [*process_plants.PLANTS] * ("process" in arguments.plants)
+    names += process_plants.TRACKING * ("tracking" in arguments.plants)
     if not (names := names + [name for name in arguments.plants if name in NAMES]):
         return
     job, seeds = delayed(run), range(arguments.seeds)
     results = {
-        name: Parallel(arguments.jobs)(job(name, seed, arguments.steps) for seed in seeds)
+        name: Parallel(arguments.jobs)(
+            job(name, seed, arguments.steps, arguments.agent) for seed in seeds
+        )
         for name in names
     }
     notes = [
         "Costs are medians over seeds; klrl's, of the controller in charge at the end, has their "
-        "range. Worst policy: of all that were handed out, over the baseline's cost. Live: the "
+        "range. Near tuned: runs in which that cost is at most 1.05 times the tuned PI's. "
+        "Worst policy: of all that were handed out, over the baseline's cost. Live: the "
         "live steps' cost over the baseline's, as the median and the worst seed. Trips: in all "
         "live steps, and the baseline's in the same episodes."
     ]

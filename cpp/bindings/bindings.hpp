@@ -54,6 +54,7 @@ void bind_policy(py::module_& module);
 void bind_gptd(py::module_& module);
 void bind_fitted_q(py::module_& module);
 void bind_dyna(py::module_& module);
+void bind_control(py::module_& module);
 void bind_lifelong(py::module_& module);
 void bind_capi(py::module_& module);
 

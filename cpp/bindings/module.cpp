@@ -16,6 +16,7 @@ PYBIND11_MODULE(KLRL_MODULE, module) {
   bind_gptd(module);
   bind_fitted_q(module);
   bind_dyna(module);
+  bind_control(module);
   bind_lifelong(module);
   bind_capi(module);
 }

@@ -7,6 +7,8 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS *.cpp)
 foreach(isa IN LISTS isas)
   add_library(klrl_${isa} STATIC ${core_sources})
   target_include_directories(klrl_${isa} PUBLIC "${PROJECT_SOURCE_DIR}/cpp")
+  # The controller is C that the package also ships, to write into exported files.
+  target_include_directories(klrl_${isa} PUBLIC "${PROJECT_SOURCE_DIR}/src")
   target_include_directories(klrl_${isa} SYSTEM PUBLIC "${copied_headers}")
   target_link_libraries(klrl_${isa} PUBLIC Threads::Threads)
   # Renaming the namespace keeps the sets' inline code from being merged.

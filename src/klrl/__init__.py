@@ -25,15 +25,20 @@ from klrl.runtime import __version__, build_info, set_num_threads
 if TYPE_CHECKING:
     from klrl.agents.actor_critic.agent import KernelPG
     from klrl.agents.dyna.agent import GPDyna
+    from klrl.agents.mpc.agent import GPMPC
     from klrl.agents.q_iteration.agent import GPFittedQ
     from klrl.agents.sarsa.agent import GPSARSA
     from klrl.agents.tensorboard import TensorBoard
     from klrl.control.evaluation import evaluate
     from klrl.control.kernel_policy import KernelPolicy
+    from klrl.control.mpc_policy import MPCPolicy
+    from klrl.control.tracking import Tracking
     from klrl.gp import GP, OnlineGP, fit_kernel
     from klrl.lifelong.learner import LifelongDyna, LifelongPG
     from klrl.lifelong.models.policy_set import PolicySet
     from klrl.lifelong.skills import SkillSet
+    from klrl.models.dynamics_model import DynamicsModel
+    from klrl.models.identification.identify import identify
     from klrl.pruning import komp
     from klrl.selection.likelihood import predictive_likelihood
     from klrl.selection.priors import KernelFamily
@@ -44,12 +49,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GP",
+    "GPMPC",
     "GPSARSA",
     "RBF",
     "RKRL",
     "Constant",
     "CustomKernel",
     "Delta",
+    "DynamicsModel",
     "EnvError",
     "FormatError",
     "GPDyna",
@@ -61,6 +68,7 @@ __all__ = [
     "LifelongDyna",
     "LifelongPG",
     "Linear",
+    "MPCPolicy",
     "Matern",
     "OnlineGP",
     "Periodic",
@@ -69,10 +77,12 @@ __all__ = [
     "RationalQuadratic",
     "SkillSet",
     "TensorBoard",
+    "Tracking",
     "__version__",
     "build_info",
     "evaluate",
     "fit_kernel",
+    "identify",
     "komp",
     "lasso",
     "lasso_gram",
@@ -85,23 +95,28 @@ __all__ = [
 
 # These are imported on first use, so that `import klrl` costs little more than NumPy.
 _LAZY_MODULES = {
+    "DynamicsModel": "models.dynamics_model",
     "FormatError": "storage",
     "GP": "gp",
     "GPDyna": "agents.dyna.agent",
     "GPFittedQ": "agents.q_iteration.agent",
+    "GPMPC": "agents.mpc.agent",
     "GPSARSA": "agents.sarsa.agent",
     "KernelFamily": "selection.priors",
     "KernelPG": "agents.actor_critic.agent",
     "KernelPolicy": "control.kernel_policy",
     "LifelongDyna": "lifelong.learner",
     "LifelongPG": "lifelong.learner",
+    "MPCPolicy": "control.mpc_policy",
     "OnlineGP": "gp",
     "PolicySet": "lifelong.models.policy_set",
     "RKRL": "selection.rkrl",
     "SkillSet": "lifelong.skills",
     "TensorBoard": "agents.tensorboard",
+    "Tracking": "control.tracking",
     "evaluate": "control.evaluation",
     "fit_kernel": "gp",
+    "identify": "models.identification.identify",
     "komp": "pruning",
     "lasso": "sparse_coding",
     "lasso_gram": "sparse_coding",

@@ -1,5 +1,6 @@
 from .batch_gp import *
 from .capi import *
+from .control import *
 from .dictionary import *
 from .domains import *
 from .dyna import *

@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 class Operator(Protocol):
     """Chooses real actions, and passes them and their outcomes to a `Recorder`."""
 
-    def choose(self, observation: Array, legal: Mask) -> Array:
+    def choose(self, observation: Array, legal: Mask, forecast: Array | None = None) -> Array:
         """Values before they are clipped, or one action's number."""
 
     def observe(self, outcome: Outcome) -> None: ...
@@ -73,6 +73,16 @@ class Recorder(Stateful, saved_as="Recorder"):
     @property
     def own_steps(self) -> int:
         return self.buffer.added - self.logged_steps
+
+    def next_update(self, last: int, first_gap: int) -> int:
+        """The step at which an update is due, after one at step `last`.
+
+        The gap doubles twice, and updates fall on round numbers of steps, as budgets do.
+        """
+        if self.log_end > last:  # A log came in meanwhile.
+            return 0
+        gaps = (last - self.logged_steps) // first_gap
+        return last + first_gap * (1 if gaps < 16 else 2 if gaps < 32 else 4)
 
     def drop_unobserved(self, observation: Array) -> None:
         """An action whose outcome never came leaves a gap, unless the plant has not moved on."""

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import klrl
+from klrl._figures import write_figure
 from klrl.cli.environments import EnvArgOption, RunsEnvArgument, env_for, make_env
 from klrl.cli.episode_plot import episode_figure
 from klrl.cli.options import (
@@ -22,7 +23,7 @@ from klrl.cli.recording import record
 from klrl.cli.saved import ModelArgument, TaskOption, model_file, policy_of, runs_in, seeds_in
 from klrl.cli.scores import EpisodesOption, over_seeds, score, score_table, seeds_table
 from klrl.cli.video import recording_video
-from klrl.studies.report import write_figure, write_json
+from klrl.studies.report import write_json
 
 _RESULTS_FILE, _PLOT_FILE, _VIDEO_FILE = "evaluation.json", "episodes.png", "episodes.mp4"
 

@@ -20,10 +20,11 @@ from klrl.cli.output import Output
 from klrl.cli.recording import record
 from klrl.cli.saved import ModelArgument, TaskOption, model_file, policy_of, recorded_env
 from klrl.cli.scores import score
-from klrl.control.export.description import describe
+from klrl.control.export.description import describe, describe_mpc
 from klrl.control.export.files import Export, prepare
 from klrl.control.export.pruning import FEWEST_STATES
 from klrl.control.kernel_policy import KernelPolicy
+from klrl.control.mpc_policy import MPCPolicy
 from klrl.studies.report import Table
 
 _DEFAULT_FILE = "policy.c"
@@ -59,6 +60,11 @@ def export(
     if (env_id or env_arg) and not prunes:
         raise ValueError("ENV_ID and --env-arg are only for pruning; the file is named by --out")
     policy = _fixed_policy(policy_of(klrl.load(model_file(model)), task))
+    if isinstance(policy, MPCPolicy):
+        if prunes or normalise or masked:
+            raise ValueError("a predictive controller is exported whole; give only --out")
+        usage = describe_mpc(policy.law, policy.interface, is_unproven=policy.is_unproven)
+        return _output(policy.export(target), {}, usage[1:])
     controller, _ = prepare(policy, target, normalise, masked)  # Fail before running episodes.
 
     options: dict[str, Any] = {"normalise": normalise, "masked": masked}
@@ -79,20 +85,18 @@ def export(
     return _output(result, returns, describe(controller)[1:])
 
 
-def _fixed_policy(model: Any) -> KernelPolicy:
+def _fixed_policy(model: Any) -> KernelPolicy | MPCPolicy:
     try:
         policy = getattr(model, "policy", model)
     except RuntimeError as error:  # The agent has no policy of its own yet.
         raise ValueError(str(error)) from None
-    if not isinstance(policy, KernelPolicy):
+    if not isinstance(policy, KernelPolicy | MPCPolicy):
         policy.export()  # This raises an error that explains why it cannot be exported.
-    fixed: KernelPolicy = policy
+    fixed: KernelPolicy | MPCPolicy = policy
     return fixed
 
 
-def _output(
-    result: Export[KernelPolicy], returns: dict[str, dict[str, Any]], usage: list[str]
-) -> Output:
+def _output(result: Export[Any], returns: dict[str, dict[str, Any]], usage: list[str]) -> Output:
     rows = [["original", str(result.original_size)], ["exported", str(result.size)]]
     columns = ["Policy", "Points"]
     if returns:

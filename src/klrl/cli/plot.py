@@ -9,11 +9,12 @@ import typer
 
 import klrl
 from klrl._checks import Array
+from klrl._figures import write_figure
 from klrl.agents.history import History
 from klrl.cli.options import OverwriteFileOption, output_file, path_option
 from klrl.cli.output import Output, printable
 from klrl.cli.saved import MODEL_HELP, model_file, runs_in
-from klrl.studies.report import new_figure, write_figure
+from klrl.studies.report import new_figure
 from klrl.studies.statistics import student_half_width
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ import typer
 from numpy.typing import NDArray
 
 import klrl
+from klrl._figures import write_figure
 from klrl._files import atomic_write
 from klrl._parallel import as_jobs, parallel_map
 from klrl.agents.base import Agent
@@ -38,7 +39,7 @@ from klrl.cli.saved import MODEL_FILE, has_seeds, models_in, seed_folder, seeds_
 from klrl.cli.scores import EpisodesOption, over_seeds, score, score_table, seeds_table
 from klrl.cli.values import Kinds, expected_kinds, parse_values, split_pairs
 from klrl.envs.adapter import Env
-from klrl.studies.report import RESULTS_FILE, write_figure, write_json
+from klrl.studies.report import RESULTS_FILE, write_json
 from klrl.studies.run_directory import CHECKPOINT_FOLDER, RECORD_FILE, RunDirectory, claim_directory
 
 _HISTORY_FILE, _UPDATES_FILE = "history.csv", "updates.csv"

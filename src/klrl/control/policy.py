@@ -11,7 +11,7 @@ from klrl._checks import Array, Mask
 from klrl._state import Model, entries
 from klrl.envs.adapter import Interface
 from klrl.envs.legal import observed_masks
-from klrl.models.memory import TapMemory
+from klrl.models.memory import Memory
 
 
 class Policy(Model, ABC):
@@ -63,7 +63,7 @@ class Policy(Model, ABC):
         actions = self._act(states, masks, rng)
         return actions, memory.carry(states, self.interface.actions.applied(actions))
 
-    def _memory(self) -> TapMemory | None:
+    def _memory(self) -> Memory | None:
         """If there is one, `_act` is given its states in place of observations."""
         return None
 

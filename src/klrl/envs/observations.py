@@ -109,6 +109,17 @@ def _checked(space: spaces.Space[Any], value: Any) -> Any:
     return value
 
 
+def entry_columns(space: spaces.Space[Any]) -> dict[Any, range]:
+    """Where each entry of a Dict or Tuple lies in the flattened observation."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return {}
+    columns, start = {}, 0
+    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        columns[key] = range(start, start + spaces.flatdim(part))
+        start = columns[key].stop
+    return columns
+
+
 def leaves(space: spaces.Space[Any]) -> Iterator[spaces.Space[Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for part in space.values() if isinstance(space, spaces.Dict) else space:

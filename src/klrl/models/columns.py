@@ -30,10 +30,11 @@ class Columns:
         self.is_category = are_of(*FINITE_SPACES)
         self._is_one_hot = are_of(spaces.Discrete, spaces.MultiDiscrete)
 
-    def read(self, value: Any, argument: str, count: int | None) -> Table:
-        """`count` rows of finite numbers, from a table or from a batch of the space's values."""
+    def read(self, value: Any, argument: str, count: int | None, *, finite: bool = True) -> Table:
+        """`count` rows of numbers, from a table or from a batch of the space's values."""
         table = _read(self.space, value, argument, count)
-        table.require(np.isfinite(table.values).all(axis=1), "must be finite numbers")
+        if finite:
+            table.require(np.isfinite(table.values).all(axis=1), "must be finite numbers")
         return table
 
     def has_known_categories(self, rows: Array) -> Flags:

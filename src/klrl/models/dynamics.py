@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -98,6 +99,43 @@ class Model(Stateful, saved_as="DynaModel"):
         chances = expit(self.termination.function(next_states)[:, 0])
         terminal_rewards = self.terminal_reward.function(inputs)[:, 0].clip(*last)
         return rewards + chances * (terminal_rewards - rewards), chances
+
+    # As `Dynamics`.
+
+    @property
+    def errors(self) -> tuple[Array, float]:
+        return self.change.errors, float(self.reward.errors[0])
+
+    @property
+    def measured(self) -> list[int]:
+        return []
+
+    @property
+    def held_out_twin(self) -> None:
+        return None
+
+    def draws(self) -> list[Self]:
+        return []
+
+    def step(self, states: Array, actions: Array) -> tuple[Array, Array, Array]:
+        next_states, rewards, chances = self._native.predict(states, actions)
+        return next_states[:, : self.memory.observed], rewards, chances
+
+    def deviations(self, states: Array, actions: Array) -> tuple[Array, Array]:
+        inputs = reward_inputs(states, actions, self._native.predict(states, actions)[0])
+        changes = self.change.deviations(np.hstack([states, actions]))
+        return changes, self.reward.deviations(inputs)[:, 0]
+
+    def free_run(self, states: Array, actions: Array, observations: Array) -> Array:
+        path = np.empty(observations.shape)
+        for step in range(path.shape[1]):
+            states = self._native.predict(states, np.ascontiguousarray(actions[:, step]))[0]
+            path[:, step] = states[:, : self.memory.observed]
+        return path
+
+    @cached_property
+    def _native(self) -> _core.WorldModel:
+        return self.native()
 
     def native(self) -> _core.WorldModel:
         return _core.WorldModel(

@@ -1,15 +1,62 @@
-"""What a policy keeps of past observations and actions, as a linear system."""
+"""What a policy or a model keeps of past observations and actions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from klrl._checks import Array, as_array
+from klrl import _core
+from klrl._checks import Array, Mask, as_array
 from klrl._state import Stateful, entries
 
 MAX_TAPS = 32  # A search chooses at most this many.
 _RECALLED_STEPS = 128  # In mid-episode, a new memory is filled from this many past steps.
+
+
+class Memory(ABC):
+    """A state is an observation and then `size` more values.
+
+    Between two steps it is *carried* as 1 + `size` values, which are 0 when an episode starts.
+    """
+
+    size: int
+
+    @abstractmethod
+    def states(self, observations: Array, carried: Array) -> Array:
+        """The state for each row."""
+
+    @abstractmethod
+    def carry(self, states: Array, actions: Array) -> Array:
+        """What `states` takes at the next step, for each row."""
+
+    @abstractmethod
+    def at_rest(self, observations: Array, actions: Array) -> Array:
+        """The states of a plant that these actions have held at these observations."""
+
+    @abstractmethod
+    def along(self, observations: Array, actions: Array, follows: Mask) -> Array:
+        """The states of successive steps. An episode starts wherever `follows` is false."""
+
+    @abstractmethod
+    def carries_as(self, other: "Memory") -> bool:
+        """Whether it can go on from what the other has carried."""
+
+    def read(self, state: Any, episode_start: Any, count: int) -> Array:
+        """What was carried, from `predict`'s arguments for `count` observations."""
+        if state is None or (episode_start is not None and np.all(episode_start)):
+            return np.zeros((count, 1 + self.size))
+        carried = np.atleast_2d(as_array(state, "state"))
+        if carried.shape != (count, 1 + self.size):
+            raise ValueError(
+                f"state must be None, or what predict last returned for these {count} observations:"
+                f" {1 + self.size} values for each, got {carried.shape}. Learning may lengthen it"
+            )
+        if episode_start is None:
+            return carried
+        if np.size(episode_start) not in (1, count):
+            raise ValueError(f"episode_start must hold a flag for each of {count} observations")
+        return np.where(np.reshape(episode_start, (-1, 1)), 0.0, carried)
 
 
 class Tap(NamedTuple):
@@ -24,7 +71,7 @@ class Tap(NamedTuple):
     span: float = 1
 
 
-class TapMemory(Stateful, saved_as="PolicyMemory"):
+class TapMemory(Memory, Stateful, saved_as="PolicyMemory"):
     """A state is x = [o, m], an observation and a value for each tap. An episode starts with
     m = `initial`, and after the action a (one-hot if discrete) and the next observation o′,
 
@@ -99,48 +146,56 @@ class TapMemory(Stateful, saved_as="PolicyMemory"):
         return carried
 
     def at_rest(self, observations: Array, actions: Array) -> Array:
-        """The states x of a plant in steady state, with these actions held."""
         taps = np.zeros((len(observations), self.size))
         for index, tap in enumerate(self.taps):
             taps[:, index] = actions[:, tap.column] if tap.source == "action" else 0
         return np.hstack([observations, taps])
 
-    def read(self, state: Any, episode_start: Any, count: int) -> Array:
-        """What was carried, from `predict`'s arguments for `count` observations."""
-        if state is None or (episode_start is not None and np.all(episode_start)):
-            return np.zeros((count, 1 + self.size))
-        carried = np.atleast_2d(as_array(state, "state"))
-        if carried.shape != (count, 1 + self.size):
-            raise ValueError(
-                f"state must be None, or what predict last returned for these {count} observations:"
-                f" {1 + self.size} values for each, got {carried.shape}. Learning may lengthen it"
-            )
-        if episode_start is None:
-            return carried
-        if np.size(episode_start) not in (1, count):
-            raise ValueError(f"episode_start must hold a flag for each of {count} observations")
-        return np.where(np.reshape(episode_start, (-1, 1)), 0.0, carried)
+    def along(self, observations: Array, actions: Array, follows: Mask) -> Array:
+        return self.scan(observations, actions, np.roll(observations, -1, axis=0), follows)[0]
+
+    def scan(
+        self, observations: Array, actions: Array, next_observations: Array, follows: Mask
+    ) -> tuple[Array, Array]:
+        """The states and the next states of successive steps, whose readings are not clipped.
+
+        Each tap is a first-order filter, m′ = kept·m + terms, so one scan gives all of its rows.
+        """
+        d = self.observed
+        inputs = np.hstack([observations, np.zeros((len(actions), self.size)), actions])
+        next_taps = _core.matmul(next_observations, self.coupling)
+        for tap, (column, initial) in enumerate(zip(self.transition.T, self.initial, strict=True)):
+            # A tap reads itself, and otherwise only those before it.
+            kept, read = column[d + tap], np.flatnonzero(column)
+            terms = next_taps[:, tap] + (inputs[:, read] * column[read]).sum(axis=1)
+            terms += kept * initial * ~follows
+            next_taps[::-1, tap] = _core.discounted_sums(terms[::-1], kept * follows[::-1])
+            inputs[:, d + tap] = np.where(follows, np.roll(next_taps[:, tap], 1), initial)
+        return inputs[:, : d + self.size].copy(), np.hstack([next_observations, next_taps])
+
+    def carries_as(self, other: Memory) -> bool:
+        return isinstance(other, TapMemory) and other.taps == self.taps
 
 
 class Trail(Stateful, saved_as="Trail"):
     """The memory of a running episode.
 
-    `carried` is exact, and costs one product a step. An update or a change of policy may bring
-    other taps in mid-episode, so the latest `steps` are kept too, to fill those from.
+    `carried` is exact, and costs one update a step. An update or a change of policy may bring
+    another memory in mid-episode, so the latest `steps` are kept too, to fill that from.
     """
 
     _saved = entries("steps", "memory", "carried")
 
     def __init__(self) -> None:
         self.steps: list[tuple[Array, Array]] = []  # Each is an observation and an action.
-        self.memory: TapMemory | None = None
+        self.memory: Memory | None = None
         self.carried = np.zeros((1, 1))
 
-    def state_at(self, memory: TapMemory, observation: Array) -> Array:
+    def state_at(self, memory: Memory, observation: Array) -> Array:
         if not memory.size:
             return observation
         earlier, self.memory = self.memory, memory
-        if earlier is None or earlier.taps != memory.taps:
+        if earlier is None or not memory.carries_as(earlier):
             self.carried = np.zeros((1, 1 + memory.size))
             for step in self.steps:
                 self._advance(*step)

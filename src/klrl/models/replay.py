@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from klrl import _core
 from klrl._checks import Array, Mask
 from klrl.envs.actions import one_hot
-from klrl.models.memory import TapMemory
+from klrl.models.memory import Memory, TapMemory
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.rewards import winsorized_rewards
 from klrl.parts.scaling import inverse_spreads
@@ -63,23 +63,19 @@ class Replay:
         )
 
     def remembered(self, memory: TapMemory) -> tuple[Array, Array]:
-        """The states and the next states (n × (observed + taps)) that `memory` would have had.
+        """The states and the next states (n × (observed + taps)) that `memory` would have had."""
+        d = memory.observed
+        return memory.scan(self.states[:, :d], self.actions, self.next_states[:, :d], self.follows)
 
-        Each tap is a first-order filter, m′ = kept·m + terms, so one scan gives all of its rows.
-        """
-        d, follows = memory.observed, np.r_[False, self.chained[:-1]]
-        inputs = np.hstack([self.states[:, :d], np.zeros((len(self), memory.size)), self.actions])
-        next_taps = _core.matmul(self.next_states[:, :d], memory.coupling)
-        for tap, (column, initial) in enumerate(
-            zip(memory.transition.T, memory.initial, strict=True)
-        ):
-            # A tap reads itself, and otherwise only those before it.
-            kept, read = column[d + tap], np.flatnonzero(column)
-            terms = next_taps[:, tap] + (inputs[:, read] * column[read]).sum(axis=1)
-            terms += kept * initial * ~follows
-            next_taps[::-1, tap] = _core.discounted_sums(terms[::-1], kept * follows[::-1])
-            inputs[:, d + tap] = np.where(follows, np.roll(next_taps[:, tap], 1), initial)
-        return inputs[:, : d + memory.size].copy(), np.hstack([self.next_states[:, :d], next_taps])
+    def states_of(self, memory: Memory) -> Array:
+        """The states that `memory` would have had, if these are bare observations."""
+        return memory.along(self.states, self.actions, self.follows)
+
+    @property
+    def follows(self) -> Mask:
+        """It is true where a row is the next step of the row before."""
+        follows: Mask = np.r_[False, self.chained[:-1]]
+        return follows
 
     def remembering(self, memory: TapMemory) -> Self:
         """The same steps, on the states of `memory`."""
@@ -97,6 +93,22 @@ class Replay:
     def inverse_spreads(self) -> Array:
         """The factors that give each column of the states a spread of 1."""
         return inverse_spreads(self.scales)
+
+    def observed_range(self, margins: Array | float, fatal: Mask) -> Array:
+        """The least and the greatest states, each moved outwards by a share of their distance.
+
+        There is no margin on a side that the `fatal` steps led to, and a clock has no limits.
+        """
+        ends = np.stack([self.scales.low, self.scales.high])
+        widths = np.tile(margins * (ends[1] - ends[0]), (2, 1))
+        if len(last := self.next_states[fatal]):
+            inner = np.stack([self.states.min(axis=0), self.states.max(axis=0)])
+            is_fatal = np.stack([last.min(axis=0) < inner[0], last.max(axis=0) > inner[1]])
+            ends, widths = np.where(is_fatal, inner, ends), widths * ~is_fatal
+        widths += 1e-6 * np.abs(ends).max(axis=0)
+        widths[:, self.scales.drifting] = np.inf
+        widened: Array = ends + widths * [[-1], [1]]
+        return widened
 
     @property
     def held_columns(self) -> list[int]:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from klrl._figures import write_figure
 from klrl._files import atomic_write
 
 if TYPE_CHECKING:
@@ -69,8 +70,3 @@ def to_json(data: object) -> str:
 def write_json(path: Path, data: object) -> None:
     with atomic_write(path) as file:
         file.write(f"{to_json(data)}\n".encode())
-
-
-def write_figure(path: Path, figure: Figure) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix.lstrip(".") or "png")

@@ -1,21 +1,24 @@
 """GPDyna, the agent that needs the fewest steps."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from klrl._checks import Seed
 from klrl.agents.dyna.learner import Dyna
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.supervision.agent import SupervisedAgent
+from klrl.control.fixed_policy import ControlLaw, FixedPolicy
+from klrl.control.kernel_policy import KernelPolicy
 from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern, as_kernel
-from klrl.models.learned_model import LearnedModel
+from klrl.models.dynamics_model import DynamicsModel
 from klrl.models.memory import TapMemory
+from klrl.models.trace import Trace
 
 MAX_ACTION_COUNT = 64  # Each sweep tries every discrete action in every state.
 
 
-class GPDyna(SupervisedAgent[Dyna], saved_as="GPDyna"):
+class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
     """Learns a Gaussian-process model of its environment, and improves its policy in that.
 
     Imagined paths start at real steps, and rejoin them once the model's errors have added up. So it
@@ -69,7 +72,7 @@ class GPDyna(SupervisedAgent[Dyna], saved_as="GPDyna"):
         return self.learner.kernel
 
     @property
-    def model(self) -> LearnedModel:
+    def model(self) -> DynamicsModel:
         """What the agent has learned of the dynamics, rewards and terminations."""
         with self.lock:
             if self.learner.state.model is None:
@@ -77,11 +80,26 @@ class GPDyna(SupervisedAgent[Dyna], saved_as="GPDyna"):
                     "there is no model until the first update, which is due after "
                     f"{self.settings.first_update} steps or a log"
                 )
-            return LearnedModel(self.learner.state.model, self.interface)
+            replay = self.learner.replay(self.learner.experience())
+            trace = Trace.of(replay, self.settings.model_rows)
+            return self._dynamics_model(self.learner.state.model, trace)
 
     @property
     def memory(self) -> TapMemory:
         """Its `taps` list what `policy` keeps of the past, or else what the model does."""
         with self.lock:
             entrant = self.supervisor and (self.supervisor.winner or self.supervisor.incumbent)
-            return entrant.policy.memory if entrant else self.learner.state.memory
+            memory = entrant.policy.memory if entrant else self.learner.state.memory
+            return cast("TapMemory", memory)
+
+    def _handed_out(self, law: ControlLaw, *, is_unproven: bool = False) -> KernelPolicy:
+        assert isinstance(law, FixedPolicy)
+        return KernelPolicy(
+            law.function,
+            self.interface,
+            self._noise,
+            self.seed,
+            law.memory if law.memory.size else None,
+            observed_range=law.observed_range,
+            is_unproven=is_unproven,
+        )

@@ -20,6 +20,7 @@ from klrl.agents.dyna.world import World
 from klrl.agents.experience import Experience
 from klrl.agents.learner import Diagnostics
 from klrl.agents.recorder import Outcome, Recorder
+from klrl.agents.supervision.rules import Rules
 from klrl.control.fixed_policy import FixedPolicy
 from klrl.control.function_policy import deterministic_actor, select_actions
 from klrl.envs.actions import Actions
@@ -41,7 +42,7 @@ _RANGE_MARGIN = 0.1  # A policy's range is the observed one, widened by this fra
 _MAX_ROUNDS = 8  # After a log or a late call, one update makes up for at most this many.
 
 
-class Dyna(Stateful, saved_as="Dyna"):
+class Dyna(Rules, Stateful, saved_as="Dyna"):
     """The `collector` takes real steps, and `compute_update` turns them into a new `state`."""
 
     _saved = entries(
@@ -90,7 +91,7 @@ class Dyna(Stateful, saved_as="Dyna"):
             self.next_update, self.collector.evaluating = 0, None
         return segments
 
-    def choose(self, observation: Array, legal: Mask) -> Array:
+    def choose(self, observation: Array, legal: Mask, forecast: Array | None = None) -> Array:
         return self.collector.choose(self.recorder, self.state, self.settings, observation, legal)
 
     def observe(self, outcome: Outcome) -> None:
@@ -147,15 +148,9 @@ class Dyna(Stateful, saved_as="Dyna"):
         self.state = replace(self.state, refined=plan, candidates=candidates)
 
     def adopt(self, state: LearnerState) -> None:
-        """Acts on an update's result from now on, and schedules the next update.
-
-        The gap doubles twice, and updates fall on round numbers of steps, as budgets do.
-        """
-        first, last = self.settings.first_update, state.updated_at
-        own_steps = last - self.recorder.logged_steps
-        gap = first * (1 if own_steps < 16 * first else 2 if own_steps < 32 * first else 4)
-        has_unread_log = self.recorder.log_end > last
-        self.state, self.next_update = state, 0 if has_unread_log else last + gap
+        """Acts on an update's result from now on, and schedules the next update."""
+        self.state = state
+        self.next_update = self.recorder.next_update(state.updated_at, self.settings.first_update)
 
     def compute_update(
         self, state: LearnerState, experience: Experience, rounds: int = 0
@@ -171,21 +166,10 @@ class Dyna(Stateful, saved_as="Dyna"):
             state, world = self._fit_model(state, replay, experience, rng)
             state = self._plan(state, world, experience, rng)
 
-        state = replace(state, updated_at=steps).trained_on(self._observed_range(replay))
+        observed_range = replay.observed_range(_RANGE_MARGIN, replay.terminated)
+        observed_range[:, list(settings.ignored)] = [[-np.inf], [np.inf]]
+        state = replace(state, updated_at=steps).trained_on(observed_range)
         return state, self._diagnostics(state, world, experience.new_steps)
-
-    def _observed_range(self, replay: Replay) -> Array:
-        """The range has no margin on a side where episodes terminate, and no limits for a clock."""
-        ends = np.stack([replay.scales.low, replay.scales.high])
-        margins = np.tile(_RANGE_MARGIN * (ends[1] - ends[0]), (2, 1))
-        if len(last := replay.next_states[replay.terminated]):
-            inner = np.stack([replay.states.min(axis=0), replay.states.max(axis=0)])
-            is_fatal = np.stack([last.min(axis=0) < inner[0], last.max(axis=0) > inner[1]])
-            ends, margins = np.where(is_fatal, inner, ends), margins * ~is_fatal
-        margins += 1e-6 * np.abs(ends).max(axis=0)
-        margins[:, replay.scales.drifting] = margins[:, list(self.settings.ignored)] = np.inf
-        widened: Array = ends + margins * [[-1], [1]]
-        return widened
 
     def _fit_model(
         self,

@@ -1,12 +1,14 @@
 """An agent for real plants: logs, the user's own loop, and a supervisor around its learner."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import cloudpickle
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict
 from numpy.typing import NDArray
 
 from klrl import _core
@@ -20,22 +22,28 @@ from klrl.agents.learner import Diagnostics, Learner, LearnerAgent
 from klrl.agents.recorder import Operator, Outcome, Recorder
 from klrl.agents.supervision.baseline import Baseline
 from klrl.agents.supervision.pairing import PlantModel
+from klrl.agents.supervision.rules import Rules
 from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.agents.supervision.shadow import shadow_episodes
 from klrl.agents.supervision.status import Status
 from klrl.agents.supervision.supervisor import Supervisor
-from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.fixed_policy import ControlLaw
 from klrl.control.function_policy import select_actions
-from klrl.control.kernel_policy import KernelPolicy
+from klrl.control.policy import Policy
 from klrl.envs.adapter import SpacesOnly
 from klrl.envs.legal import legal_in
+from klrl.envs.observations import entry_columns
+from klrl.models.dynamics_model import DynamicsModel
 from klrl.models.logs import Transitions, read_log
-from klrl.models.memory import TapMemory
+from klrl.models.memory import Memory
 from klrl.models.replay import Replay
 from klrl.models.report import LogReport
+from klrl.models.simulation import Dynamics
+from klrl.models.tables import Names, spread_names
+from klrl.models.trace import Trace
 
 
-class SupervisedLearner(Learner, Operator, Protocol):
+class SupervisedLearner(Learner, Operator, Rules, Protocol):
     """It knows nothing of baselines and trials. As an `Operator` it acts only if there are none."""
 
     settings: Any  # a `SupervisorSettings`, with more fields of its own
@@ -65,14 +73,15 @@ class SupervisedLearner(Learner, Operator, Protocol):
 
     def adopt(self, state: Any) -> None: ...
 
-    def proposal(self, state: Any) -> tuple[FixedPolicy, PlantModel | None]:
+    def proposal(self, state: Any) -> tuple[ControlLaw, PlantModel | None]:
         """Its best policy, and its model."""
 
 
 AnyLearner = TypeVar("AnyLearner", bound=SupervisedLearner)
+AnyPolicy = TypeVar("AnyPolicy", bound=Policy)
 
 
-class SupervisedAgent(LearnerAgent[AnyLearner]):
+class SupervisedAgent(LearnerAgent[AnyLearner], Generic[AnyLearner, AnyPolicy]):
     """It has a `supervisor` if it was given a baseline, or began with a controller's log."""
 
     _saved = entries("supervisor", "log_report", episode_return="_episode_return")
@@ -94,12 +103,13 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
         baseline = None if function is None else Baseline(function, self.interface)
         seed = derive_seed(self.seed, Stream.DITHER)
         self.supervisor = Supervisor(self.learner.settings, seed, has_baseline=bool(baseline))
-        self.supervisor.recorder, self.supervisor.baseline = self.learner.recorder, baseline
+        self.supervisor.recorder, self.supervisor.rules = self.learner.recorder, self.learner
+        self.supervisor.baseline = baseline
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
         if self.supervisor:
-            self.supervisor.recorder = self.learner.recorder
+            self.supervisor.recorder, self.supervisor.rules = self.learner.recorder, self.learner
 
     # Who is in control.
 
@@ -115,24 +125,24 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
             return Status.of(self._require_supervisor("status"))
 
     @property
-    def policy(self) -> KernelPolicy:
+    def policy(self) -> AnyPolicy:
         """A fixed copy of the policy. Beside a baseline, it is only ever one that won a trial."""
         with self.lock:
             if not (supervisor := self.supervisor):
-                return self._kernel_policy(self._latest_policy)
+                return self._handed_out(self._latest_policy)
             if not (entrant := supervisor.winner or supervisor.incumbent):
                 raise RuntimeError(
                     "this agent still acts as its baseline, as no policy has won a trial on the "
                     "plant; agent.status says why, and agent.candidate is the latest, unproven one"
                 )
-            return self._kernel_policy(entrant.policy)
+            return self._handed_out(entrant.policy)
 
     @property
-    def candidate(self) -> KernelPolicy:
+    def candidate(self) -> AnyPolicy:
         """The policy that looks best in the model, for a simulator of your own. It is unproven."""
         with self.lock:
             chosen = self.supervisor.candidate if self.supervisor else None
-            return self._kernel_policy(chosen or self._latest_policy, is_unproven=True)
+            return self._handed_out(chosen or self._latest_policy, is_unproven=True)
 
     def approve(self) -> None:
         """Gives control to the policy that has won its trial, under `require_approval=True`."""
@@ -167,7 +177,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
         return self.supervisor
 
     @property
-    def _latest_policy(self) -> FixedPolicy:
+    def _latest_policy(self) -> ControlLaw:
         return self.learner.proposal(self.learner.state)[0]
 
     @property
@@ -175,16 +185,22 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
         """Beside a baseline only `act` explores."""
         return self.learner.noise * (self.supervisor is None)
 
-    def _kernel_policy(self, policy: FixedPolicy, *, is_unproven: bool = False) -> KernelPolicy:
-        return KernelPolicy(
-            policy.function,
-            self.interface,
-            self._noise,
-            self.seed,
-            policy.memory if policy.memory.size else None,
-            observed_range=policy.observed_range,
-            is_unproven=is_unproven,
-        )
+    @abstractmethod
+    def _handed_out(self, law: ControlLaw, *, is_unproven: bool = False) -> AnyPolicy:
+        """The law as a policy that users can run, save and export."""
+
+    @property
+    def _names(self) -> tuple[Names | None, Names | None]:
+        """Of the observations' and the actions' columns, from a `Dict` space or from a log."""
+        report, keys = self.log_report, entry_columns(self.interface.observations.space)
+        observed, acted = (report.observation_names, report.action_names) if report else (None,) * 2
+        if isinstance(self.interface.observations.space, Dict):
+            observed = observed or spread_names([*keys], [*map(len, keys.values())])
+        return observed, acted
+
+    def _dynamics_model(self, dynamics: Dynamics, trace: Trace) -> DynamicsModel:
+        spaces = self.interface.observations, self.interface.actions
+        return DynamicsModel(dynamics, trace, *spaces, self._names)
 
     # Logs and updates.
 
@@ -288,6 +304,9 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
 
     def act(self, observation: Any, *, action_masks: Any = None) -> Any:
         """The action to apply next, exploration included. Report what follows to `observe`."""
+        return self._next_action(observation, action_masks, None)
+
+    def _next_action(self, observation: Any, action_masks: Any, forecast: Array | None) -> Any:
         row = self._one_row(observation, "observation")
         masks = self._legal_actions(row, action_masks)
         legal = (legal_in(self.interface, row) if masks is None else masks)[0]
@@ -299,7 +318,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
                 self._connection = None
                 recorder.start_episode()
             recorder.drop_unobserved(row[0])
-            action = self._operator.choose(row[0], legal)
+            action = self._operator.choose(row[0], legal, forecast)
         actions = self.interface.actions
         return actions.decode_one(int(action[0]) if actions.count else actions.applied(action))
 
@@ -349,7 +368,7 @@ class SupervisedAgent(LearnerAgent[AnyLearner]):
 
     # `predict`.
 
-    def _memory(self) -> TapMemory | None:
+    def _memory(self) -> Memory | None:
         memory = self._latest_policy.memory
         return memory if memory.size else None
 

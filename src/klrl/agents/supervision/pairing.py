@@ -8,10 +8,10 @@ from scipy.special import stdtrit  # type: ignore[import-untyped]
 
 from klrl._checks import Array
 from klrl.agents.supervision.reference import Reference
-from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.fixed_policy import ControlLaw
 from klrl.control.policy import best_legal
 from klrl.envs.actions import one_hot
-from klrl.models.memory import TapMemory
+from klrl.models.memory import Memory
 from klrl.models.replay import Replay
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.paired_test import paired_lead
@@ -24,7 +24,7 @@ class PlantModel(Protocol):
     """What the supervisor asks of a learner's model. Its states are those of `memory`."""
 
     @property
-    def memory(self) -> TapMemory: ...
+    def memory(self) -> Memory: ...
 
     def changes(self, states: Array, actions: Array) -> Array:
         """The expected change of the observation."""
@@ -103,7 +103,7 @@ class Scenarios:
         self._rows = self._firsts + np.minimum(times, lengths - 1)
 
         rows = np.concatenate(stretches)
-        self._states = replay.remembered(model.memory)[0]
+        self._states = replay.states_of(model.memory)
         changes = (replay.next_states - replay.states)[rows]
         self._disturbances = np.zeros_like(replay.states)
         self._disturbances[rows] = changes - model.changes(self._states[rows], replay.actions[rows])
@@ -112,28 +112,28 @@ class Scenarios:
         """Of what really acted, given a reward for each row of the replay."""
         return self._block_means(self._best - rewards[self._rows] * self._is_real)
 
-    def demand(self, clone: FixedPolicy) -> Array:
+    def demand(self, clone: ControlLaw) -> Array:
         """The baseline's costs in the model, given only each stretch's start and its setpoints."""
         held = self._replay.held_columns
         setpoint_changes = np.zeros_like(self._disturbances)
         setpoint_changes[:, held] = self._disturbances[:, held]
         return self._relive(clone, setpoint_changes)
 
-    def costs(self, policy: FixedPolicy) -> Array:
+    def costs(self, policy: ControlLaw) -> Array:
         """Of `policy` in the model. To leave its range is as bad as the worst ending that has been
         seen, or infinitely bad if none has.
         """
         return self._relive(policy, self._disturbances)
 
-    def _relive(self, policy: FixedPolicy, disturbances: Array) -> Array:
+    def _relive(self, policy: ControlLaw, disturbances: Array) -> Array:
         replay, model, observed = self._replay, self._model, self._replay.states.shape[1]
-        states, own = self._states[self._firsts], replay.remembered(policy.memory)[0][self._firsts]
+        states, own = self._states[self._firsts], replay.states_of(policy.memory)[self._firsts]
         low, high = replay.scales.low, replay.scales.high
         low, high = low - (high - low), high + (high - low)
         last_rewards = (replay.rewards + replay.reward_excess)[replay.terminated]
         survival, costs = np.ones(len(states)), np.zeros(self._rows.shape)
         for time, (rows, is_real) in enumerate(zip(self._rows, self._is_real, strict=True)):
-            actions = self._actions(policy.function(own), rows)
+            actions = self._actions(policy.outputs(own), rows)
             reached = states[:, :observed] + model.changes(states, actions)
             reached = (reached + disturbances[rows] * is_real[:, None]).clip(low, high)
             next_states = model.memory.states(reached, model.memory.carry(states, actions))

@@ -20,9 +20,10 @@ from klrl.agents.supervision.pairing import (
     compare_unpaired,
 )
 from klrl.agents.supervision.reference import Reference
+from klrl.agents.supervision.rules import Rules
 from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.agents.supervision.stretches import KEPT_STEPS, Stretch, latest, rows_of, total_steps
-from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.fixed_policy import ControlLaw, FixedPolicy
 from klrl.models.replay import Replay
 from klrl.parts.bounds import ActionBounds
 
@@ -59,7 +60,7 @@ class Score(Stateful, saved_as="TrialScore"):
 
 class Entrant(NamedTuple):
     trial: int  # its number
-    policy: FixedPolicy
+    policy: ControlLaw
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Review:
     """It starts as a copy of what the supervisor knows. `measured`, then `judged`, fill it in."""
 
     settings: SupervisorSettings
+    rules: Rules
     bounds: ActionBounds | None
     stretches: list[Stretch]
     has_baseline: bool
@@ -77,12 +79,12 @@ class Review:
     clone_bias: float  # the baseline's real cost over its clone's in the model, at most 1
     incumbent: Entrant | None
     challenger: Entrant | None
-    failed: list[FixedPolicy]
+    failed: list[ControlLaw]
 
     accepted: frozenset[Stretch] = frozenset()  # of a log, as the baseline's own
     is_needed: bool = True  # False if there is no baseline, and no controller made the log
     has_tripped: bool = False
-    candidate: FixedPolicy | None = None
+    candidate: ControlLaw | None = None
     predicted: float = math.nan  # the candidate's cost over the present controller's, in the model
     incumbent_score: Score | None = None
     challenger_score: Score | None = None
@@ -93,7 +95,8 @@ class Review:
         accepted = self._reproduced(replay, logged) if self.has_baseline else logged
         own = self._in(replay, [each for each in self.stretches if each.role == "baseline"])
         own = latest(sorted([*own, *accepted], key=lambda each: each.first), KEPT_STEPS)
-        review = replace(self, accepted=frozenset(accepted), has_tripped=_has_tripped(replay))
+        has_tripped = _has_tripped(replay, self.rules)
+        review = replace(self, accepted=frozenset(accepted), has_tripped=has_tripped)
         steps = total_steps(own)
         if steps < _LEAST_CLONED:
             return replace(review, is_needed=self.has_baseline or self.clone is not None)
@@ -110,7 +113,7 @@ class Review:
             return review
         return replace(review, reference=Reference.measure(replay, stretches, self.bounds))
 
-    def judged(self, replay: Replay, candidate: FixedPolicy, model: PlantModel) -> Self:
+    def judged(self, replay: Replay, candidate: ControlLaw, model: PlantModel) -> Self:
         """Scores the policies that have acted, and lets the model choose what to try next."""
         review = replace(self, candidate=candidate)
         recent = self._in(replay, self.stretches)
@@ -132,11 +135,11 @@ class Review:
             challenger_score=review._score(self.challenger, replay, model, usual),
         )
 
-    def _with_choice(self, proposed: FixedPolicy, scenarios: Scenarios) -> Self:
+    def _with_choice(self, proposed: ControlLaw, scenarios: Scenarios) -> Self:
         """A retuned baseline goes first if it promises enough, as it cannot exploit the model."""
         assert self.clone
         if self.incumbent:
-            present = scenarios.costs(replace(self.incumbent.policy, observed_range=None)).sum()
+            present = scenarios.costs(self.incumbent.policy.without_range()).sum()
         else:
             present = self.clone_bias * scenarios.costs(self.clone).sum()
         tried = [*self.failed, *([self.challenger.policy] if self.challenger else [])]
@@ -151,9 +154,10 @@ class Review:
                 break
         return review
 
-    def _retuned(self, proposed: FixedPolicy) -> list[FixedPolicy]:
+    def _retuned(self, proposed: ControlLaw) -> list[ControlLaw]:
         """The baseline with higher gains. A model too rough to plan in can often choose those."""
-        if not (self.bounds and self.clone and self.clone.function.size):
+        may_retune = self.bounds and self.rules.may_retune_baseline
+        if not (may_retune and self.clone and self.clone.function.size):
             return []
         clone = replace(self.clone, observed_range=proposed.observed_range)
         return [with_gain(clone, factor) for factor in _GAIN_FACTORS]
@@ -185,7 +189,7 @@ class Review:
             unpaired = Unpaired(float(costs.mean() / self.reference.usual_cost), float(error))
         score = Score(steps, *paired, *unpaired)
         if self.incumbent and entrant is not self.incumbent:
-            incumbent = scenarios.costs(replace(self.incumbent.policy, observed_range=None))
+            incumbent = scenarios.costs(self.incumbent.policy.without_range())
             ratio = compare(costs, incumbent, self.settings.risk).ratio
             score = replace(score, over_incumbent=ratio)
         return score
@@ -213,8 +217,12 @@ class Review:
         return [each for each in stretches if each.first >= replay.first_step and each.is_evidence]
 
 
-def _has_tripped(replay: Replay) -> bool:
-    """A trip is an ending that costs more than any step that goes on."""
-    endings = (replay.rewards + replay.reward_excess)[replay.terminated]
+def _has_tripped(replay: Replay, rules: Rules) -> bool:
+    """A trip is an ending that costs more than any step that goes on.
+
+    One at a stated limit does not count, as the candidates know of that and the baseline may not.
+    """
+    is_unforeseen = replay.terminated & ~rules.reaches_limits(replay)
+    endings = (replay.rewards + replay.reward_excess)[is_unforeseen]
     others = replay.rewards[~replay.terminated]
     return bool(len(endings) and len(others) and endings.min() < min(others.min(), 0))

@@ -7,7 +7,7 @@ import numpy as np
 from klrl._checks import Array
 from klrl.agents.supervision.baseline import Baseline
 from klrl.agents.supervision.supervisor import STAND_IN_STEPS
-from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.fixed_policy import ControlLaw
 from klrl.models.memory import Trail
 
 
@@ -20,14 +20,14 @@ class ShadowEpisode:
         self._stand_in_steps = 0
 
     def outputs(
-        self, observation: Array, policy: FixedPolicy | None, baseline: Baseline | FixedPolicy
+        self, observation: Array, policy: ControlLaw | None, baseline: Baseline | ControlLaw
     ) -> Array:
         is_outside = policy is None or policy.outside(observation)
         self._stand_in_steps = STAND_IN_STEPS if is_outside else max(self._stand_in_steps - 1, 0)
         controller = baseline if self._stand_in_steps or policy is None else policy
-        if isinstance(controller, FixedPolicy):
+        if isinstance(controller, ControlLaw):
             self._copy = None
-            return controller.function.at(self.trail.state_at(controller.memory, observation))
+            return controller.output_at(self.trail.state_at(controller.memory, observation))
         if self._copy is None:
             self._copy = controller.copy()
             self._copy.reset(self.trail.steps[-1][1] if self.trail.steps else None)

@@ -14,9 +14,10 @@ from klrl.agents.supervision.baseline import Baseline
 from klrl.agents.supervision.dither import FULL_DITHER_STEPS, Dither
 from klrl.agents.supervision.reference import Reference
 from klrl.agents.supervision.review import REFERENCE_STEPS, Entrant, Review, Score
+from klrl.agents.supervision.rules import Rules
 from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.agents.supervision.stretches import KEPT_STEPS, Role, Stretch, latest, pruned, total_steps
-from klrl.control.fixed_policy import FixedPolicy
+from klrl.control.fixed_policy import ControlLaw, FixedPolicy
 from klrl.control.policy import best_legal
 
 LEAST_DITHERED_STEPS = 200  # before a trial, unless a log shows what the actions do
@@ -72,6 +73,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
     # Files hold no code, and the recorder is saved with the learner. The agent sets these.
     baseline: Baseline | None = None
     recorder: Recorder
+    rules: Rules
     baseline_is_running = False  # whether it chose the last action, and so needs no reset
 
     def __init__(self, settings: SupervisorSettings, seed: int, *, has_baseline: bool) -> None:
@@ -84,8 +86,8 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         self.incumbent: Entrant | None = None
         self.challenger: Entrant | None = None
         self.winner: Entrant | None = None  # that waits for the user's approval
-        self.failed: list[FixedPolicy] = []  # the latest few, which are not tried again
-        self.candidate: FixedPolicy | None = None  # the next to try
+        self.failed: list[ControlLaw] = []  # the latest few, which are not tried again
+        self.candidate: ControlLaw | None = None  # the next to try
         self.trials = 0
         self.score = Score()  # the challenger's, or else the incumbent's or the winner's
         self.predicted, self.last_event = math.nan, ""
@@ -106,7 +108,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
 
     # Each step.
 
-    def choose(self, observation: Array, legal: Mask) -> Array:
+    def choose(self, observation: Array, legal: Mask, forecast: Array | None = None) -> Array:
         recorder = self.recorder
         if self.has_baseline:
             self.require_baseline()
@@ -117,20 +119,24 @@ class Supervisor(Stateful, saved_as="Supervisor"):
             )
         role, entrant = self._next_role(observation)
         if entrant:
-            outputs = self._outputs(entrant.policy, observation)
+            outputs = self._outputs(entrant.policy, observation, forecast)
         else:
             outputs = self._baseline_outputs(observation)
         if recorder.bounds:
             action = recorder.bounds.clip(outputs)
         else:
             action = best_legal(outputs[None], legal, 0, None).astype(np.float64)
-        self.undithered = action
-        if role == "dither" and self.reference and self.reference.is_calm(observation):
+        self.undithered = action = self.rules.feasible(action)
+        if role == "dither" and self._may_dither(observation):
             size = self.dither.size(recorder.bounds, self.settings)
-            action = self.dither.perturb(action, legal, size)
+            action = self.rules.feasible(self.dither.perturb(action, legal, size))
         self.acting, self.baseline_is_running = (role, entrant.trial if entrant else 0), not entrant
         recorder.pending = observation, legal, action
         return action
+
+    def _may_dither(self, observation: Array) -> bool:
+        is_calm = self.reference is not None and self.reference.is_calm(observation)
+        return is_calm and not self.rules.is_near_limits(observation)
 
     def _next_role(self, observation: Array) -> tuple[Role, Entrant | None]:
         if not self.recorder.trail.steps:  # an episode begins
@@ -190,8 +196,8 @@ class Supervisor(Stateful, saved_as="Supervisor"):
     def baseline_steps(self) -> int:
         return total_steps(s for s in self.stretches if s.role == "baseline" and s.is_evidence)
 
-    def _outputs(self, policy: FixedPolicy, observation: Array) -> Array:
-        return policy.function.at(self.recorder.trail.state_at(policy.memory, observation))
+    def _outputs(self, law: ControlLaw, observation: Array, forecast: Array | None = None) -> Array:
+        return law.output_at(self.recorder.trail.state_at(law.memory, observation), forecast)
 
     def _baseline_outputs(self, observation: Array) -> Array:
         if not self.baseline:
@@ -213,6 +219,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
     def observe(self, outcome: Outcome) -> None:
         recorder, reference, (role, trial) = self.recorder, self.reference, self.acting
         assert recorder.pending
+        outcome = self.rules.priced(outcome)
         observation, legal, chosen = recorder.pending
         stretch = self._extend_stretch(recorder.as_applied(chosen, legal), outcome.applied, legal)
         recorder.record(outcome, SHORT_SEGMENT_STEPS)
@@ -225,7 +232,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         self.credit = min(self.credit + self.settings.budget, self.settings.budget * _SAVED_STEPS)
         if role in ("dither", "trial") or (role == "stand-in" and not self.incumbent):
             self.credit -= excess / reference.usual_cost
-        if role == "dither" and reference.is_calm(observation):
+        if role == "dither" and self._may_dither(observation):
             # A policy in control pays for its dither out of what it saves.
             self.dither.add_cost(cost, reference, 0 if trial else self.settings.budget)
         if role == "dither" and self.credit * reference.usual_cost < -reference.cusum_limit:
@@ -286,6 +293,13 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         self.incumbent = self.challenger = self.winner = None
         self.score, self.alarms = Score(), Alarms()
 
+    def forget_costs(self, cause: str) -> None:
+        """Drops every policy and figure. The baseline's steps stay, and are measured again."""
+        stretches = self.stretches
+        self.hand_back(cause)
+        self.stretches, self.reference, self.failed = stretches, None, []
+        self.candidate, self.predicted = None, math.nan
+
     def approve(self) -> None:
         if not self.winner:
             raise RuntimeError("no policy is waiting for approval; agent.status says why")
@@ -305,6 +319,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
                 copy = self.baseline.copy()
         return Review(
             self.settings,
+            self.rules,
             self.recorder.bounds,
             [*self.stretches],
             self.has_baseline,

@@ -3,23 +3,17 @@
 from collections.abc import Iterator
 
 from klrl import _core
+from klrl._checks import Array
 from klrl.control.export.c_kernels import kernel_functions
 from klrl.control.export.c_text import array, comment, number, statement, weighted_sum
 from klrl.control.export.controller import Controller, ObservedMask
 
-_ACT = "void klrl_act(double *memory, const double *observation, double *action)"
-_IN_RANGE = "int klrl_in_range(const double *observation)"
+ACT = "void klrl_act(double *memory, const double *observation, double *action)"
+IN_RANGE = "int klrl_in_range(const double *observation)"
 _RENAMING = """\
 #ifdef klrl_act /* -Dklrl_act=NAME renames the other entry points too */
 #define KLRL_PASTE(name, suffix) name##suffix
-#define KLRL_NAMED(name, suffix) KLRL_PASTE(name, suffix)
-#ifndef klrl_in_range
-#define klrl_in_range KLRL_NAMED(klrl_act, _in_range)
-#endif
-#ifndef klrl_act_masked
-#define klrl_act_masked KLRL_NAMED(klrl_act, _masked)
-#endif
-#endif"""
+#define KLRL_NAMED(name, suffix) KLRL_PASTE(name, suffix)"""
 _ACT_MASKED = """\
 void klrl_act_masked(double *memory, const double *observation, const unsigned char *legal,
                      double *action)"""
@@ -43,7 +37,7 @@ def c_source(controller: Controller, description: list[str]) -> bytes:
         _act(controller),
     ]
     if controller.masked:
-        parts.append(f"{_ACT} {{\n  klrl_act_masked(memory, observation, 0, action);\n}}")
+        parts.append(f"{ACT} {{\n  klrl_act_masked(memory, observation, 0, action);\n}}")
     return ("\n\n".join(parts) + "\n").encode("ascii")
 
 
@@ -52,17 +46,30 @@ def _width(controller: Controller) -> int:
 
 
 def _declarations(controller: Controller) -> str:
-    has_range = controller.observed_range is not None
+    sizes = {
+        "OBSERVATION": controller.interface.observations.size,
+        "ACTION": controller.action_size,
+        "MEMORY": 1 + controller.memory.size,
+    }
+    others = {"act_masked": _ACT_MASKED} if controller.masked else {}
+    if controller.observed_range is not None:
+        others["in_range"] = IN_RANGE
+    return declarations(sizes, others)
+
+
+def declarations(sizes: dict[str, int], others: dict[str, str]) -> str:
+    """`others` has the signature of each entry point beside klrl_act, by its name after klrl_."""
+    renamed = [
+        f"#ifndef klrl_{name}\n"
+        f"#define klrl_{name} KLRL_NAMED(klrl_act, _{name.removeprefix('act_')})\n#endif"
+        for name in others
+    ]
     lines = [
-        f"#define KLRL_OBSERVATION {controller.interface.observations.size}",
-        f"#define KLRL_ACTION {controller.action_size}",
-        f"#define KLRL_MEMORY {1 + controller.memory.size}",
+        *(f"#define KLRL_{name} {size}" for name, size in sizes.items()),
         "",
-        *([_RENAMING, ""] if has_range or controller.masked else ()),
+        *([_RENAMING, *renamed, "#endif", ""] if others else ()),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
-        f"{_ACT};",
-        *([f"{_ACT_MASKED};"] if controller.masked else ()),
-        *([f"{_IN_RANGE};"] if has_range else ()),
+        *(f"{signature};" for signature in (ACT, *others.values())),
         "#ifdef __cplusplus\n}\n#endif",
     ]
     return "\n".join(lines)
@@ -166,12 +173,16 @@ def _observed(controller: Controller) -> str:
 
 def _range_test(controller: Controller) -> Iterator[str]:
     if controller.observed_range is not None:
-        yield f"""\
+        yield range_test(controller.observed_range, _observed(controller))
+
+
+def range_test(observed_range: Array, observed: str) -> str:
+    return f"""\
 /* 1 if the policy was trained for such an observation, and 0 if not. */
-{_IN_RANGE} {{
-{array("range", "[2][KLRL_OBSERVATION]", controller.observed_range, "  ")}
+{IN_RANGE} {{
+{array("range", "[2][KLRL_OBSERVATION]", observed_range, "  ")}
   for (int k = 0; k < KLRL_OBSERVATION; ++k) {{
-    const double x = {_observed(controller)};
+    const double x = {observed};
     if (!(isfinite(x) && x >= range[0][k] && x <= range[1][k])) return 0;
   }}
   return 1;
@@ -180,7 +191,7 @@ def _range_test(controller: Controller) -> Iterator[str]:
 
 def _act(controller: Controller) -> str:
     lines = [
-        f"{_ACT_MASKED if controller.masked else _ACT} {{",
+        f"{_ACT_MASKED if controller.masked else ACT} {{",
         "  double x[KLRL_INPUTS], f[KLRL_OUTPUTS];",
         f"  for (int k = 0; k < KLRL_OBSERVATION; ++k) x[k] = {_observed(controller)};",
         "  for (int j = 0; j < KLRL_ACTION; ++j) action[j] = NAN;",

@@ -18,6 +18,7 @@ from klrl._checks import Array
 from klrl.control.function_policy import FunctionPolicy
 from klrl.envs.adapter import Interface
 from klrl.envs.masks import mask_key
+from klrl.envs.observations import entry_columns
 from klrl.kernels import CustomKernel, Kernel
 from klrl.kernels.base import kernel_from_state
 from klrl.models.memory import TapMemory
@@ -80,7 +81,7 @@ class Controller:
     @property
     def needs_normalising(self) -> bool:
         """Whether that is left to the caller."""
-        return bool(_moments(self.interface)) and self.normaliser is None
+        return is_normalised(self.interface) and self.normaliser is None
 
     @property
     def choices(self) -> Array:
@@ -103,15 +104,9 @@ def inverse_lengths(kernel: Kernel, width: int) -> Array:
     return 1 / np.full(len(columns_read(kernel, width)), kernel.params["length_scale"], np.float64)
 
 
-def entry_columns(space: spaces.Space[Any]) -> dict[Any, range]:
-    """Where each entry of a Dict or Tuple lies in the flattened observation."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return {}
-    columns, start = {}, 0
-    for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-        columns[key] = range(start, start + spaces.flatdim(part))
-        start = columns[key].stop
-    return columns
+def is_normalised(interface: Interface) -> bool:
+    """Whether the policy was trained under NormalizeObservation."""
+    return bool(_moments(interface))
 
 
 def _moments(interface: Interface) -> list[dict[str, Any]]:

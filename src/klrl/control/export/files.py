@@ -1,4 +1,4 @@
-"""What `KernelPolicy.export` does: check, prune, and write one file."""
+"""What a policy's `export` does: check, prune, and write one file."""
 
 from __future__ import annotations
 
@@ -7,23 +7,28 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from klrl._checks import as_count, as_real
 from klrl._files import atomic_write, require_replaceable
 from klrl.control.export.c_source import c_source
 from klrl.control.export.controller import Controller
-from klrl.control.export.description import describe
+from klrl.control.export.description import describe, describe_mpc
+from klrl.control.export.mpc_source import mpc_source
 from klrl.control.export.pruning import ActionError, prune, states_of
 from klrl.control.function_policy import AnyPolicy, FunctionPolicy
+from klrl.control.mpc import MPC
+from klrl.control.policy import Policy
+
+Exported = TypeVar("Exported", bound=Policy)
 
 
 @dataclass(frozen=True)
-class Export(Generic[AnyPolicy]):
+class Export(Generic[Exported]):
     """What was written. `policy` acts as the file does."""
 
     path: Path
-    policy: AnyPolicy
+    policy: Exported
     size: int
     original_size: int
     error: float
@@ -68,6 +73,23 @@ def export_policy(
         file.write(contents)
     worst = error.worst if error else 0.0
     return Export(target, small, small.function.size, original_size, worst, summary)
+
+
+def export_mpc(
+    policy: Exported, law: MPC, path: str | PathLike[str], *, is_unproven: bool
+) -> Export[Exported]:
+    target, interface = Path(path), policy.interface
+    if target.suffix.lower() != ".c":
+        raise ValueError(f"path must end in .c for a predictive controller, got {str(target)!r}")
+    size = int((law.memory.coefficients != 0).sum())
+    summary = (
+        f"It plans {law.horizon} steps in a model with {size} kernel points, and needs "
+        f"{8 * law.native.work_size:,} bytes of stack."
+    )
+    description = [*describe_mpc(law, interface, is_unproven=is_unproven), summary]
+    with atomic_write(target) as file:
+        file.write(mpc_source(law, interface.observations.size, description))
+    return Export(target, policy, size, size, 0.0, summary)
 
 
 def prepare(

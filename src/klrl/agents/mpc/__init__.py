@@ -1,0 +1,1 @@
+"""GPMPC: model predictive control of a plant that it identifies itself."""

@@ -1,0 +1,1 @@
+"""Identifies a plant from a record of its inputs and outputs."""

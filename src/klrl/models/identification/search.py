@@ -1,0 +1,113 @@
+"""Finds a model's lags, its order, and whether a GP helps.
+
+For each order, Akaike's criterion picks the lags. The error of simulations on held-out stretches
+then picks among the orders, and decides on the GP.
+"""
+
+import numpy as np
+
+from klrl._checks import Array
+from klrl.models.identification.fitting import Hypothesis, fit, fit_plainly, misfit, one_step
+from klrl.models.identification.lags import blank, lag_costs, with_best_lags, with_order
+from klrl.models.identification.narx import Narx
+from klrl.models.identification.nonlinear import with_gp, with_trends
+from klrl.models.identification.record import Record
+from klrl.models.simulation import root_mean_squares
+
+_ORDERS = 1, 2, 3, 4, 6, 8
+_PATIENCE = 2  # The search ends once this many higher orders have not helped.
+_FIRST_ORDER = 6  # A first fit of this order, with no filter, places the delays.
+_USUAL_DELAY = 8  # Longer ones get a search of their own, which loses more rows of each episode.
+_LAGS_PAST_DELAY = 4
+_ROWS_PER_WEIGHT = 5
+_SIMULATED_STEPS, _SIMULATED_RUNS = 16, 400
+_GP_GAIN = 0.05  # A GP must lower some output's log error on held-out stretches by this much.
+
+
+def search(
+    record: Record, max_delay: int, rng: np.random.Generator
+) -> tuple[Hypothesis, Hypothesis]:
+    """The model, and the same one fitted without the held-out stretches."""
+    is_held_out = record.trace.is_held_out
+    training, testing = record.counting(~is_held_out), record.counting(is_held_out)
+    candidates = [fit(each, training) for each in _linear_models(record, max_delay)]
+    depth = max(each.model.depth for each in candidates)
+
+    def errors(guess: Hypothesis) -> Array:
+        return _simulation_errors(guess.model, testing, depth)
+
+    def curved(start: Hypothesis) -> Hypothesis:
+        return fit(with_gp(start, training, rng), training)
+
+    # A linear model may owe a high order, or its filter, to imitating what a GP would explain. So
+    # the GP is tried at a low order, and only if it helps there, from other starts too.
+    best, low = min(candidates, key=lambda each: errors(each).sum()), candidates[:2][-1]
+    gains = errors(low) - errors(first := curved(low))
+    if gains.max() > _GP_GAIN:
+        others = [curved(fit_plainly(low, training)), *([] if best is low else [curved(best)])]
+        rival = min([first, *others], key=lambda each: errors(each).sum())
+        if (gains := errors(best) - errors(rival)).sum() > 0 and gains.max() > _GP_GAIN:
+            best = rival
+    return with_trends(fit(best, record), record), with_trends(best, record)
+
+
+def _linear_models(record: Record, max_delay: int) -> list[Hypothesis]:
+    """One for each order that is worth trying."""
+    # Short episodes and short records have room for fewer lags.
+    affordable = int(record.is_counted.sum()) // (_ROWS_PER_WEIGHT * record.rows.shape[1])
+    room = max(min(record.trace.typical_length // 2, affordable), 1)
+
+    def relagged(guess: Hypothesis, delay: int) -> Hypothesis:
+        depth = min(delay + _LAGS_PAST_DELAY, room)
+        return with_best_lags(guess, record, depth, min(delay, depth - 1))
+
+    delays, plain = sorted({min(_USUAL_DELAY, max_delay), max_delay}), []
+    for delay in delays:
+        guess = fit_plainly(with_order(blank(record), min(_FIRST_ORDER, room)), record)
+        for _ in range(2):
+            guess = fit_plainly(relagged(guess, delay), record)
+        plain.append(guess)
+    first = _likeliest(plain, record)
+
+    found: list[Hypothesis] = []
+    for order in (each for each in _ORDERS if each <= room):
+        # The loss has local minima, so a fit starts both afresh and from the last order.
+        starts = [fit_plainly(with_order(first, order), record)]
+        starts += [with_order(each, order) for each in found[-1:]]
+        guess = _likeliest([fit(each, record) for each in starts], record)
+        present = min(max(guess.model.longest_delay + _LAGS_PAST_DELAY, delays[0]), max_delay)
+        for delay in (present, max_delay if order <= 2 else present):
+            if not (other := relagged(guess, delay)).reads_as(guess):
+                guess = _likeliest([guess, fit(other, record)], record)
+        found.append(guess)
+        if found.index(_likeliest(found, record)) < len(found) - _PATIENCE:
+            break
+    return found
+
+
+def _likeliest(guesses: list[Hypothesis], record: Record) -> Hypothesis:
+    """By Akaike's criterion. Each pair is compared on the rows that both can predict."""
+    best = guesses[0]
+    for other in guesses[1:]:
+        shared = record.counting(record.ages >= max(best.model.depth, other.model.depth))
+        if misfit(other.model, shared) + lag_costs(other) < misfit(best.model, shared) + lag_costs(
+            best
+        ):
+            best = other
+    return best
+
+
+def _simulation_errors(model: Narx, record: Record, depth: int) -> Array:
+    """Each output's mean log error over the steps of free runs, in which step k weighs 1/k."""
+    trace, p = record.trace, model.outputs
+    steps = max(min(_SIMULATED_STEPS, trace.held_out_steps // 2, trace.typical_length - depth), 1)
+    is_start = np.roll(record.is_counted, -1) & np.roll(record.is_counted, -steps)
+    if not len(
+        runs := trace.runs(steps + 1, _SIMULATED_RUNS, is_start & (record.ages >= depth - 1))
+    ):
+        return np.zeros(p)
+    states = one_step(model, record, keeps_states=True).states[runs[:, 0]]
+    paths = model.native.run(states, record.rows[runs[:, :-1], p:].reshape(len(runs), -1))
+    errors = record.rows[runs[:, 1:], :p] - paths.reshape(len(runs), steps, p)
+    weights = 1 / np.arange(1, steps + 1)
+    return np.average(np.log(root_mean_squares(errors) + 1e-4), axis=0, weights=weights)
