@@ -13,7 +13,8 @@ pytestmark = pytest.mark.portable
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src/klrl"
 PYTHON_LAYERS = [
-    "_core _checks _files _figures _migrations _seeds _archive _state _interrupts _parallel _progress",
+    "_core _checks _files _figures _migrations _seeds _archive _state "
+    "_interrupts _parallel _progress",
     "runtime kernels pruning sparse_coding gp",
     "parts storage capi envs",
     "models",

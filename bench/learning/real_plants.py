@@ -8,7 +8,7 @@ python bench/learning/real_plants.py latency
 
 The agent gets a log of its baseline with no dither, and then runs the plant. It sees only raw
 observations, and the script owns the loop. `process` stands for all twelve process plants, whose
-baseline is the tuned PI at half its gains, and `tracking` for the ten of them that follow setpoints.
+baseline is the tuned PI at half its gains, and `tracking` for the ten that follow setpoints.
 """
 
 import argparse
@@ -36,9 +36,7 @@ NAMES = [*process_plants.PLANTS, "surge-tank-tuned", "tank", "tutorial", "reacto
 TANK_GAINS, TUTORIAL_GAINS, REACTOR_GAINS = (20, 1.6), (18, 1.2), (11, 2.0)
 # The tank and the reactor charge |error| and nothing for moves. GPMPC is told a squared error, in
 # halves of the setpoints' range, and this cost of moves.
-import os
-
-LIGHT_MOVES = float(os.environ.get("LM", 0.1))
+LIGHT_MOVES = 0.1
 
 
 class Plant(NamedTuple):

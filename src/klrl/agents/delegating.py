@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from klrl import _core
 from klrl._checks import Array, Mask
 from klrl.agents.base import Agent
-from klrl.models.memory import TapMemory
+from klrl.models.memory import Memory
 
 
 class DelegatingAgent(Agent):
@@ -25,7 +25,7 @@ class DelegatingAgent(Agent):
         delegate.env = self.env  # An agent that values afterstates gets them from the environment.
         return delegate._act(observations, masks, rng)
 
-    def _memory(self) -> TapMemory | None:
+    def _memory(self) -> Memory | None:
         return self._delegate()._memory()
 
     def _actor(self) -> _core.Actor | None:

@@ -61,7 +61,8 @@ class MPC(ControlLaw, saved_as="MPC"):
         """How far inside its limits each output must stay after each step, in its own units."""
         steps = np.arange(self.horizon).clip(max=len(self.reach) - 1)
         low, high = self.limits
-        return np.minimum(self.reach[steps], _WIDEST_MARGIN * (high - low))
+        margins: Array = np.minimum(self.reach[steps], _WIDEST_MARGIN * (high - low))
+        return margins
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:

@@ -15,7 +15,9 @@ Column: TypeAlias = int | str
 
 
 class Tracking(Stateful, saved_as="Tracking"):
-    """A step costs Σ((output − setpoint)/scale)² + move_cost·Σ(the action's change/half its range)².
+    """The objective of following setpoints. A step costs
+
+        Σ((output − setpoint)/scale)² + move_cost·Σ(the action's change/half its range)²
 
     The output is the one that follows the action, and the setpoint is the one seen when acting.
     Numbers are columns of the flattened observation, and a `Dict` space's keys work too. Columns
@@ -61,7 +63,7 @@ class Tracking(Stateful, saved_as="Tracking"):
         self.max_move = None if max_move is None else _positive(max_move, "max_move")
 
     def numbered(self, observation_space: spaces.Space[Any], action_size: int) -> Self:
-        """The same objective with every column as a number, once it is checked against the spaces."""
+        """The same objective with every column as a number, checked against the spaces."""
 
         def numbers(columns: list[Column], name: str) -> list[int]:
             return [n for each in columns for n in _numbers(each, name, observation_space)]
@@ -107,8 +109,9 @@ class Tracking(Stateful, saved_as="Tracking"):
     def costs(self, observations: Array, moves: Array, next_observations: Array) -> Array:
         """For a step or a batch. `moves` are in halves of the actions' ranges."""
         errors = next_observations.take(self.outputs, -1) - observations.take(self.setpoints, -1)
-        costs: Array = np.square(errors / self.scales).sum(-1)
-        return costs + self.move_cost * np.square(moves).sum(-1)
+        squares = np.square(errors / self.scales).sum(-1)
+        costs: Array = squares + self.move_cost * np.square(moves).sum(-1)
+        return costs
 
     def is_beyond_limits(self, observations: Array, slack: Array | None = None) -> Mask:
         """Or within `slack` of them, which has a value for each column."""

@@ -127,8 +127,8 @@ class Model(Stateful, saved_as="DynaModel"):
         return changes, self.reward.deviations(inputs)[:, 0]
 
     def free_run(self, states: Array, actions: Array, observations: Array) -> Array:
-        path = np.empty(observations.shape)
-        for step in range(path.shape[1]):
+        path = np.empty_like(observations)
+        for step in range(actions.shape[1]):
             states = self._native.predict(states, np.ascontiguousarray(actions[:, step]))[0]
             path[:, step] = states[:, : self.memory.observed]
         return path

@@ -94,7 +94,8 @@ class DynamicsModel(Model, saved_as="DynamicsModel"):
             actions = np.vstack([actions[1:], actions[-1:]])
 
         def run(dynamics: Dynamics) -> Array:
-            return simulate(dynamics, observations[None], actions[None], given)[0]
+            path: Array = simulate(dynamics, observations[None], actions[None], given)[0]
+            return path
 
         path = run(self._dynamics)
         if not return_std:

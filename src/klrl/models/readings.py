@@ -31,7 +31,7 @@ class Readings(NamedTuple):
         table = columns.read(value, argument, None, finite=not gaps)
         table = table.ordered_as(names, "the model was fitted to")
         values = table.values.copy()
-        is_missing = ~np.isfinite(values).all(axis=1)
+        is_missing = np.asarray(~np.isfinite(values).all(axis=1))
         if gaps:
             is_missing[~is_missing] = sentinel_codes(values[~is_missing], columns).any(axis=1)
         if is_missing.all():

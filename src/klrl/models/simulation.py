@@ -53,8 +53,8 @@ class Dynamics(Protocol):
 def simulate(dynamics: Dynamics, observations: Array, actions: Array, given: int) -> Array:
     """Each run's first `given` observations, and then a free run. All are runs × steps × values."""
     runs, steps, _ = observations.shape
-    history = (each[:, :given].reshape(runs * given, -1) for each in (observations, actions))
-    states = dynamics.memory.along(*history, np.tile(np.arange(given) > 0, runs))
+    read, applied = (each[:, :given].reshape(runs * given, -1) for each in (observations, actions))
+    states = dynamics.memory.along(read, applied, np.tile(np.arange(given) > 0, runs))
     path, driving = observations.copy(), slice(given - 1, -1)
     if steps > given:
         last = states[given - 1 :: given]

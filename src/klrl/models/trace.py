@@ -26,10 +26,8 @@ class Trace(Stateful, saved_as="Trace"):
     @classmethod
     def of(cls, replay: Replay, steps: int) -> Self:
         """Of the latest steps. Each episode gains a row for its last observation."""
-        states, actions, reached, chained = (
-            each[-steps:]
-            for each in (replay.states, replay.actions, replay.next_states, replay.chained)
-        )
+        states, actions = replay.states[-steps:], replay.actions[-steps:]
+        reached, chained = replay.next_states[-steps:], replay.chained[-steps:]
         ends = np.flatnonzero(~chained)
         return cls(
             np.insert(states, ends + 1, reached[ends], axis=0),
@@ -59,11 +57,13 @@ class Trace(Stateful, saved_as="Trace"):
     @property
     def is_held_out(self) -> Mask:
         """Stretches are counted back from the end, so that the newest one is held out."""
-        return np.arange(len(self))[::-1] // self.held_out_steps % 3 == 0
+        is_held_out: Mask = np.arange(len(self))[::-1] // self.held_out_steps % 3 == 0
+        return is_held_out
 
     def runs(self, length: int, most: int, may_start: Mask | bool = True) -> NDArray[np.intp]:
-        """The rows of at most so many evenly spread runs, each within one episode: runs × length."""
+        """The rows of evenly spread runs, each within one episode: at most `most` × `length`."""
         ages, firsts = self.ages, np.flatnonzero(np.broadcast_to(may_start, len(self)))
         firsts = firsts[firsts + length <= len(self)]
         firsts = firsts[ages[firsts + length - 1] == ages[firsts] + length - 1]
-        return firsts[:: len(firsts) // most + 1, None] + np.arange(length)
+        rows: NDArray[np.intp] = firsts[:: len(firsts) // most + 1, None] + np.arange(length)
+        return rows

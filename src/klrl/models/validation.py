@@ -88,7 +88,8 @@ class Validation:
             )
             lines.append(
                 f"  {self.output_names[j]!r}: {first} after 1 step, and {last} after "
-                f"{counted(len(self.errors), 'step')}. The 95% intervals hold {self.coverage[j]:.0%}."
+                f"{counted(len(self.errors), 'step')}. "
+                f"The 95% intervals hold {self.coverage[j]:.0%}."
             )
         return "\n".join([*lines, *self.notes])
 

@@ -143,7 +143,10 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
         if self.objective.max_move is None or not (steps := self.recorder.trail.steps):
             return action
         last = steps[-1][1]
-        return np.minimum(np.maximum(action, last - self.max_moves), last + self.max_moves)
+        nearest: Array = np.minimum(
+            np.maximum(action, last - self.max_moves), last + self.max_moves
+        )
+        return nearest
 
     def step_cost(self, reached: Array, applied: Array | None) -> float:
         """The objective's cost of the pending action, or of the one that was `applied` instead."""

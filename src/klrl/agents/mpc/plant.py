@@ -19,7 +19,7 @@ _TERMINATION_VIOLATIONS = 100  # A termination costs as much as this many such s
 
 @dataclass(frozen=True)
 class Penalties(Stateful, saved_as="Penalties"):
-    """What the supervisor adds to the objective's cost, so that limits and trips count in a trial."""
+    """What is added to the objective's cost, so that limits and trips count in a trial."""
 
     _saved = entries("violation", "termination_chance")
 
@@ -60,5 +60,5 @@ class TrackedPlant:
         moves = (actions - model.last_inputs(states)) * ~model.is_guess(states)[:, None]
         costs = objective.costs(states, moves / self.law.bounds.unit, next_states)
         is_beyond = objective.is_beyond_limits(next_states)
-        chances = is_beyond * self.penalties.termination_chance
+        chances: Array = np.where(is_beyond, self.penalties.termination_chance, 0.0)
         return -(costs + self.penalties.of(is_beyond, chances)), chances

@@ -86,7 +86,8 @@ class Narx(Memory, Stateful, saved_as="Narx"):
     @property
     def mean_slopes(self) -> Array:
         """Those of the linear part and the GP together, by lag."""
-        return self.by_lag(self.weights) + self.by_lag(self.trends)
+        slopes: Array = self.by_lag(self.weights) + self.by_lag(self.trends)
+        return slopes
 
     @property
     def longest_delay(self) -> int:
@@ -152,7 +153,8 @@ class Narx(Memory, Stateful, saved_as="Narx"):
 
     def is_guess(self, states: Array) -> Mask:
         """Whether each state is an episode's first, whose last inputs are not known."""
-        return states[:, -self.size] != 0
+        flags: Mask = states[:, -self.size] != 0
+        return flags
 
     def at_rest(self, observations: Array, actions: Array) -> Array:
         unstarted = np.zeros((len(actions), 1 + self.size))
