@@ -14,7 +14,7 @@ from klrl.models.columns import Columns
 from klrl.models.excitation import unexplained_shares
 from klrl.models.readings import Readings, trace_of
 from klrl.models.report import LEAST_UNEXPLAINED
-from klrl.models.simulation import Dynamics, root_mean_squares, simulate, spread_of, usual_errors
+from klrl.models.simulation import Dynamics, one_step_errors, simulate, spread_of, usual_errors
 from klrl.models.step_response import StepResponse
 from klrl.models.tables import Names
 from klrl.models.trace import Trace
@@ -208,16 +208,9 @@ class DynamicsModel(Model, saved_as="DynamicsModel"):
 
     # What the data say of the model.
 
-    def _one_step_errors(self, states: Array) -> Array:
-        trace = self._trace
-        reached = self._dynamics.step(states, trace.actions)[0]
-        return root_mean_squares((reached[:-1] - trace.observations[1:])[trace.follows[1:]])
-
     @cached_property
     def _errors_with_history(self) -> Array:
-        trace = self._trace
-        states = self._dynamics.memory.along(trace.observations, trace.actions, trace.follows)
-        return self._one_step_errors(states)
+        return one_step_errors(self._dynamics, self._trace)
 
     @cached_property
     def _errors_of_forgetting(self) -> Array:
@@ -225,7 +218,9 @@ class DynamicsModel(Model, saved_as="DynamicsModel"):
         trace, memory = self._trace, self._dynamics.memory
         if not memory.size:
             return np.zeros(self._observations.size)
-        at_rest = self._one_step_errors(memory.at_rest(trace.observations, trace.actions))
+        at_rest = one_step_errors(
+            self._dynamics, trace, memory.at_rest(trace.observations, trace.actions)
+        )
         added: Array = np.sqrt(np.maximum(at_rest**2 - self._errors_with_history**2, 0))
         return added
 

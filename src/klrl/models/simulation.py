@@ -73,6 +73,14 @@ def paths_along(dynamics: Dynamics, trace: Trace, states: Array, runs: NDArray[n
     return path
 
 
+def one_step_errors(dynamics: Dynamics, trace: Trace, states: Array | None = None) -> Array:
+    """The root mean square for each observed column, from `states` or else the real history."""
+    if states is None:
+        states = dynamics.memory.along(trace.observations, trace.actions, trace.follows)
+    reached = dynamics.step(states, trace.actions)[0]
+    return root_mean_squares((reached[:-1] - trace.observations[1:])[trace.follows[1:]])
+
+
 def usual_errors(dynamics: Dynamics, trace: Trace, given: int, steps: int) -> Array:
     """The root mean square error of each step after `given` real ones: steps × observed.
 

@@ -90,8 +90,8 @@ class StepResponse:
         ):
             if not is_excited:
                 notes.append(
-                    f"The data cannot show the effect of {name!r}, which is constant or follows "
-                    "from the other columns. Record it with some dither or steps."
+                    f"The data cannot show the effect of {name!r}, which varies too little apart "
+                    "from the other columns. Record it for longer, with some dither or steps."
                 )
             elif not is_found:
                 notes.append(

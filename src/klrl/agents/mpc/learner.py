@@ -26,13 +26,17 @@ from klrl.models.identification.record import MIN_STEPS, Record
 from klrl.models.identification.search import search
 from klrl.models.logs import Transitions
 from klrl.models.replay import Replay
+from klrl.models.simulation import one_step_errors
 from klrl.models.trace import Trace
 from klrl.parts.bounds import ActionBounds
+from klrl.parts.functions import root_mean_square
 
 # A controller's range is the observed one, widened on each side by these shares of it. A better
 # controller moves the outputs in other ways, so only the setpoints are held close.
 _SETPOINT_MARGIN, _CONTROLLED_MARGIN, _OTHER_MARGIN = 0.1, 0.75, 2.0
 _SENSOR_SLACK = 0.02  # At a trip, a reading may be short of its limit by this share of its range.
+_SURPRISE = 1.5  # New steps whose errors are this many times the usual call for a new model.
+_CLEARLY_BETTER = 1.05
 # With no baseline, it begins with a step test, whose σ is this share of half the actions' range.
 _STEP_TEST_SIZE, _MEAN_HOLD = 0.3, 8
 _FADING_STEPS = 1000  # Its controller then has dither, which fades out over this many steps.
@@ -42,13 +46,16 @@ _FADING_STEPS = 1000  # Its controller then has dither, which fades out over thi
 class MPCState(Stateful, saved_as="MPCState"):
     """The result of an update. It never changes, so one thread can act while another learns."""
 
-    _saved = entries("law", "identified", "trace", "penalties", "updated_at", "changed_at")
+    _saved = entries(
+        "law", "identified", "trace", "penalties", "updated_at", "searched_at", "changed_at"
+    )
 
     law: MPC | None = None
     identified: Identified | None = None
     trace: Trace | None = None  # These are the steps that the model was fitted to.
     penalties: Penalties = field(default_factory=Penalties)
     updated_at: int = 0  # This is the number of steps at the last update.
+    searched_at: int = 0  # This is that number when the plant was last identified.
     changed_at: int = 0  # Steps before this one were of a plant that has since changed.
 
 
@@ -211,12 +218,45 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
         self, state: MPCState, experience: Experience
     ) -> tuple[MPCState, Diagnostics]:
         """Computes an update. It changes nothing, so real steps may go on meanwhile."""
-        settings, objective, steps = self.settings, self.objective, experience.steps
-        rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
-        (replay, penalties), changed_at = self._priced_replay(experience), state.changed_at
-        outputs = objective.modelled(replay.states.shape[1])
+        objective, (replay, penalties) = self.objective, self._priced_replay(experience)
+        if self._needs_new_model(state, replay, experience):
+            state = self._designed(state, replay, experience.steps)
+        assert state.law and state.identified
 
-        # Identify the plant, from the steps since it last changed.
+        margins = np.full(replay.states.shape[1], _OTHER_MARGIN)
+        margins[objective.setpoints], margins[objective.outputs] = (
+            _SETPOINT_MARGIN,
+            _CONTROLLED_MARGIN,
+        )
+        unforeseen = replay.terminated & ~self.reaches_limits(replay)
+        law = replace(state.law, observed_range=replay.observed_range(margins, unforeseen))
+
+        model = law.memory
+        errors = state.identified.held_out_errors[model.columns[: model.outputs]]
+        return replace(state, law=law, penalties=penalties, updated_at=experience.steps), {
+            "reward": replay.rewards[-experience.new_steps :].mean(),
+            "model_error": root_mean_square(errors / model.unit[: model.outputs]),
+            "dictionary_size": int((model.coefficients != 0).sum()),
+            "memory_size": model.size,
+            "horizon": law.horizon,
+        }
+
+    def _needs_new_model(self, state: MPCState, replay: Replay, experience: Experience) -> bool:
+        """After a log, once its own steps have grown by half, and when the model is surprised."""
+        if not (state.identified and state.trace) or self.recorder.log_end > state.searched_at:
+            return True
+        since = experience.steps - state.searched_at
+        if 3 * since >= min(experience.own_steps, len(replay)):
+            return True
+        new = one_step_errors(state.identified, Trace.of(replay, experience.new_steps))
+        usual = one_step_errors(state.identified, state.trace)
+        return bool((new > _SURPRISE * usual)[state.identified.outputs].any())
+
+    def _designed(self, state: MPCState, replay: Replay, steps: int) -> MPCState:
+        """Identifies the plant from the steps since it last changed, and designs a controller."""
+        settings, objective, changed_at = self.settings, self.objective, state.changed_at
+        rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
+        outputs = objective.modelled(replay.states.shape[1])
         while True:
             trace = Trace.of(replay, steps - changed_at)
             record = Record.of(trace, outputs, objective.measured)
@@ -226,10 +266,16 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
             changed_at = steps - int(trace.follows[-recent:].sum())
         identified = Identified.of(found, tested, record, rng)
 
-        # Design the controller.
-        model, margins = offset_free(found, record), np.full(replay.states.shape[1], _OTHER_MARGIN)
-        margins[objective.setpoints] = _SETPOINT_MARGIN
-        margins[objective.outputs] = _CONTROLLED_MARGIN
+        # Quiet steps under feedback fit wrong models too. So once the steps that taught the old
+        # model begin to leave the buffer, it stays unless the new one predicts clearly better.
+        if state.identified and replay.first_step > changed_at:
+            old, new = (
+                one_step_errors(each, trace)[outputs] for each in (state.identified, identified)
+            )
+            if (old <= _CLEARLY_BETTER * new).all():
+                return replace(state, searched_at=steps)
+
+        model = offset_free(found.model, record)
         law = MPC(
             model,
             objective,
@@ -237,18 +283,9 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
             self.max_moves,
             reach(model, trace),
             settings.horizon or 1,
-            replay.observed_range(margins, replay.terminated & ~self.reaches_limits(replay)),
         )
         law = law if settings.horizon else law.with_horizon_for(trace)
-
-        errors = identified.held_out_errors[outputs] / model.unit[: model.outputs]
-        return MPCState(law, identified, trace, penalties, steps, changed_at), {
-            "reward": replay.rewards[-experience.new_steps :].mean(),
-            "model_error": float(np.sqrt(np.square(errors).mean())),
-            "dictionary_size": int((model.coefficients != 0).sum()),
-            "memory_size": model.size,
-            "horizon": law.horizon,
-        }
+        return MPCState(law, identified, trace, searched_at=steps, changed_at=changed_at)
 
     def adopt(self, state: MPCState) -> None:
         self.state = state

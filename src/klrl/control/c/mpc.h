@@ -44,8 +44,9 @@ static inline int klrl_path_size(const klrl_narx* m, const klrl_mpc* c) {
 static inline void klrl_place_steps(const klrl_mpc* c, double* places) {
   for (int step = 0, knot = 0; step < c->horizon; ++step) {
     if (knot + 1 < c->knots && step == c->times[knot + 1]) ++knot;
-    const double gap = knot + 1 < c->knots ? c->times[knot + 1] - c->times[knot] : INFINITY;
-    places[step] = knot + (step - c->times[knot]) / gap;
+    const double since = step - c->times[knot];
+    places[step] =
+        knot + (knot + 1 < c->knots ? since / (c->times[knot + 1] - c->times[knot]) : 0.0);
   }
 }
 

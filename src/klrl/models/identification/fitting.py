@@ -23,6 +23,7 @@ _PLAIN_GAIN, _PLAIN_PERSISTENCE = 0.05, 0.98  # of the disturbance, before anyth
 _PERSISTENCE_STD, _MAX_PERSISTENCE = 0.03, 0.99
 _GROSS_ERROR = 6.0  # An error of this many deviations has half the weight of a small one.
 _LEAST_NOISE = 1e-5  # as a share of an output's deviation
+_DIVERGED = 1e6
 _ENOUGH = 0.3  # A step that lowers the loss by less than this is the last.
 _DAMPINGS = 0.0, 1e-5, 1e-3, 3e-2, 1.0, 30.0
 
@@ -86,17 +87,23 @@ def fit_dynamics(start: Hypothesis, record: Record) -> Hypothesis:
     return replace(fit(start.with_fixed_filter(), record, steps=2), is_free=start.is_free)
 
 
-def fit(
-    start: Hypothesis, record: Record, *, steps: int = 25, least_gains: Array | float = 0.0
-) -> Hypothesis:
-    """The GPs' variances follow the evidence meanwhile. `least_gains` bound the disturbances'."""
+def fit(start: Hypothesis, record: Record, *, steps: int = 25) -> Hypothesis:
+    """The GPs' variances follow the evidence meanwhile."""
     record = record.counting(record.ages >= start.model.depth)
     guess, errors, level = start, one_step(start.model, record).errors, 0
+    if not np.abs(errors).max() < _DIVERGED:  # New weights can make the old filter unstable.
+        table = np.where(
+            start.is_free, plain_filter(start.model).parameters, start.model.parameters
+        )
+        guess = replace(start, model=start.model.with_parameters(table))
+        errors = one_step(guess.model, record).errors
     for _ in range(steps):
         guess = replace(guess, model=replace(guess.model, noise=_noise(errors, record)))
         model, prior = guess.model, _Prior(guess)
         hessian, descent = linearise(guess, record, errors)
-        low, high = (each[guess.is_free] for each in _bounds(model, least_gains))
+        if not np.isfinite(hessian).all():
+            break
+        low, high = (each[guess.is_free] for each in _bounds(model))
         values = model.parameters[guess.is_free]
         moves = ~((values <= low) & (descent < 0) | (values >= high) & (descent > 0))
         before = _misfit(errors, model.noise, record) + prior.loss(values)
@@ -121,7 +128,9 @@ def fit(
 
 def linearise(guess: Hypothesis, record: Record, errors: Array) -> Linearised:
     model, prior = guess.model, _Prior(guess)
-    weights = record.is_counted[:, None] / (model.noise**2 + np.square(errors / _GROSS_ERROR))
+    weights = record.is_counted[:, None] / (
+        model.noise**2 + np.square(_bounded(errors) / _GROSS_ERROR)
+    )
     free = np.flatnonzero(guess.is_free).astype(np.intc)
     found = _core.prediction_errors(
         model.native, record.rows, record.ages, model.depth, free, weights, False
@@ -140,10 +149,15 @@ def _noise(errors: Array, record: Record) -> Array:
     return noise
 
 
-def _counted(errors: Array, record: Record) -> Array:
+def _bounded(errors: Array) -> Array:
     """A filter that diverges gets large errors, and finite ones."""
-    counted: Array = np.fmax(np.fmin(errors[record.is_counted], 1e6), -1e6)
-    return counted if len(counted) else np.ones((1, errors.shape[1]))
+    bounded: Array = np.fmax(np.fmin(errors, _DIVERGED), -_DIVERGED)
+    return bounded
+
+
+def _counted(errors: Array, record: Record) -> Array:
+    counted = errors[record.is_counted]
+    return _bounded(counted) if len(counted) else np.ones((1, errors.shape[1]))
 
 
 def _softened(squares: Array, variances: Array) -> Array:
@@ -157,10 +171,10 @@ def _misfit(errors: Array, noise: Array, record: Record) -> float:
     return float(len(squares) / 2 * np.log(variances).sum())
 
 
-def _bounds(model: Narx, least_gains: Array | float) -> tuple[Array, Array]:
+def _bounds(model: Narx) -> tuple[Array, Array]:
     """Only the disturbances have any. Their persistence is below 1, so a long free run forgets."""
     low, high = np.full((2, *model.parameters.shape), np.inf) * [[[-1]], [[1]]]
-    low[:, -2], low[:, -1], high[:, -1] = least_gains, 0, _MAX_PERSISTENCE
+    low[:, -2:], high[:, -1] = 0, _MAX_PERSISTENCE
     return low, high
 
 

@@ -54,6 +54,10 @@ class Identified(Stateful, saved_as="Identified"):
         return self.held_out_errors, np.nan
 
     @property
+    def outputs(self) -> list[int]:
+        return [*self.memory.columns[: self.memory.outputs].tolist()]
+
+    @property
     def measured(self) -> list[int]:
         return [*self.memory.columns[self.memory.outputs :].tolist()]
 

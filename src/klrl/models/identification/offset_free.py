@@ -4,32 +4,48 @@ from dataclasses import replace
 
 import numpy as np
 
-from klrl.models.identification.fitting import Hypothesis, fit, misfit, plain_filter
+from klrl._checks import Array
+from klrl.models.identification.fitting import misfit, plain_filter
 from klrl.models.identification.narx import Narx
 from klrl.models.identification.record import Record
 
-_SLOWEST_RATE = 0.05  # The filter takes in at least about this share of a new load in each step.
-_LEAST_GAIN = 1e-3
+# The assumed load is the least that brings the filter's poles within this radius, unless it would
+# add more than this share to the variance of the one-step errors.
+_SLOWEST_POLE, _MOST_ADDED_VARIANCE = 0.95, 0.15
+_LOAD_VARIANCES = np.geomspace(1e-9, 1e-1, 33)  # These are tried, over the errors' variance.
+_RICCATI_STEPS = 200
 
 
-def offset_free(found: Hypothesis, record: Record) -> Narx:
-    """The same dynamics, with disturbances that never fade, and the best gains for those.
+def offset_free(model: Narx, record: Record) -> Narx:
+    """The same dynamics, with disturbances that never fade, and a filter that expects new loads.
 
-    A record without loads would call for a filter that never corrects itself, so there is a floor.
+    The best filter for a record without loads would never correct itself. So each output gets the
+    Kalman gains for its fitted errors, plus a disturbance that takes a small random walk.
     """
-    model, p = found.model, found.model.outputs
-    # A steady error e in the disturbance shows as a prediction error of e/damping.
-    own = model.mean_slopes[range(p), : model.order, range(p)] + np.eye(1, model.order)
-    damping = 1 - (own * (1 - model.gains[:, :-1].cumsum(axis=1))).sum(axis=1)
-    least = np.maximum(_SLOWEST_RATE * damping.clip(max=1), _LEAST_GAIN)
+    p, order = model.outputs, model.order
+    own = model.mean_slopes[range(p), :order, range(p)]
+    gains = np.array([_kalman_gains(*pair) for pair in zip(own, model.gains, strict=True)])
+    # Those gains ignore how the outputs act on each other, so the plain filter is kept in reserve.
+    options = replace(model, gains=gains), plain_filter(model)
+    lasting = [replace(each, persistence=np.ones(p)) for each in options]
+    counted = record.counting(record.ages >= model.depth)
+    return min(lasting, key=lambda each: misfit(each, counted))
 
-    is_free = np.zeros_like(found.is_free)
-    is_free[:, -model.order - 2 : -1] = True
-    record, fits = record.counting(record.ages >= model.depth), []
-    for start in (model, plain_filter(model)):
-        gains = np.c_[start.gains[:, :-1], np.maximum(start.gains[:, -1], least)]
-        start = replace(start, gains=gains, persistence=np.ones(p))
-        fits.append(
-            fit(replace(found, model=start, is_free=is_free), record, least_gains=least).model
-        )
-    return min(fits, key=lambda each: misfit(each, record))
+
+def _kalman_gains(slopes: Array, gains: Array) -> Array:
+    """For s′ = F·s + gains·e + walk and y′ = (F·s)₀ + e. s is an output's lags and its load."""
+    size = len(gains)
+    transition = np.eye(size, k=-1)
+    transition[0], transition[-1] = np.r_[slopes, 1] + np.eye(1, size), np.eye(size)[-1]
+    noises = np.outer(gains, gains) + _LOAD_VARIANCES[:, None, None] * np.diag(transition[-1])
+    covariances = np.zeros_like(noises)
+    for _ in range(_RICCATI_STEPS):
+        predicted = transition @ covariances @ transition.T
+        variances = predicted[:, :1, 0] + 1
+        new = (predicted[:, 0] + gains) / variances
+        covariances = predicted + noises - new[:, :, None] * (new * variances)[:, None]
+        covariances = (covariances + covariances.swapaxes(1, 2)) / 2
+    poles = np.linalg.eigvals(transition - new[:, :, None] * transition[0])
+    is_enough = np.abs(poles).max(axis=1) <= _SLOWEST_POLE
+    chosen: Array = new[np.argmax(is_enough | (variances[:, 0] >= 1 + _MOST_ADDED_VARIANCE))]
+    return chosen

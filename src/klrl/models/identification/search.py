@@ -21,6 +21,7 @@ _USUAL_DELAY = 8  # Longer ones get a search of their own, which loses more rows
 _LAGS_PAST_DELAY = 4
 _ROWS_PER_WEIGHT = 5
 _SIMULATED_STEPS, _SIMULATED_RUNS = 16, 400
+_TIE = 0.005  # A lower order wins if its log error on held-out stretches is this near the least.
 _GP_GAIN = 0.05  # A GP must lower some output's log error on held-out stretches by this much.
 
 
@@ -41,7 +42,8 @@ def search(
 
     # A linear model may owe a high order, or its filter, to imitating what a GP would explain. So
     # the GP is tried at a low order, and only if it helps there, from other starts too.
-    best, low = min(candidates, key=lambda each: errors(each).sum()), candidates[:2][-1]
+    totals = np.array([errors(each).mean() for each in candidates])
+    best, low = candidates[np.argmax(totals <= totals.min() + _TIE)], candidates[:2][-1]
     gains = errors(low) - errors(first := curved(low))
     if gains.max() > _GP_GAIN:
         others = [curved(fit_plainly(low, training)), *([] if best is low else [curved(best)])]
@@ -90,11 +92,24 @@ def _likeliest(guesses: list[Hypothesis], record: Record) -> Hypothesis:
     best = guesses[0]
     for other in guesses[1:]:
         shared = record.counting(record.ages >= max(best.model.depth, other.model.depth))
-        if misfit(other.model, shared) + lag_costs(other) < misfit(best.model, shared) + lag_costs(
-            best
-        ):
+        gain = misfit(best.model, shared) - misfit(other.model, shared)
+        needed = lag_costs(other) - lag_costs(best)
+        if other.model.depth > max(best.model.depth, _USUAL_DELAY + 2 * _LAGS_PAST_DELAY):
+            needed += 2 * _gain_error(best.model, other.model, shared)
+        if gain > needed:
             best = other
     return best
+
+
+def _gain_error(model: Narx, other: Narx, record: Record) -> float:
+    """The standard error of the difference of two losses (Vuong, 1989).
+
+    Among fifty lags, one may well line up with a few large upsets. A true delay helps throughout.
+    """
+    before, after = (one_step(each, record).errors[record.is_counted] for each in (model, other))
+    gains = ((before**2 - after**2) / (2 * model.noise**2)).sum(axis=1)
+    blocks = np.add.reduceat(gains, np.arange(0, len(gains), _SIMULATED_STEPS))
+    return float(blocks.std() * np.sqrt(len(blocks)))
 
 
 def _simulation_errors(model: Narx, record: Record, depth: int) -> Array:
