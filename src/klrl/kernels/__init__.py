@@ -1,4 +1,4 @@
-"""Kernels: immutable values that combine with `+` and `*`."""
+"""Kernels are immutable, and combine with `+` and `*`."""
 
 from klrl.kernels.base import (
     Constant,

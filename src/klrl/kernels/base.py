@@ -1,4 +1,4 @@
-"""What every kernel does, and the sums, products and constants that `+` and `*` make."""
+"""The base class of kernels, and the sums, products and constants that `+` and `*` make."""
 
 from __future__ import annotations
 
@@ -32,14 +32,15 @@ _KINDS: dict[str, type[Kernel]] = {}
 
 
 class Kernel(Stateful, saved_as="Kernel"):
-    """A positive semidefinite function k(x, y) of points, which are rows."""
+    """A positive semidefinite function k(x, y). Each row of an array is one point."""
 
     kind_name: ClassVar[str]
-    continuous_params: tuple[str, ...] = ("variance",)  # what has derivatives, in the core's order
+    # These parameters have derivatives, which the core returns in this order.
+    continuous_params: tuple[str, ...] = ("variance",)
     _calls_python = False
     _arguments: dict[str, Any]
     native: _core.Kernel
-    __array_ufunc__ = None  # makes `np.float64(2) * k` call __rmul__
+    __array_ufunc__ = None  # This makes `np.float64(2) * k` call __rmul__.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -55,7 +56,7 @@ class Kernel(Stateful, saved_as="Kernel"):
     def __call__(
         self, X: ArrayLike, Y: ArrayLike | None = None, *, out: Floats | None = None
     ) -> Floats:
-        """The Gram matrix k(X, Y), or k(X, X). It is float32 if all the input is."""
+        """The Gram matrix k(X, Y), or k(X, X). It is float32 if all inputs are float32."""
         # For a row or two, the checks below would cost more than the arithmetic.
         if out is None and (gram := self.native.gram_if_clean(X, Y)) is not None:
             return gram
@@ -76,7 +77,7 @@ class Kernel(Stateful, saved_as="Kernel"):
         return self.native.diagonal(as_float_points(X, "X"))
 
     def matvec(self, X: ArrayLike, Y: ArrayLike, W: ArrayLike) -> Floats:
-        """k(X, Y) @ W without the matrix, for W of shape (m,) or (m, outputs)."""
+        """k(X, Y) @ W, without storing the Gram matrix. W has shape (m,) or (m, outputs)."""
         x = as_float_points(X, "X")
         y = as_float_points(Y, "Y", x.shape[1])
         weights = as_floats(W, "W")
@@ -84,7 +85,10 @@ class Kernel(Stateful, saved_as="Kernel"):
         return product[:, 0] if weights.ndim == 1 else product
 
     def gradient(self, X: ArrayLike, Y: ArrayLike, w: ArrayLike) -> Array:
-        """d/dx of k(X, Y) @ w at each row of X: (n, d), or (n, outputs, d) for w (m, outputs)."""
+        """The gradient of k(x, Y) @ w with respect to x, at each row of X.
+
+        Its shape is (n, d), or (n, outputs, d) if w has shape (m, outputs).
+        """
         x = as_points(X, "X")
         y = as_points(Y, "Y", x.shape[1])
         weights = as_array(w, "w")
@@ -92,7 +96,7 @@ class Kernel(Stateful, saved_as="Kernel"):
         return flat.reshape(len(x), *weights.shape[1:], x.shape[1])
 
     def parameter_gradient(self, X: ArrayLike, Y: ArrayLike, W: ArrayLike) -> dict[str, Any]:
-        """The derivative of (k(X, Y) * W).sum() by the logarithm of each continuous parameter."""
+        """The gradient of (k(X, Y) * W).sum() with respect to each continuous parameter's log."""
         x = as_points(X, "X")
         y = as_points(Y, "Y", x.shape[1])
         weights = as_array(W, "W")
@@ -101,12 +105,12 @@ class Kernel(Stateful, saved_as="Kernel"):
         return self.split_parameters(self.native.parameter_gradient(x, y, weights))
 
     def parameter_vector(self) -> Array:
-        """The continuous parameters, end to end."""
+        """The continuous parameters, concatenated into one vector."""
         params = self.params
         return np.hstack([params[name] for name in self.continuous_params])
 
     def split_parameters(self, vector: Array) -> dict[str, Any]:
-        """A vector like `parameter_vector()`, cut into a number or an array for each parameter."""
+        """Splits a vector like `parameter_vector()` into a number or array for each parameter."""
         params, named, start = self.params, {}, 0
         for name in self.continuous_params:
             many = isinstance(params[name], tuple)
@@ -116,7 +120,7 @@ class Kernel(Stateful, saved_as="Kernel"):
 
     @property
     def params(self) -> dict[str, Any]:
-        """The parameters by name. Those of a sum's or product's parts start `k1__` or `k2__`."""
+        """The parameters by name. In a sum or product, the names start with `k1__` or `k2__`."""
         return dict(self._arguments)
 
     def with_params(self, **params: Any) -> Self:
@@ -134,8 +138,8 @@ class Kernel(Stateful, saved_as="Kernel"):
         return self.with_unchecked_params({"variance": factor * self._arguments["variance"]})
 
     def __add__(self, other: Kernel | float) -> Kernel:
-        if isinstance(other, Real):
-            return self if other == 0 else Sum(self, Constant(float(other)))  # 0 starts sum()
+        if isinstance(other, Real):  # Adding 0 is allowed, because the built-in sum() starts at 0.
+            return self if other == 0 else Sum(self, Constant(float(other)))
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __mul__(self, other: Kernel | float) -> Kernel:
@@ -160,7 +164,7 @@ class Kernel(Stateful, saved_as="Kernel"):
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def _state(self) -> dict[str, Any]:
-        """The state that the core reads too."""
+        """The saved state, from which the core also builds its own kernel."""
         state: dict[str, Any] = {"kind": self.kind_name}
         for name, value in self._arguments.items():
             if isinstance(value, Kernel):
@@ -182,12 +186,12 @@ class Kernel(Stateful, saved_as="Kernel"):
         vars(self).update(vars(kernel_from_state(state)))
 
     def basic_kernels(self) -> list[Kernel]:
-        """The basic kernels of a tree of sums and products, from left to right."""
+        """The leaves of this kernel's tree of sums and products, from left to right."""
         return [self]
 
 
 class Constant(Kernel, saved_as="Constant"):
-    """variance everywhere. Adding a number to a kernel adds one of these."""
+    """k(x, y) = variance. Adding a number to a kernel adds a constant kernel."""
 
     kind_name = "constant"
     variance: float
@@ -260,7 +264,7 @@ def kernel_from_state(state: dict[str, Any]) -> Kernel:
 
 
 def as_any_kernel(value: object, name: str = "kernel") -> Kernel:
-    """A kernel that the core can evaluate, if need be by calling back into Python."""
+    """Checks that the core can evaluate `value`, if necessary by calling back into Python."""
     if not isinstance(value, Kernel):
         raise TypeError(f"{name} must be a klrl kernel such as klrl.RBF(1.0), got {value!r}")
     for method in ("__call__", "diag", "matvec", "gradient"):
@@ -273,7 +277,7 @@ def as_any_kernel(value: object, name: str = "kernel") -> Kernel:
 
 
 def as_kernel(value: object, name: str = "kernel") -> Kernel:
-    """A kernel that can run without the GIL."""
+    """Checks that `value` is a kernel that can run without the GIL."""
     kernel = as_any_kernel(value, name)
     for part in kernel.basic_kernels():
         if part._calls_python:
@@ -285,7 +289,7 @@ def as_kernel(value: object, name: str = "kernel") -> Kernel:
 
 
 def basic_arguments(variance: float, dims: Dims) -> dict[str, Any]:
-    """The checked `variance` and `dims` that every kernel but a constant, sum or product takes."""
+    """Checks `variance` and `dims`, which all kernels take except constants, sums and products."""
     columns = None
     if dims is not None:
         listed = [dims] if isinstance(dims, int | np.integer) else dims

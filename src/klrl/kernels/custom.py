@@ -1,4 +1,4 @@
-"""Users' own kernels, in Python or compiled."""
+"""Kernels that users define, in Python or as compiled functions."""
 
 from __future__ import annotations
 
@@ -19,19 +19,20 @@ _DOUBLES = ctypes.POINTER(ctypes.c_double)
 _ARGUMENT_TYPES = (_DOUBLES, _DOUBLES, ctypes.c_ssize_t, _DOUBLES)
 _CYTHON_SIGNATURE = "double (double const *, double const *, Py_ssize_t, double const *)"
 
-# Every class of each name. A notebook or a factory may define several.
+# This lists the subclasses by name. A notebook or a factory may define several with one name.
 _DEFINITIONS: defaultdict[str, list[type[CustomKernel]]] = defaultdict(list)
 
 
 class CustomKernel(Kernel, saved_as="CustomKernel"):
-    """variance times a positive semidefinite function of your own. A subclass defines one of:
+    """Your own positive semidefinite function, times `variance`. A subclass defines one of:
 
     - `gram(X, Y, **parameters)`, a static method that returns the matrix (len(X), len(Y));
     - `compiled`, a numba cfunc, ctypes function or Cython capsule for one pair of points:
       `double k(const double* x, const double* y, Py_ssize_t d, const double* parameters)`.
 
-    Its `parameters` maps names to defaults, which are positive numbers. Derivatives are central
-    differences. A file holds the class's name, and opens once the class has been defined.
+    Its `parameters` maps names to defaults, which are positive numbers. Derivatives are computed
+    by central differences. A saved file holds only the class's name, so the class must be defined
+    before the file is loaded.
     """
 
     NUMBA_SIGNATURE = "float64(CPointer(float64), CPointer(float64), intp, CPointer(float64))"
@@ -71,7 +72,7 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
 
     @classmethod
     def _from_arguments(cls, arguments: dict[str, Any]) -> Self:
-        """An instance, whatever arguments a subclass's `__init__` takes."""
+        """Makes an instance without the subclass's `__init__`, which may take other arguments."""
         kernel = cls.__new__(cls)
         CustomKernel.__init__(kernel, **arguments)
         return kernel
@@ -100,7 +101,10 @@ class CustomKernel(Kernel, saved_as="CustomKernel"):
 
 
 def find_function(state: dict[str, Any]) -> tuple[object, int]:
-    """For the core: the function that a kernel's state names, and its address or 0."""
+    """The core calls this to get the function that a kernel's state names, and its address.
+
+    The address is 0 for a Python function.
+    """
     defined = _class_of(state)
     if defined.compiled is not None:
         return defined.compiled, _address(defined.compiled, f"{defined.__name__}.compiled")

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class RBF(Kernel, saved_as="RBF"):
-    """variance·exp(−r²/2), r = |(x − y)/length_scale|, with one length scale or one a column."""
+    """variance·exp(−r²/2), where r = |(x − y)/length_scale|.
+
+    `length_scale` is one number, or one for each column.
+    """
 
     kind_name = "rbf"
     continuous_params = ("length_scale", "variance")
@@ -26,7 +29,7 @@ class RBF(Kernel, saved_as="RBF"):
 
 
 class Matern(Kernel, saved_as="Matern"):
-    """variance·p(s)·exp(−s), s = √(2ν)·|(x − y)/length_scale|.
+    """variance·p(s)·exp(−s), where s = √(2ν)·|(x − y)/length_scale|.
 
     p(s) is 1, 1 + s and 1 + s + s²/3 for ν = 0.5, 1.5 and 2.5.
     """
@@ -51,7 +54,10 @@ class Matern(Kernel, saved_as="Matern"):
 
 
 class RationalQuadratic(Kernel, saved_as="RationalQuadratic"):
-    """variance·(1 + r²/(2·alpha))^−alpha, r = |(x − y)/length_scale|: RBFs of many lengths."""
+    """variance·(1 + r²/(2·alpha))^−alpha, where r = |(x − y)/length_scale|.
+
+    It is a mixture of RBF kernels with different length scales.
+    """
 
     kind_name = "rational_quadratic"
     continuous_params = ("length_scale", "variance", "alpha")
@@ -74,7 +80,7 @@ class RationalQuadratic(Kernel, saved_as="RationalQuadratic"):
 
 
 class Periodic(Kernel, saved_as="Periodic"):
-    """variance·exp(−2·Σ sin²(π(x − y)/period)/length_scale²), summed over the columns read."""
+    """variance·exp(−2·Σ sin²(π(x − y)/period)/length_scale²), where Σ is over the columns."""
 
     kind_name = "periodic"
     continuous_params = ("length_scale", "variance", "period")

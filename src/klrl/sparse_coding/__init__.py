@@ -20,23 +20,26 @@ _DEFAULTS = Settings(_TOL, _MAX_ITER)
 
 
 class ConvergenceWarning(UserWarning):
-    """The solver stopped before it could certify the duality gap asked for."""
+    """The solver stopped before it could certify the requested duality gap."""
 
 
 class LassoResult(NamedTuple):
-    """A solution and its certificate. Several targets give the largest gap and all iterations."""
+    """A solution and its duality gap.
+
+    With several targets, `gap` is the largest of their gaps and `n_iter` is their total.
+    """
 
     coef: Array
-    """Shape (p,), or (p, targets)."""
+    """The coefficients, with shape (p,) or (p, targets)."""
     gap: float
     """The duality gap: the objective is at most this far above its minimum."""
     n_iter: int
-    """Coordinate sweeps and active-set rounds."""
+    """The number of coordinate descent sweeps plus the number of active-set iterations."""
     converged: bool
 
 
 class LassoPath(NamedTuple):
-    """The fields of `LassoResult` along a first axis that follows `alphas`."""
+    """The fields of `LassoResult`, stacked along a first axis in the order of `alphas`."""
 
     alphas: Array
     coef: Array
@@ -59,7 +62,7 @@ def lasso(
 ) -> LassoResult:
     """Solves for a dense or sparse X (n, p) and y of shape (n,) or (n, targets), with no intercept.
 
-    The penalty is alpha·(l1_ratio·|w|₁ + (1 − l1_ratio)·|w|²/2), and `positive` holds w ≥ 0.
+    The penalty is alpha·(l1_ratio·|w|₁ + (1 − l1_ratio)·|w|²/2), and `positive` requires w ≥ 0.
     `warm_start` holds coefficients to start from.
     """
     alphas = [as_real(alpha, "alpha", minimum=0)]
@@ -83,7 +86,8 @@ def lasso_path(
 ) -> LassoPath:
     """Solves for each of `alphas`, in any order, with warm starts from the largest down.
 
-    An integer asks for that many, from the least that gives zeros down to `eps` times it.
+    An integer gives that many values on a log scale, from the smallest alpha at which all
+    coefficients are zero down to `eps` times that alpha.
     """
     settings = _as_settings(tol, max_iter, l1_ratio, positive)
     problem = Problem(X, y, sample_weight)
@@ -146,7 +150,7 @@ def lasso_gram(
 def _results(
     problem: Problem, alphas: list[float], warm_start: ArrayLike | None, settings: Settings
 ) -> list[LassoResult]:
-    """One for each alpha."""
+    """Solves the problem, and returns one result for each alpha."""
     starts, count = None, len(problem.targets)
     if warm_start is not None:
         shape = (problem.features,) if problem.flat else (problem.features, count)
@@ -165,7 +169,7 @@ def _results(
 
 def _as_settings(tol: float, max_iter: int, l1_ratio: float, positive: bool) -> Settings:
     if tol is _TOL and max_iter is _MAX_ITER and l1_ratio is _L1_RATIO and positive is False:
-        return _DEFAULTS  # checking them is a tenth of a small call
+        return _DEFAULTS  # Checking the defaults would take a tenth of a small problem's time.
     if not isinstance(positive, bool | np.bool_):
         raise TypeError(f"positive must be True or False, got {positive!r}")
     return Settings(
@@ -185,7 +189,7 @@ def _as_start(warm_start: ArrayLike | None, shape: tuple[int, ...]) -> Array:
     return start
 
 
-# Both checks leave room for products that were summed in float32.
+# The next two checks allow for the rounding errors of products that were summed in float32.
 def _require_gram(gram: Array, p: int) -> None:
     if gram.shape != (p, p):
         raise ValueError(f"gram must have shape ({p}, {p}) to match xty, got {gram.shape}")
@@ -197,7 +201,11 @@ def _require_gram(gram: Array, p: int) -> None:
 def _require_real_residual(
     gram: Array, xty: Array, yty: float, coef: Array, penalty: float
 ) -> None:
-    """For a real X and y, r = y − Xw has |Xⱼ·r| ≤ |Xⱼ|·|r|, and a solution penalty·|w|₁ ≤ |y|²."""
+    """Raises if no X and y could have given these products.
+
+    The residual r = y − Xw must satisfy |Xⱼ·r| ≤ |Xⱼ|·|r|, and a solution w must satisfy
+    penalty·|w|₁ ≤ |y|².
+    """
     with np.errstate(all="ignore"):
         lengths, correlations = np.sqrt(gram.diagonal()), xty - gram @ coef
         rounding = 1e-5 * (yty + (np.abs(coef) @ lengths) ** 2)

@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Design: TypeAlias = tuple[Any, ...]
-"""(row-major values, whether they are X's transpose), or (n, starts, rows, values) by column."""
+"""A dense X is (row-major values, whether they are X's transpose). A sparse X is
+(n, column starts, row indices, values), in compressed sparse column format.
+"""
 
 _IN_PLACE = (np.dtype(np.float64), np.dtype(np.float32))
-_LEAST_ALPHA = 1e-15  # the whole of an automatic path, if no column is correlated with y
+_LEAST_ALPHA = 1e-15  # Every automatic alpha has this value if no column is correlated with y.
 
 
 class Settings(NamedTuple):
@@ -39,7 +41,7 @@ class Problem:
         self.targets: Array = (
             given[None] if self.flat else np.ascontiguousarray(as_columns(given, "y", n, "X").T)
         )
-        """(targets, n)"""
+        """The transpose of y, with shape (targets, n)."""
         if len(self.targets) == 0:
             raise ValueError("y must have at least one column")
         self.weights = None if sample_weight is None else _as_weights(sample_weight, n)
@@ -47,9 +49,10 @@ class Problem:
     def solve(
         self, alphas: list[float], starts: Array | None, settings: Settings
     ) -> tuple[Array, list[float], list[float], list[int], list[int]]:
-        """Coefficients, intercepts, gaps, iterations and convergence, by alpha and then target.
+        """Returns the coefficients, intercepts, gaps, iteration counts and convergence flags.
 
-        `starts` is row-major, with a row for each target.
+        Each is ordered by alpha and then by target. `starts` holds the initial coefficients in
+        row-major order, with a row for each target.
         """
         return _core.lasso_paths(
             self.design, self.targets, len(self.targets), self.weights, alphas, starts, settings
@@ -58,7 +61,10 @@ class Problem:
     def automatic_alphas(
         self, count: int, eps: float, l1_ratios: list[float], settings: Settings
     ) -> Array:
-        """For each ratio, a row from the least alpha that gives zeros down to `eps` times that."""
+        """A row of `count` alphas for each of `l1_ratios`, on a log scale.
+
+        A row runs from the smallest alpha at which all coefficients are zero to `eps` times that.
+        """
         if min(l1_ratios) == 0:
             raise ValueError("no alpha gives zeros at l1_ratio=0, so alphas must list its values")
         _core.require_memory(8 * count * len(l1_ratios), "alphas")
@@ -69,10 +75,10 @@ class Problem:
 
 
 def _as_design(X: Any, *, read_whole: bool) -> tuple[Design, tuple[int, ...]]:
-    """X for the core, and its shape.
+    """Converts X to the form that the core reads, and also returns its shape.
 
-    The core notices values that are not finite in the rows that it reads. So with `read_whole`,
-    a contiguous array is passed unchecked.
+    The core rejects values that are not finite, but only in the rows that it reads. `read_whole`
+    means that it will read every row, so a contiguous array need not be checked here.
     """
     if read_whole and type(X) is np.ndarray and X.dtype in _IN_PLACE and X.ndim == 2 and X.size:
         flags = X.flags
@@ -101,7 +107,7 @@ def _as_sparse_design(X: Any) -> Design:
 
 
 def _as_weights(sample_weight: ArrayLike, n: int) -> Array:
-    """Scaled to at most 1, since only their ratios matter."""
+    """Checks the weights, and scales the largest to 1 because only their ratios matter."""
     weights = as_array(sample_weight, "sample_weight")
     if weights.shape not in ((), (n,)):
         raise ValueError(f"sample_weight must have shape ({n},), got {weights.shape}")
