@@ -118,9 +118,12 @@ def test_training_that_goes_wrong_does_not_replace_a_known_tasks_policy(learner)
 def test_turns_of_a_few_long_episodes_add_up():
     long = gymnasium.make("klrl.envs:klrl/Pendulum-v0", max_episode_steps=1000)
     learner = klrl.LifelongPG(rng=0).learn(long, 6000, "long")
+    before = learner.library.tasks["long"]
     for _ in range(2):
         learner.learn(long, 1000, "other").learn(long, 6000, "long")
-    assert learner.latest_agent.learner.incumbent.trained_episodes >= 8
+    after, states = learner.library.tasks["long"], before.summary.states
+    assert after.progress >= before.progress + 8000
+    assert not np.allclose(after.policy(states), before.policy(states), atol=0.1)
 
 
 @pytest.mark.parametrize("shift", [10, -10])
@@ -142,6 +145,16 @@ def test_a_task_in_other_units_is_refused_with_the_cause(learner, factors, cause
         learner.learn(in_units(pendulum(), factors), 20_000, "other")
     assert (learner.tasks, learner.num_timesteps) == (["known"], 20_200)
     assert score(learner.learn(pendulum(), 200, "same").policy("same"), pendulum()) > -220
+
+
+def test_a_tank_that_fills_throughout_its_probe_is_not_refused():
+    class Filling(Tank):
+        def _move_setpoint(self):
+            self.setpoint, self.leak = 1 + self.steps / 1e5, 0.0
+
+    learner = klrl.LifelongPG(rng=0).learn(gymnasium.make("klrl.envs:klrl/Tank-v0"), 3000)
+    env = wrappers.TimeLimit(Filling(area=10.0, valve=0.0), 200)  # Its setpoint moves by 1 mm.
+    assert len(learner.learn(env, 400).tasks) == 2
 
 
 def test_each_task_keeps_its_own_wrapper_statistics(tmp_path):

@@ -16,14 +16,8 @@ def _model_settings(old: Node) -> Node:
 
 
 def _staged_learner(old: Node) -> Node:
-    """Format 3 had no incumbent, and took a start off the list before its trial had ended."""
-    tried = []
-    if old["stage"] == "trial" and old["rival"]:
-        rival = old["rival"]["state"]["candidate"]["state"]
-        tried.append(rival["actor"]["state"]["policy"])
-    return python_object(
-        "StagedLearner", old | {"incumbent": None, "starts": tried + old["starts"]}
-    )
+    """Format 3 did not keep the policy that a task began from."""
+    return python_object("StagedLearner", old | {"start": None, "episodes_since_retest": 0})
 
 
 def _policy_stream(old: Node) -> Node:

@@ -61,8 +61,10 @@ def identify(
         shifts.append(errors[:, :, -1].mean(axis=1))
         errors[:, :, -1] -= shifts[-1][:, None]
         squared_errors[i] = np.square(errors).mean(axis=1)
-        # A shift counts only if the model then explains 3/4 of the rewards' variance.
-        shifts[-1] *= squared_errors[i, :, -1] <= outcomes[:, -1].var() / 4
+        # A shift counts only if the model then explains 3/4 of the rewards' variance, and if it
+        # exceeds the remaining error. A smaller one is more likely to be the model's own bias.
+        limit = np.minimum(outcomes[:, -1].var() / 4, shifts[-1] ** 2)
+        shifts[-1] *= squared_errors[i, :, -1] <= limit
     # An outcome that was constant in the probe is measured against the best model's error.
     least = squared_errors.min(axis=(0, 1))
     scale = outcomes.var(axis=0) + least + 1e-12 * (outcomes**2).mean(axis=0)
@@ -85,7 +87,9 @@ def require_known_scale(
 
     A short probe may hardly move some values, so its spread is too small only if all of theirs is.
     """
-    spread = spreads(_core.ColumnScales(probe.observations))
+    scales = _core.ColumnScales(probe.observations)
+    # A slow value, such as a tank's level, may move one way throughout a probe. It still counts.
+    spread = np.where(scales.drifting, scales.deviation, spreads(scales))
     ratios = spread * np.array([model.scaler.metric[0, : len(spread)] for model in models])
     ratios = np.ma.masked_equal(ratios, 0)  # A value that was constant has no scale.
     if ratios.count() == 0:

@@ -105,8 +105,7 @@ class PolicyLibrary(Stateful, saved_as="PolicyLibrary"):
         return replace(self, atoms=atoms, tasks=tasks, seed=derive_seed(self.seed, 0))
 
     def end_turn(self, latest: tuple[TaskName, TaskAgent] | None, steps: int) -> Self:
-        is_short = steps < self.settings.stage_steps
-        if not (latest and (is_short or latest[1].learner.awaits_first_race)):
+        if latest is None or steps >= self.settings.stage_steps:
             return self
         open_agents = self.open_agents | dict([latest])
         if len(open_agents) > self.settings.open_tasks:

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from klrl.agents.actor_critic.learner import ActorCritic
 from klrl.agents.learner import LearnerAgent
 from klrl.control.kernel_policy import KernelPolicy
@@ -69,15 +67,13 @@ class TaskAgent(LearnerAgent[StagedLearner], saved_as="TaskAgent"):
             model = fit_model([staged.first_steps, own.buffer], own.bounds)
         buffer = own.buffer if own.buffer.size else staged.first_steps
         states = buffer.observations[buffer.states]
-        scores = [staged.own.score]
-        if own.race.is_behind:  # The policy is then the champion, not the one in training.
-            scores.insert(0, own.race.champion.score)
+        best = staged.best
         return Task(
-            summarise(staged.policy, states, earlier, staged.settings.task_states),
+            summarise(best.candidate, states, earlier, staged.settings.task_states),
             self.interface,
             own.exploration.sigma,
             own.progress,
-            next((score for score in scores if not np.isnan(score)), staged.expected),
+            best.score if best.returns else staged.expected,
             self.num_timesteps,
             self.num_segments,
             model,
