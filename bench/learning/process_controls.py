@@ -201,6 +201,36 @@ def pi(name, detune=1.0):
     return MultiloopPI(make(name), **{**tuned, **gains})
 
 
+def search_pi(env):
+    """`MultiloopPI`'s arguments, by Nelder and Mead's search on four episodes of any plant.
+
+    Step tests pair the loops by their relative gains, and start the search by Skogestad's rule.
+    """
+    responses = []
+    for step in 0.05 * np.diag(env.half):
+        rest = np.array(env.start(), float)
+        responses.append([(env.advance(env.u0 + step) - rest) / step.sum() for _ in range(150)])
+    responses = np.array(responses)  # inputs × steps × outputs
+    gains = responses[:, -1]
+    inputs, pairs = optimize.linear_sum_assignment(np.abs(gains * np.linalg.inv(gains).T - 1))
+    shares = responses[inputs, :, pairs] / gains[inputs, pairs, None]
+    early, late = ((shares > share).argmax(axis=1) + 1 for share in (0.28, 0.63))
+    lag = np.maximum(1.5 * (late - early), 1)
+    delay = np.maximum(late - lag, 0.1 * lag + 1)
+    kp = lag / (3 * delay) / gains[inputs, pairs]
+    start = np.stack([kp, kp / np.minimum(lag, 12 * delay)])
+
+    def arguments(logs):
+        return *(start * np.exp(logs.reshape(start.shape))), pairs
+
+    def cost(logs):
+        return mean_cost(MultiloopPI(env, *arguments(logs)), env, range(500, 504))
+
+    simplex = np.vstack([np.zeros(start.size), -0.7 * np.eye(start.size)])
+    options = {"initial_simplex": simplex, "maxfev": 25 * start.size, "xatol": 0.1, "fatol": np.inf}
+    return arguments(optimize.minimize(cost, simplex[0], method="Nelder-Mead", options=options).x)
+
+
 def arx_mpc(name, log=None, seed=0):
     """A tracking plant's MPC. The default log is 2,000 steps of its half PI, with 10% dither."""
     env = make(name)

@@ -1,4 +1,4 @@
-"""Process plants that are drawn at random, and PI controllers that are tuned for them.
+"""Process plants that are drawn at random.
 
 A plant has one to three loops. Each path from an input to an output is a delayed lag of order one
 to three, which may oscillate or respond the wrong way at first. One plant in seven integrates.
@@ -6,9 +6,8 @@ Half of the plants have a curved valve, a curved sensor or stiction.
 """
 
 import numpy as np
-from scipy import linalg, optimize, signal
+from scipy import linalg, signal
 
-from process_controls import MultiloopPI, mean_cost
 from process_plants import TrackingPlant
 
 _LONGEST_DELAY = 40
@@ -19,7 +18,7 @@ def _log_uniform(rng, low, high):
 
 
 def _path(rng, integrates):
-    """The matrices A, B and C of a sampled path with a gain of 1, and its slowest time constant."""
+    """The matrices A, B and C of a sampled path with a gain of 1."""
     slowest, order = _log_uniform(rng, 3, 40), rng.integers(1, 4)
     numerator, denominator = [1.0], [slowest, 1.0 - integrates]
     if order > 1 and not integrates and rng.random() < 0.3:
@@ -30,7 +29,7 @@ def _path(rng, integrates):
             denominator = np.convolve(denominator, [slowest * rng.uniform(0.1, 0.6), 1.0])
     if order > 1 and rng.random() < 0.2:
         numerator = [-slowest * rng.uniform(0.1, 0.5), 1.0]
-    return signal.cont2discrete(signal.tf2ss(numerator, denominator), 1.0)[:3], slowest
+    return signal.cont2discrete(signal.tf2ss(numerator, denominator), 1.0)[:3]
 
 
 class RandomPlant(TrackingPlant):
@@ -49,9 +48,8 @@ class RandomPlant(TrackingPlant):
         self.delays = rng.integers(0, longest + 1, (loops, loops))
         paths = [_path(rng, self.integrates and k == 0) for k in range(loops * loops)]
         self.a, self.b, self.c = (
-            linalg.block_diag(*(matrices[k] for matrices, _ in paths)) for k in range(3)
+            linalg.block_diag(*(matrices[k] for matrices in paths)) for k in range(3)
         )
-        self.slowest = np.reshape([slowest for _, slowest in paths], (loops, loops))
         super().__init__(
             low=-np.ones(loops),
             high=np.ones(loops),
@@ -86,25 +84,3 @@ class RandomPlant(TrackingPlant):
         inner = values.clip(-1, 1)
         rise = np.exp(self.curvature * inner)
         return (rise - 1) / self.curvature + rise * (values - inner)
-
-
-def tuned_gains(env):
-    """kp and ki, by Nelder and Mead's search on four episodes, from Skogestad's rule."""
-    lag, delay, gain = (np.diag(each) for each in (env.slowest, env.delays, env.gains))
-    kp = lag / (2 * (delay + 0.4 * lag + 1)) / gain
-    start = np.stack([kp, kp / (2 * lag + 4 * delay * env.integrates)])
-
-    def gains(logs):
-        return start * np.exp(logs.reshape(start.shape))
-
-    def cost(logs):
-        return mean_cost(MultiloopPI(env, *gains(logs)), env, range(500, 504))
-
-    simplex = np.vstack([np.zeros(start.size), -0.7 * np.eye(start.size)])
-    options = {
-        "initial_simplex": simplex,
-        "maxfev": 20 * start.size,
-        "xatol": 0.05,
-        "fatol": np.inf,
-    }
-    return gains(optimize.minimize(cost, simplex[0], method="Nelder-Mead", options=options).x)

@@ -4,6 +4,7 @@ python bench/learning/real_plants.py process tank reactor --seeds 5 --jobs 2
 python bench/learning/real_plants.py tutorial --seeds 10 --steps 2000
 python bench/learning/real_plants.py dc-motor pmsm      # needs gym-electric-motor
 python bench/learning/real_plants.py tracking surge-tank tank reactor --agent GPMPC
+python bench/learning/real_plants.py random --agent GPMPC --seeds 1
 python bench/learning/real_plants.py latency
 
 The agent gets a log of its baseline with no dither, and then runs the plant. It sees only raw
@@ -28,8 +29,10 @@ import process_plants
 from klrl.cli.output import Output, show
 from klrl.studies.report import Table
 from plants import PI, Reactor, Tank
+from random_plants import RandomPlant
 
 LOGGED_STEPS, JUDGED_EPISODES = 4000, 40
+RANDOM_PLANTS = 20
 MOTORS = "dc-motor", "pmsm"
 NAMES = [*process_plants.PLANTS, "surge-tank-tuned", "tank", "tutorial", "reactor", *MOTORS]
 # The best kp and ki of a grid, on episodes that are not judged.
@@ -80,6 +83,12 @@ def plant_named(name):
 
         make, pi = motors.PLANTS[name]
         return Plant(make, pi, pi)
+    if name.startswith("random-"):
+        make = partial(RandomPlant, int(name.removeprefix("random-")))
+        kp, ki, pairs = process_controls.search_pi(make())
+        pi = partial(process_controls.MultiloopPI, make(), pairs=pairs)
+        objective = process_controls.objective_of(make())
+        return Plant(make, partial(pi, kp / 2, ki / 2), partial(pi, kp, ki), objective)
     process, pi = name.removesuffix("-tuned"), process_controls.pi
     tuned = partial(pi, process)
     baseline = tuned if name.endswith("-tuned") else partial(pi, process, 0.5)
@@ -229,7 +238,9 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("plants", nargs="+", choices=[*NAMES, "process", "tracking", "latency"])
+    parser.add_argument(
+        "plants", nargs="+", choices=[*NAMES, "process", "tracking", "random", "latency"]
+    )
     parser.add_argument("--agent", choices=["GPDyna", "GPMPC"], default="GPDyna")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=3000, help="live ones")
@@ -240,6 +251,9 @@ def main():
         latency()
     names = [*process_plants.PLANTS] * ("process" in arguments.plants)
     names += process_plants.TRACKING * ("tracking" in arguments.plants)
+    names += [f"random-{number}" for number in range(RANDOM_PLANTS)] * (
+        "random" in arguments.plants
+    )
     if not (names := names + [name for name in arguments.plants if name in NAMES]):
         return
     job, seeds = delayed(run), range(arguments.seeds)

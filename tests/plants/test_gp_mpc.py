@@ -145,7 +145,7 @@ def test_measured_disturbances_and_forecasts_each_help():
 @pytest.mark.parametrize("baseline", [None, proportional])
 def test_every_move_is_within_bounds_and_max_move(baseline):
     env = Oven()
-    agent = klrl.GPMPC(env, objective=goal(max_move=0.15), baseline=baseline, rng=0)
+    agent = klrl.GPMPC(env, objective=goal(max_move=0.15), baseline=baseline, budget=5, rng=0)
     observation, _ = env.reset(seed=0)
     actions, phases = [], set()
     for step in range(1600):
