@@ -21,8 +21,10 @@ from klrl.gp.rows import Rows
 from klrl.kernels import Kernel, Matern
 
 MAX_MIXED_COLUMNS = 64  # A wider table gets only a length for each column.
-_MIXING_STD = 0.5
-_LOG_STD = 3.0  # of the priors on the logarithms of the lengths and the variances
+# The deviations of the normal priors on the mixing, on the logarithm of the kernel's variance, and
+# on the logarithms of the lengths and of the linear term's variances.
+_MIXING_STD, _VARIANCE_STD, _LOG_STD = 0.5, 3.0, 6.0
+_POOLING_DOF = 4.0  # of the Student t prior that draws the log lengths towards their mean
 _MIN_NOISE = 1e-10  # as a share of the kernel's variance plus the targets'
 _POINT_STEP = 2.0  # how far a point moves for a unit of the search, in its shorter lengths
 
@@ -50,6 +52,20 @@ class Metric(Stateful, saved_as="Metric"):
     @property
     def kernel(self) -> Kernel:
         return Matern(1.0, 2.5, self.variance)
+
+    def log_likelihood(self, rows: Rows) -> float:
+        """Under the exact GP, and without the priors."""
+        found = _core.metric_loss(
+            _core.matmul(rows.x, self.matrix),
+            np.c_[rows.x, np.ones(len(rows.x))] * np.sqrt(self.linear),
+            rows.y[:, 0].copy(),
+            rows.weights,
+            self.variance,
+            self.noise,
+            None,
+            0.0,
+        )
+        return -math.inf if found is None else -found.value
 
 
 class MetricLoss:
@@ -113,24 +129,33 @@ class MetricLoss:
             by_matrix += _core.matmul(points, found.by_points, True)
             by_points = _core.matmul(found.by_points, matrix, transpose_b=True) * self._point_steps
 
-        # Each prior is normal, and these are in its deviations. The noise's acts only as a floor.
+        # These are in the deviations of their normal priors. The noise's acts only as a floor.
         lengths = np.log(metric.lengths / self._usual_length) / _LOG_STD
-        variance, linear = (
-            math.log(metric.variance) / _LOG_STD,
-            np.log(metric.linear / 0.01) / (2 * _LOG_STD),
-        )
+        variance = math.log(metric.variance) / _VARIANCE_STD
+        linear = np.log(metric.linear / 0.01) / _LOG_STD
+        pooling, by_pooling = _pooling_prior(np.log(metric.lengths))
         mixing = metric.mixing / _MIXING_STD
         floor = min(math.log(metric.noise / (self._least_noise * (1 + metric.variance))), 0.0)
         steep = len(self._y) * (not self._fixed_noise)
         prior = sum(float(np.sum(z * z)) for z in (lengths, variance, linear, mixing))
         by_mixing = by_matrix / metric.lengths[:, None] + mixing / _MIXING_STD
-        by_variance = found.by_log_variance + variance / _LOG_STD
+        by_variance = found.by_log_variance + variance / _VARIANCE_STD
         by_variance -= steep * floor * metric.variance / (1 + metric.variance)
         gradient: list[ArrayLike] = [
             [by_variance, 0.0 if self._fixed_noise else found.by_log_noise + steep * floor],
-            found.by_log_linear + linear / (2 * _LOG_STD),
-            lengths / _LOG_STD - (by_matrix * matrix).sum(axis=1),
+            found.by_log_linear + linear / _LOG_STD,
+            lengths / _LOG_STD + by_pooling - (by_matrix * matrix).sum(axis=1),
             by_mixing.ravel() if self._mixed else [],
             by_points.ravel(),
         ]
-        return found.value + (prior + steep * floor**2) / 2, np.concatenate(gradient)
+        return found.value + pooling + (prior + steep * floor**2) / 2, np.concatenate(gradient)
+
+
+def _pooling_prior(logs: Array) -> tuple[float, Array]:
+    """Minus the log density of a multivariate Student t about the mean, and its gradient.
+
+    It holds the lengths together where few rows cannot tell them apart, and lets go where they can.
+    """
+    offsets, power = logs - logs.mean(), _POOLING_DOF + len(logs) - 1
+    spread = _POOLING_DOF + float(np.sum(offsets**2))
+    return power / 2 * math.log(spread), power * offsets / spread

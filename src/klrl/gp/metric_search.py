@@ -19,6 +19,11 @@ _TUNING_ROWS = 8000
 _PLAIN_EVALUATIONS, _MIXED_EVALUATIONS = 12, 40  # of the exact evidence
 _SPARSE_EVALUATIONS, _WARM_EVALUATIONS = 80, 20
 _STEPS_PER_CHECK, _PATIENCE = 10, 2  # of the error on held-out rows
+# The weight of the variance that the points leave unexplained, beside a local part. With none, the
+# mean can swing far out between the rows. With all of it, the points resolve less.
+_TRACE = 0.2
+_LONG_LENGTHS = (10.0, 30.0, 100.0)  # Columns with longer lengths are tried without.
+_UNUSED_LENGTH, _UNUSED_VARIANCE = 1e6, 1e-12
 
 
 def first_metric(lengths: Array, variance: float, noise: float) -> Metric:
@@ -53,7 +58,34 @@ def exact_metric(rows: Rows, start: Metric, *, fixed_noise: bool) -> Metric:
     # Only a climb that has come half way is worth finishing.
     if mixed_loss < (plain_loss + needed) / 2:
         mixed, mixed_loss = best(mixed, _MIXED_EVALUATIONS, mixed=True)
-    return mixed if mixed_loss < needed else plain
+    return mixed if mixed_loss < needed else _without_unused_columns(rows, plain)
+
+
+def _without_unused_columns(rows: Rows, metric: Metric) -> Metric:
+    """Leaves out the columns with long lengths, if that loses no likelihood.
+
+    Each would add a little error, and the climb is too flat there to remove them.
+    """
+    likelihood = metric.log_likelihood(rows)
+    for limit in _LONG_LENGTHS:
+        if (unused := metric.lengths > limit).any():
+            lengths = np.where(unused, _UNUSED_LENGTH, metric.lengths)
+            linear = np.where(np.r_[unused, False], _UNUSED_VARIANCE, metric.linear)
+            if (fewer := replace(metric, lengths=lengths, linear=linear)).log_likelihood(
+                rows
+            ) >= likelihood:
+                return fewer
+    return metric
+
+
+def with_every_column(metric: Metric) -> Metric:
+    """A start from which more rows can find a use for the columns that were left out."""
+    unused, d = metric.lengths == _UNUSED_LENGTH, len(metric.lengths)
+    return replace(
+        metric,
+        lengths=np.where(unused, _LONG_LENGTHS[0], metric.lengths),
+        linear=np.where(np.r_[unused, False], 0.1 / d, metric.linear),
+    )
 
 
 def sparse_metric(
@@ -69,8 +101,8 @@ def sparse_metric(
     """With at most `size` points, for rows in random order.
 
     With no rows `held_out` it climbs the variational bound, which cannot overfit. Otherwise it
-    climbs the DTC likelihood, which leaves the fine detail to a local part, and stops when the
-    error on the first `held_out` rows no longer falls.
+    weighs the bound's trace term less, which leaves the fine detail to a local part, and stops when
+    the error on the first `held_out` rows no longer falls.
     """
     held, tuning = rows.take(slice(held_out)), rows.take(slice(held_out, held_out + _TUNING_ROWS))
 
@@ -87,7 +119,7 @@ def sparse_metric(
         evaluations //= 2
     points = chosen_points(start, min(size, MOVED_POINTS)) if start.points is None else start.points
     best = latest = start = replace(start, points=points[:MOVED_POINTS])
-    loss = MetricLoss(start, tuning, trace=0.0 if held_out else 1.0, fixed_noise=fixed_noise)
+    loss = MetricLoss(start, tuning, trace=_TRACE if held_out else 1.0, fixed_noise=fixed_noise)
     lowest, misses = math.inf, 0
     for step, (latest, _) in enumerate(loss.descend(evaluations), 1):
         report(step / evaluations)

@@ -13,7 +13,14 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.gp.metric import Metric
-from klrl.gp.metric_search import MOVED_POINTS, cautious, exact_metric, first_metric, sparse_metric
+from klrl.gp.metric_search import (
+    MOVED_POINTS,
+    cautious,
+    exact_metric,
+    first_metric,
+    sparse_metric,
+    with_every_column,
+)
 from klrl.gp.output_model import Scaling
 from klrl.gp.rows import Rows, column_spreads
 from klrl.gp.tuning import (
@@ -80,7 +87,7 @@ class Tuner:
         noise = None if settings.noise is None else settings.noise / y_scale**2
         if previous and previous.metric:
             scaling = _standardising(replace(plain, warp=previous.scaling.warp), rows.x)
-            start = _rescaled(previous.metric, previous.scaling, scaling)
+            start = _rescaled(with_every_column(previous.metric), previous.scaling, scaling)
             start = replace(start, noise=noise or start.noise)
             return self._with_metric(rows, scaling, start, is_warm=True)
 
