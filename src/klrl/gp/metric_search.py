@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl.gp.global_part import GlobalPart, spanning_rows
-from klrl.gp.metric import Metric, MetricLoss
+from klrl.gp.metric import MAX_MIXED_COLUMNS, Metric, MetricLoss
 from klrl.gp.rows import Rows
 
 MOVED_POINTS = 150  # the most whose positions are learned
@@ -51,8 +51,8 @@ def exact_metric(rows: Rows, start: Metric, *, fixed_noise: bool) -> Metric:
         return best(start, _WARM_EVALUATIONS, mixed=True)[0]
     plain, plain_loss = best(start, _PLAIN_EVALUATIONS, mixed=False)
     d = len(plain.lengths)
-    if d == 1:
-        return plain
+    if not 1 < d <= MAX_MIXED_COLUMNS:
+        return _without_unused_columns(rows, plain)
     needed = plain_loss - d * (d + 1) / 2
     mixed, mixed_loss = best(plain, _WARM_EVALUATIONS, mixed=True)
     # Only a climb that has come half way is worth finishing.
@@ -71,16 +71,20 @@ def _without_unused_columns(rows: Rows, metric: Metric) -> Metric:
         if (unused := metric.lengths > limit).any():
             lengths = np.where(unused, _UNUSED_LENGTH, metric.lengths)
             linear = np.where(np.r_[unused, False], _UNUSED_VARIANCE, metric.linear)
-            if (fewer := replace(metric, lengths=lengths, linear=linear)).log_likelihood(
-                rows
-            ) >= likelihood:
+            fewer = replace(metric, lengths=lengths, linear=linear)
+            if fewer.log_likelihood(rows) >= likelihood:
                 return fewer
     return metric
 
 
+def unused_columns(metric: Metric) -> Mask:
+    unused: Mask = metric.lengths == _UNUSED_LENGTH
+    return unused
+
+
 def with_every_column(metric: Metric) -> Metric:
     """A start from which more rows can find a use for the columns that were left out."""
-    unused, d = metric.lengths == _UNUSED_LENGTH, len(metric.lengths)
+    unused, d = unused_columns(metric), len(metric.lengths)
     return replace(
         metric,
         lengths=np.where(unused, _LONG_LENGTHS[0], metric.lengths),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,10 +17,15 @@ from klrl.gp.metric import Metric
 from klrl.gp.rows import Rows
 from klrl.gp.warp import Warp
 
+UNBOUNDED = (-math.inf, math.inf)
+
 
 @dataclass(frozen=True)
 class Scaling(Stateful, saved_as="Scaling"):
-    """The parts of a model read (warp(x) − centre)/spreads, and predict (y − y_mean)/y_scale."""
+    """The parts of a model read (warp(x) − centre)/spreads, and predict (y − y_mean)/y_scale.
+
+    A column that was constant has an infinite spread, so that its later values are ignored.
+    """
 
     _saved = entries("warp", "centre", "spreads", "y_mean", "y_scale")
 
@@ -41,7 +47,7 @@ class OutputModel(Stateful, saved_as="OutputModel"):
     """The sum of a global and a local part, with calibrated variances."""
 
     _saved = entries(
-        "scaling", "metric", "global_part", "local_part", "allowance", "variance_scale"
+        "scaling", "metric", "global_part", "local_part", "allowance", "variance_scale", "bounds"
     )
 
     scaling: Scaling
@@ -52,6 +58,8 @@ class OutputModel(Stateful, saved_as="OutputModel"):
     allowance: float
     """How much of the variance that the inducing points leave is the local part's to explain."""
     variance_scale: VarianceScale
+    bounds: tuple[float, float] = UNBOUNDED
+    """The scaled floor and ceiling of the mean."""
 
     @property
     def noise(self) -> float:
@@ -69,6 +77,11 @@ class OutputModel(Stateful, saved_as="OutputModel"):
         means = self.global_part.means(x)
         if self.local_part and self.local_part.kernel:
             means += self.local_part.predict(x).means
+        return self._unscaled(means)
+
+    def _unscaled(self, means: Array) -> Array:
+        if self.bounds != UNBOUNDED:
+            means = means.clip(*self.bounds)
         return means * self.scaling.y_scale + self.scaling.y_mean
 
     def moments(self, x: Array) -> tuple[Array, Array, Array | float]:
@@ -81,7 +94,7 @@ class OutputModel(Stateful, saved_as="OutputModel"):
             local_means, local_variances, innovations, *_ = self.local_part.predict(x)
             means, variances = means + local_means, variances + local_variances
         factors = self.variance_scale(innovations) * scaling.y_scale**2
-        return means * scaling.y_scale + scaling.y_mean, variances * factors, factors
+        return self._unscaled(means), variances * factors, factors
 
     def covariance(self, x: Array, *, include_noise: bool) -> Array:
         deviations = np.sqrt(self.moments(x)[2]) * np.ones(len(x))
@@ -99,10 +112,13 @@ class OutputModel(Stateful, saved_as="OutputModel"):
         return covariance * np.outer(deviations, deviations)
 
     def gradients(self, x: Array, *, local: bool = True) -> Array:
+        """Of the mean, or without `local`, of the unbounded global part."""
         scaling, scaled = self.scaling, self.scaling.inputs(x)
         by_scaled = self.global_part.gradients(scaled)
         if local and self.local_part:
             by_scaled += self.local_part.gradients(scaled)
+        if local and self.bounds != UNBOUNDED:
+            by_scaled[np.isin(self.means(x), self._unscaled(np.array(self.bounds)))] = 0
         return by_scaled * scaling.warp.slopes(x) * (scaling.y_scale / scaling.spreads)
 
     def kernel_function(self) -> _core.KernelFunction:

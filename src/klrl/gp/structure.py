@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from klrl import _core
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
 from klrl.gp.metric import Metric
 from klrl.gp.metric_search import (
@@ -23,13 +23,7 @@ from klrl.gp.metric_search import (
 )
 from klrl.gp.output_model import Scaling
 from klrl.gp.rows import Rows, column_spreads
-from klrl.gp.tuning import (
-    Choices,
-    Tuning,
-    target_scales,
-    tune,
-    with_additive_kernel,
-)
+from klrl.gp.tuning import Choices, Tuning, target_scales, tune, with_additive_kernel
 from klrl.gp.warp import Warp
 from klrl.kernels import Kernel, Matern
 
@@ -83,7 +77,8 @@ class Tuner:
             return Structure(plain, None, settings.kernel, float(noise))
 
         (y_mean,), (y_scale,) = target_scales(rows.y)
-        plain = replace(plain, y_mean=float(y_mean), y_scale=float(y_scale))
+        spreads = np.where(np.ptp(rows.x, axis=0) > 0, 1.0, math.inf)
+        plain = replace(plain, spreads=spreads, y_mean=float(y_mean), y_scale=float(y_scale))
         noise = None if settings.noise is None else settings.noise / y_scale**2
         if previous and previous.metric:
             scaling = _standardising(replace(plain, warp=previous.scaling.warp), rows.x)
@@ -98,7 +93,7 @@ class Tuner:
         if not isinstance(kernel, Matern):
             return Structure(plain, None, kernel, float(tuning.noises[0]))
         scaling = _standardising(plain, rows.x)
-        lengths = np.asarray(kernel.length_scale) / scaling.spreads
+        lengths = _rescaled_lengths(np.atleast_1d(kernel.length_scale), plain, scaling)
         start = first_metric(lengths, kernel.variance, float(tuning.noises[0]))
         if not self.is_exact:
             start = cautious(start, fixed_noise=noise is not None, weights=rows.weights)
@@ -110,9 +105,10 @@ class Tuner:
         rows, fixed_noise = scaling.scaled(rows), self.settings.noise is not None
         if self.is_exact:
             # Where the kernel search found only noise, a further climb would only fit its spikes.
-            has_signal = is_warm or start.noise < _NOISE_ONLY * rows.weights.mean()
-            is_refined = has_signal and len(rows.x) <= METRIC_ROWS
-            metric = exact_metric(rows, start, fixed_noise=fixed_noise) if is_refined else start
+            has_signal = start.noise < _NOISE_ONLY * rows.weights.mean()
+            is_refined = is_warm or (has_signal and len(rows.x) <= METRIC_ROWS)
+            last = rows.take(slice(-METRIC_ROWS, None))  # The first rows judge it against others.
+            metric = exact_metric(last, start, fixed_noise=fixed_noise) if is_refined else start
         else:
             metric = sparse_metric(
                 rows,
@@ -126,14 +122,17 @@ class Tuner:
         return Structure(scaling, metric, metric.kernel, metric.noise)
 
     def additive(self, rows: Rows, found: Structure, error: float) -> Structure | None:
-        """An additive kernel, if it promises to beat the scaled squared `error` of `found`."""
-        d = rows.x.shape[1]
-        plain = replace(found.scaling, centre=np.zeros(d), spreads=np.ones(d))
-        kernel, noises = Matern(found.scaling.spreads * math.sqrt(d)), np.array([found.noise])
-        start = Tuning(Warp(), kernel, [np.arange(1)], noises, np.zeros(1), np.ones(1))
+        """An additive kernel, if it promises to beat the squared `error` of `found`."""
+        scaling, d = found.scaling, rows.x.shape[1]
         choices = self._choices(None if self.settings.noise is None else found.noise)
+        # The columns are not standardised, so that those of 0 and 1 can be told.
+        plain = replace(
+            scaling, centre=np.zeros(d), spreads=np.where(_varies(scaling), 1, math.inf)
+        )
         sample = plain.scaled(rows.take(slice(SAMPLE_ROWS)))
-        best = with_additive_kernel(sample, start, choices, error)
+        kernel, noises = Matern(column_spreads(sample.x) * math.sqrt(d)), np.array([found.noise])
+        start = Tuning(Warp(), kernel, [np.arange(1)], noises, np.zeros(1), np.ones(1))
+        best = with_additive_kernel(sample, start, choices, error / scaling.y_scale**2)
         return None if best is start else Structure(plain, None, best.kernel, float(best.noises[0]))
 
     def _choices(self, noise: float | None) -> Choices:
@@ -155,15 +154,25 @@ def unscaled(rows: Rows) -> Scaling:
 
 def _standardising(scaling: Scaling, x: Array) -> Scaling:
     warped = scaling.warp(x[:SAMPLE_ROWS])
-    return replace(
-        scaling, centre=_core.ColumnScales(warped).centre, spreads=column_spreads(warped)
-    )
+    spreads = scaling.spreads * column_spreads(warped)
+    return replace(scaling, centre=_core.ColumnScales(warped).centre, spreads=spreads)
+
+
+def _varies(scaling: Scaling) -> Mask:
+    return np.isfinite(scaling.spreads)
+
+
+def _rescaled_lengths(lengths: Array, old: Scaling, new: Scaling) -> Array:
+    """A column that either scaling ignores gets a usual length."""
+    both, rescaled = _varies(old) & _varies(new), np.full(len(lengths), math.sqrt(len(lengths)))
+    rescaled[both] = lengths[both] * old.spreads[both] / new.spreads[both]
+    return rescaled
 
 
 def _rescaled(metric: Metric, old: Scaling, new: Scaling) -> Metric:
     """The same kernel and noise, for rows that are scaled anew."""
     factor = (old.y_scale / new.y_scale) ** 2
-    lengths = metric.lengths * old.spreads / new.spreads
+    lengths = _rescaled_lengths(metric.lengths, old, new)
     return replace(
         metric, variance=metric.variance * factor, noise=metric.noise * factor, lengths=lengths
     )

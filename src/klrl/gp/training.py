@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from klrl import _core
 from klrl._checks import Array, Mask
 from klrl.gp.calibration import VarianceScale
-from klrl.gp.completion import GlobalFit, completed, has_local_part, search_matrix
+from klrl.gp.completion import Completed, GlobalFit, completed, has_local_part, search_matrix
 from klrl.gp.global_part import GlobalPart, spanning_rows
 from klrl.gp.outliers import fit_without_outliers
 from klrl.gp.output_model import OutputModel
@@ -37,25 +36,29 @@ def train(
     if is_exact and settings.kernel is not None and settings.noise is not None:
         part, scaling = GlobalPart(rows, settings.kernel, settings.noise, None), unscaled(rows)
         return OutputModel(scaling, None, part, None, 0.0, VarianceScale()), np.zeros(n, bool)
-    best = _Training(rows, settings, previous, report, is_exact=is_exact).run()
+    best, outliers = _Training(rows, settings, previous, report, is_exact=is_exact).run()
     if may_be_exact and not is_exact and (not previous or previous.global_part.is_exact):
-        exact = _Training(rows, settings, None, lambda _: None, is_exact=True).run()
-        checked = np.flatnonzero(~(best.outliers | exact.outliers)[: len(best.errors)])
-        sparse_error, exact_error = (
-            np.sum(each.errors[checked] ** 2 * rows.weights[checked]) for each in (best, exact)
-        )
-        best = exact if exact_error < _EXACT_ALLOWANCE * sparse_error else best
-    return best.model, best.outliers
+        best = _better_exact(rows.take(~outliers), settings, best) or best
+    return best.model, outliers
 
 
-class _Result(NamedTuple):
-    model: OutputModel
-    outliers: Mask
-    errors: Array
-    """Leave-one-out, of the first rows, in the units of y. They are 0 for the outliers."""
+def _better_exact(rows: Rows, settings: Settings, sparse: Completed) -> Completed | None:
+    """An exact GP that rivals the sparse one, on the rows that it kept.
+
+    The first has only a length for each column. If that loses, the sparse GP's full metric may be
+    why, so the second starts from it.
+    """
+    settings, count = replace(settings, outliers="keep"), len(sparse.errors)
+    for start in (None, sparse.model) if sparse.model.metric else (None,):
+        exact, _ = _Training(rows, settings, start, lambda _: None, is_exact=True).run()
+        if exact.squared_error(rows, count) < _EXACT_ALLOWANCE * sparse.squared_error(rows, count):
+            return exact
+    return None
 
 
 class _Training:
+    """Fits either the exact GP or the sparse one, from the metric of a `previous` model if any."""
+
     def __init__(
         self,
         rows: Rows,
@@ -75,25 +78,23 @@ class _Training:
             metric = replace(previous.metric, points=None)  # New rows may lie far from the points.
             self._start = Structure(previous.scaling, metric, metric.kernel, metric.noise)
 
-    def run(self) -> _Result:
+    def run(self) -> tuple[Completed, Mask]:
+        """The model, and the outliers that it left out."""
         settings = self._settings
         mode = settings.outliers if settings.noise is None else "keep"
         fit, outliers = fit_without_outliers(self._rows, self._fit_global, mode)
         self._tuner.report(0.7)
-        model, errors = completed(fit, settings, self._checked)
+        best = completed(fit, settings, self._checked)
         if not self._is_exact and fit.structure.metric and not self._start:
-            rows, weights = self._rows.take(~outliers), fit.rows.weights[: len(errors)]
-            error = float(np.average(errors**2, weights=weights))
+            rows = self._rows.take(~outliers)
+            error = best.squared_error(rows)
             if additive := self._tuner.additive(rows, fit.structure, error):
                 other = completed(self._solved(additive, rows), settings, self._checked)
-                if np.average(other[1] ** 2, weights=weights) < error:
-                    model, errors = other
-        checked = np.flatnonzero(~outliers)[: len(errors)]
-        placed = np.zeros(checked[-1] + 1)
-        placed[checked] = errors * model.scaling.y_scale
-        return _Result(model, outliers, placed)
+                best = other if other.squared_error(rows) < error else best
+        return best, outliers
 
     def _fit_global(self, kept: Mask, retune: bool) -> tuple[GlobalFit, Array, Array, Array]:
+        """The `fit` of `fit_without_outliers`."""
         if retune or self._structure is None:
             # After its outliers change, a large table's tuning goes on from the first.
             start = (None if self._is_exact else self._structure) or self._start

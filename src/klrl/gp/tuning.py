@@ -262,6 +262,8 @@ def _with_best_warp(rows: Rows, plain: _Trial, choices: Choices) -> _Trial:
 def _with_seasons(rows: Rows, plain: _Trial, choices: Choices, column: int) -> _Trial:
     """Adds a trend and drifting seasons, which carry a forecast beyond one length scale."""
     span = float(np.ptp(plain.tuning.warp(rows.x)[:, column]))
+    if not span:
+        return plain
     seasons = Matern(dims=column) * Periodic(period=span / 8, dims=column)
     family = Matern(dims=column) + seasons + Matern(np.ones(rows.x.shape[1]))
     trial = _explore(rows, plain.tuning, choices, family=family)

@@ -75,7 +75,7 @@ class GPRegressor(KernelRegressor):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn y of shape (n,) or (n, outputs). `sample_weight` divides a row's noise variance."""
         draft = copy.copy(self)  # It replaces this model only if no error or Ctrl-C comes first.
-        x, targets = draft._first_table(X, y)
+        x, targets = draft._first_table(X, y, sample_weight)
         draft.gp_ = GP(
             self._given_kernel(),
             self.noise,

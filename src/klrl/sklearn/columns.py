@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.gp.rows import Indices
@@ -103,7 +104,7 @@ class Encoding(Stateful, saved_as="ColumnEncoding"):
 
 
 def fit_encodings(
-    columns: list[RawColumn], y: Array, *, streaming: bool
+    columns: list[RawColumn], y: Array, weights: Array, *, streaming: bool
 ) -> tuple[list[Encoding], Array]:
     """An encoding for each column, and the encoded table, for targets y (n, outputs).
 
@@ -112,7 +113,7 @@ def fit_encodings(
     encodings, blocks = [], []
     for column in columns:
         if column.kind == "label":
-            encoding, block = _fit_labels(column, y, column.declared if streaming else ())
+            encoding, block = _fit_labels(column, y, weights, column.declared * streaming)
         else:
             values = _as_numbers(column)
             known = values[~np.isnan(values)]
@@ -145,17 +146,28 @@ def _joined(blocks: list[Array]) -> Array:
     return np.hstack([block[:, :1] for block in blocks] + [block[:, 1:] for block in blocks])
 
 
-def _fit_labels(column: RawColumn, y: Array, declared: tuple[Any, ...]) -> tuple[Encoding, Array]:
+def _fit_labels(
+    column: RawColumn, y: Array, weights: Array, declared: tuple[Any, ...]
+) -> tuple[Encoding, Array]:
     labels = tuple(sorted({*map(_label, [*set(column.values), *declared])}))
     places, count = _places(column, labels), len(labels)
     if count <= MAX_INDICATORS:
         codes = np.eye(count + 1, count if count > 2 else 1)
         return Encoding("label", labels, codes), codes[places]
 
+    # A few stray targets would swamp the means, unless they are all that varies.
+    scales = _core.ColumnScales(y[weights > 0])
+    y = np.where(scales.deviation > 0, y.clip(scales.low, scales.high), y)
+    weights = weights / weights[weights > 0].mean()
+    weighted = (y - np.average(y, axis=0, weights=weights)) * weights[:, None]
+
     def mean_targets(rows: Any) -> Array:
         """Of each label, less the overall mean. Each counts one more row, which has that mean."""
-        sums = [np.bincount(places[rows], each, count + 1) for each in (y - y.mean(axis=0))[rows].T]
-        return np.column_stack(sums) / (np.bincount(places[rows], minlength=count + 1) + 1)[:, None]
+        sums = [np.bincount(places[rows], each, count + 1) for each in weighted[rows].T]
+        return (
+            np.column_stack(sums)
+            / (np.bincount(places[rows], weights[rows], count + 1) + 1)[:, None]
+        )
 
     # A row's own target must not be in its code, so each fold is encoded from the others.
     folds, block = np.random.default_rng(0).permutation(len(y)) % _FOLDS, np.empty_like(y)

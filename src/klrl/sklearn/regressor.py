@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, valid
 
 from klrl import _core
 from klrl._checks import Array, as_array
+from klrl.gp.rows import as_weights
 from klrl.kernels import Kernel, as_any_kernel
 from klrl.sklearn.adapter import KernelAdapter
 from klrl.sklearn.columns import (
@@ -32,7 +33,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         kernel = self.kernel.kernel if isinstance(self.kernel, KernelAdapter) else self.kernel
         return None if kernel is None else as_any_kernel(kernel)
 
-    def _first_table(self, X: Any, y: Any) -> tuple[Array, Array]:
+    def _first_table(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, Array]:
         """Checks X and y, learns how to encode the columns, and returns both as numbers."""
         streaming, columns = not self.__sklearn_tags__().input_tags.allow_nan, read_columns(X)
         if columns is None:
@@ -41,8 +42,11 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         else:
             self._require_shape(X, columns, reset=True)
             targets = self._targets(y, columns[0].values)
+        weights = as_weights(sample_weight, len(targets))
+        if not weights.any():
+            raise ValueError("sample_weight must hold at least one weight that is not zero")
         encodings, x = fit_encodings(
-            columns, targets.reshape(len(targets), -1), streaming=streaming
+            columns, targets.reshape(len(targets), -1), weights, streaming=streaming
         )
         self._encodings = encodings
         self._is_numeric = all(each.kind == "number" and each.width == 1 for each in encodings)

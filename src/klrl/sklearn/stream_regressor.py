@@ -110,11 +110,9 @@ class StreamRegressor(KernelRegressor):
     def _start(self, X: Any, y: Any, sample_weight: Any, *, streaming: bool) -> Ridge:
         """Works on a copy, which replaces this model only if no error or Ctrl-C comes first."""
         draft = copy.copy(self)
-        x, targets = draft._first_table(X, y)
+        x, targets = draft._first_table(X, y, sample_weight)
         draft._flat = targets.ndim == 1
         rows = _as_rows(x, targets, sample_weight)
-        if not len(rows.x):
-            raise ValueError("sample_weight must hold at least one weight that is not zero")
         draft._stream, ridge, outliers = Stream.start(
             rows, self._recipe(), draft._choices(rows.y.shape[1]), streaming=streaming
         )
