@@ -51,35 +51,33 @@ def ours(X: Any, y: Any, test: Any) -> Iterator[Point]:
 
 
 def accuracy(options: argparse.Namespace) -> None:
-    """The defaults were chosen on the first split, so the means leave it out."""
+    """The defaults were chosen on the first five splits, so the last five are shown apart."""
     print("| Table | Splits | Error | NLL | Coverage | Seconds |\n|---|---|--:|--:|--:|--:|")
     for name in options.tables:
         results = []
-        for _, (X, y, test, truth) in zip(
-            range(options.splits + 1), splits(options.data, name), strict=False
-        ):
+        for X, y, test, truth in splits(options.data, name):
             start = time.process_time()
             mean, std = klrl.GP().fit(X, y).predict(test, return_std=True, include_noise=True)
             seconds, z = time.process_time() - start, (truth - mean) / std
             nll = np.mean(z**2 + np.log(2 * np.pi * std**2)) / 2
             results.append([rmse(mean, truth), nll, np.mean(np.abs(z) <= 1.96), seconds])
-        for label, chosen in [("first", results[:1]), (f"next {options.splits}", results[1:])]:
+        for label, chosen in [("1 to 5", results[:5]), ("6 to 10", results[5:])]:
             error, nll, coverage, seconds = np.mean(chosen, axis=0)
-            spread = f" ± {np.std(chosen, axis=0, ddof=1)[0]:.4f}" if len(chosen) > 1 else ""
-            cells = f"{error:.4f}{spread} | {nll:.2f} | {coverage:.1%} | {seconds:.1f}"
+            spread = np.std(chosen, axis=0, ddof=1)[0]
+            cells = f"{error:.4f} ± {spread:.4f} | {nll:.2f} | {coverage:.1%} | {seconds:.1f}"
             print(f"| {name} | {label} | {cells} |", flush=True)
 
 
 def plot(points: dict[str, dict[str, list[tuple[float, float]]]], path: str) -> None:
     """From (seconds, error) pairs, by table and by method."""
-    size = (2.6 * len(points), 3.3)
+    size = (2.3 * len(points), 3.3)
     figure, (panels,) = plt.subplots(
-        1, len(points), figsize=size, layout="constrained", squeeze=False
+        1, len(points), figsize=size, layout="constrained", sharex=True, squeeze=False
     )
     for (name, methods), axes in zip(points.items(), panels, strict=True):
         for label, pairs in methods.items():
             axes.semilogx(*zip(*pairs, strict=True), "o-", label=label)
-        axes.set(title=name, xlabel="CPU seconds", xlim=(0.5, 300))
+        axes.set(title=name, xlabel="CPU seconds")
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     panels[0].set(ylabel="RMSE / deviation")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
@@ -87,7 +85,7 @@ def plot(points: dict[str, dict[str, list[tuple[float, float]]]], path: str) -> 
 
 
 def peers(options: argparse.Namespace) -> None:
-    """On the second split. Each peer is shown at the setting that gave its lowest error."""
+    """On the last split. The table has each peer's best setting, and the plot has them all."""
     methods = {
         "klrl.GP": ours,
         "GPBoost": gp_peers.gpboost,
@@ -98,12 +96,12 @@ def peers(options: argparse.Namespace) -> None:
     print(f"| Table | {' | '.join(methods)} |\n|---{'|--:' * len(methods)}|")
     points: dict[str, dict[str, list[tuple[float, float]]]] = {}
     for name in options.tables:
-        _, (X, y, test, truth), *_ = splits(options.data, name)
+        *_, (X, y, test, truth) = splits(options.data, name)
         points[name], cells = {}, []
         for label, method in methods.items():
             curve = [(seconds, rmse(found, truth)) for _, seconds, found in method(X, y, test)]
             shown = curve if method is ours else [min(curve, key=lambda point: point[1])]
-            points[name][label] = shown
+            points[name][label] = curve
             cells.append("; ".join(f"{error:.4f}, {seconds:.1f} s" for seconds, error in shown))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     plot(points, options.plot)
@@ -169,7 +167,6 @@ def main() -> None:
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--tables", nargs="+", default=TABLES)
-    parser.add_argument("--splits", type=int, default=4)
     parser.add_argument("--plot", default="regression-peers.png")
     options = parser.parse_args()
     if options.data is None and {"accuracy", "peers"} & set(options.parts):

@@ -35,6 +35,16 @@ R_TABLES = {
     "Chicago": ("modeldata", "Chicago", "ridership", False, ["date"]),
     "computers": ("Ecdat", "Computers", "price", True, []),
     "deliveries": ("modeldata", "deliveries", "time_to_delivery", False, []),
+    "schools": ("AER", "CASchools", "math", False, ["district", "school", "county", "read"]),
+    "teachers": ("AER", "TeachingRatings", "eval", False, ["prof"]),
+    "crime": ("AER", "Guns", "violent", True, ["state"]),
+    "penguins": ("palmerpenguins", "penguins", "body_mass_g", False, []),
+    "processors": ("MASS", "cpus", "perf", True, ["name", "estperf"]),
+    "Ontario wages": ("carData", "SLID", "wages", True, []),
+    "Saratoga": ("mosaicData", "SaratogaHouses", "price", False, []),
+    "fuel": ("ggplot2", "mpg", "hwy", False, ["manufacturer", "model", "cty"]),
+    "ozone": ("datasets", "airquality", "Ozone", False, []),
+    "Texas housing": ("ggplot2", "txhousing", "median", True, ["city", "volume"]),
 }
 
 

@@ -5,7 +5,7 @@
 
 Each split holds out a fifth. A cell holds the RMSE over the target's deviation and the CPU seconds
 to fit and predict, as means over the splits. `GPRegressor`'s also has the share of targets inside
-its 95% intervals. It takes about five minutes.
+its 95% intervals. It takes about seven minutes.
 """
 
 import argparse
@@ -20,11 +20,15 @@ import klrl.sklearn
 import real_data
 
 MAX_ROWS = 20_000
-TABLES = ["diabetes", "auto", "quakes", "concrete", "wages", "diamonds"]
-# No default was chosen on these.
-UNSEEN_TABLES = [
+TABLES = [
+    *("diabetes", "auto", "quakes", "concrete", "wages", "diamonds"),
     *("colleges", "hitters", "car seats", "house prices", "credit", "babies"),
     *("Atlantic wages", "Chicago", "computers", "deliveries"),
+]
+# No default was chosen on these.
+UNSEEN_TABLES = [
+    *("schools", "teachers", "crime", "penguins", "processors"),
+    *("Ontario wages", "Saratoga", "fuel", "ozone", "Texas housing"),
 ]
 
 

@@ -164,6 +164,47 @@ def test_a_capped_model_warm_starts_and_becomes_kernel_functions(rng):
         gp.fit(X, y, warm_start=True)
 
 
+@pytest.mark.parametrize("options", [{}, {"max_size": 20, "neighbours": 0}])
+def test_a_constant_column_is_ignored_until_a_warm_start_sees_it_vary(rng, options):
+    X = rng.uniform(-1, 1, (400, 4))
+    y = np.sin(3 * X[:, 0]) + 0.05 * rng.normal(size=400)
+    X[:, 3] = 1e5 + 100 * X[:, 3]
+    constant = np.c_[X[:, :3], np.full(400, 1e5)]
+    gp = klrl.GP(**options).fit(constant, y)
+    assert_array_equal(gp.predict(X, return_std=True), gp.predict(constant, return_std=True))
+    assert_allclose(gp.kernel_functions()[0](X)[:, 0], gp.predict(X), atol=1e-6)
+    y += (X[:, 3] - 1e5) / 100
+    assert rmse(gp.fit(X[:300], y[:300], warm_start=True), X[300:], y[300:]) < 0.07
+
+
+def test_a_warm_start_finds_a_use_for_a_column_that_was_left_out(rng):
+    X = rng.uniform(-1, 1, (400, 8))
+    y = np.sin(3 * X[:, 0]) + 0.05 * rng.normal(size=400)
+    gp = klrl.GP().fit(X[:300], y[:300])
+    assert gp.importances[1:].max() < 1e-9
+    y += np.cos(3 * X[:, 1])
+    assert rmse(gp.fit(X[:300], y[:300], warm_start=True), X[300:], y[300:]) < 0.1
+
+
+def test_the_mean_stays_between_a_floor_and_a_ceiling_where_targets_pile_up(rng):
+    X, far = rng.uniform(-1, 1, (300, 2)), 3 * rng.normal(size=(200, 2))
+    y = 3 * X[:, 0] + 0.1 * rng.normal(size=300)
+    gp = pickle.loads(pickle.dumps(klrl.GP().fit(X, y.clip(-1, 2))))
+    means = gp.predict(np.r_[X, far])
+    assert_allclose([means.min(), means.max()], [-1, 2])
+    assert_array_equal(gp.predict(np.r_[X, far], return_std=True)[0], means)
+    assert not gp.gradient(np.r_[X, far])[means == means.min()].any()
+    # Whole numbers have many rows at their extremes too, but no more than beside them.
+    assert klrl.GP().fit(X, np.floor(y.clip(-2.9, 2.9))).predict([[1.5, 0]]) > 2.2
+
+
+def test_a_table_of_middle_size_gets_the_exact_gp_with_a_full_metric(rng):
+    X, turn = rng.uniform(-1, 1, (2100, 5)), rng.normal(size=(5, 5)) * [3, 1.5, 1, 0.7, 0.5]
+    f = np.sin(X @ turn).prod(axis=1)
+    gp = klrl.GP().fit(X[:1600], f[:1600] + 0.01 * rng.normal(size=1600))
+    assert gp.size == 1600 and rmse(gp, X[1600:], f[1600:]) < 0.03
+
+
 def test_units_order_and_rows_of_no_weight_do_not_matter(rng):
     X, y, _ = ridge(rng, 200)
     plain = klrl.GP().fit(X[:150], y[:150]).predict(X)

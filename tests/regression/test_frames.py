@@ -45,6 +45,23 @@ def test_hundreds_of_labels_become_their_mean_targets(rng):
     assert model.feature_importances_.shape == (2,)
 
 
+def test_stray_targets_and_rows_of_no_weight_do_not_swamp_the_labels_means(rng):
+    offsets = rng.normal(size=60)
+    (X, f), (new, truth) = machines(rng, 600, offsets), machines(rng, 300, offsets)
+    y, places = f + 0.1 * rng.normal(size=600), np.arange(600)
+    clean = rmse(GPRegressor().fit(X, y), new, truth)
+    assert rmse(GPRegressor().fit(X, np.where(places < 4, -9999, y)), new, truth) < 1.3 * clean
+    weighted = GPRegressor().fit(X, np.where(places < 30, -9999, y), 1.0 * (places >= 30))
+    assert rmse(weighted, new, truth) < 1.3 * clean
+
+
+def test_an_identifier_and_a_single_date_are_ignored(rng):
+    x = rng.uniform(-1, 1, 100)
+    X = pd.DataFrame({"x": x, "id": [f"row {i}" for i in range(100)], "at": pd.Timestamp("2020")})
+    model = GPRegressor().fit(X, 1e5 * (np.sin(3 * x) + 0.1 * rng.normal(size=100)))
+    assert rmse(model, X.assign(at=pd.Timestamp("2021")), 1e5 * np.sin(3 * x)) < 5e3
+
+
 @both
 def test_a_stream_learns_a_declared_label_that_comes_late(rng, regressor):
     X, f = machines(rng, 600, np.array([0.0, 1.0, -1.0, 2.0]))

@@ -51,7 +51,7 @@ def test_two_interacting_columns_are_found_among_thirty(rng, regressor):
     X = rng.uniform(-1, 1, (900, 30))
     f = np.sin(4 * X[:, 7]) * np.sin(4 * X[:, 20])
     model = regressor().fit(X[:500], f[:500] + 0.1 * rng.normal(size=500))
-    assert rmse(model, X[500:], f[500:]) < 0.09
+    assert rmse(model, X[500:], f[500:]) < (0.05 if regressor is GPRegressor else 0.09)
 
 
 @each_gp

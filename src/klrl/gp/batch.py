@@ -48,9 +48,10 @@ class GP(Model, saved_as="GP"):
     `noise` is a variance in the units of y, and turns off the search for outliers and the
     calibration of the intervals.
 
-    `max_size` caps the points of the global part, and `neighbours=0` leaves only
-    that part. `outliers` is "auto", "drop" (also a long tail of real values) or "keep". `warp`
-    allows skewed columns to pass through asinh. Seasons are tried in `time_column`.
+    `max_size` caps the points of the global part, and `neighbours=0` leaves only that part.
+    Otherwise the mean also stays within any floor or ceiling at which the targets pile up.
+    `outliers` is "auto", "drop" (also a long tail of real values) or "keep". `warp` allows skewed
+    columns to pass through asinh. Seasons are tried in `time_column`.
     """
 
     _saved = entries(

@@ -50,6 +50,7 @@ def completed(fit: GlobalFit, settings: Settings, count: int) -> Completed:
     part, checked = fit.part, np.arange(min(count, len(fit.left_out.errors)))
     x, y, weights = fit.rows.take(checked)
     errors, variances = fit.left_out.errors[checked], fit.left_out.variances[checked]
+    # With a local part, the variance that the points leave at these rows is for it to explain.
     local, innovations, allowance = _local_part(fit, settings, count), None, 0.0
     if not part.is_exact:
         unexplained, latent = part.posterior.variances(*part.inputs(x)).T

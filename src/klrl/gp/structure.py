@@ -80,7 +80,8 @@ class Tuner:
         spreads = np.where(np.ptp(rows.x, axis=0) > 0, 1.0, math.inf)
         plain = replace(plain, spreads=spreads, y_mean=float(y_mean), y_scale=float(y_scale))
         noise = None if settings.noise is None else settings.noise / y_scale**2
-        if previous and previous.metric:
+        # A metric says nothing of a column that has only now begun to vary.
+        if previous and previous.metric and (_varies(previous.scaling) >= _varies(plain)).all():
             scaling = _standardising(replace(plain, warp=previous.scaling.warp), rows.x)
             start = _rescaled(with_every_column(previous.metric), previous.scaling, scaling)
             start = replace(start, noise=noise or start.noise)

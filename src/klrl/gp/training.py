@@ -18,7 +18,7 @@ from klrl.gp.rows import Rows
 from klrl.gp.structure import METRIC_ROWS, Settings, Structure, Tuner, unscaled
 
 _EXACT_ROWS = 5000  # the most for the exact GP
-_EXACT_ALLOWANCE = 1.03  # The sparse GP must beat the exact one's squared error by this factor.
+_EXACT_ALLOWANCE = 1.03  # The sparse GP must beat an exact one's squared error by this factor.
 _FIXED_POINTS = 500  # of a kernel whose points cannot be moved
 _HELD_OUT_ROWS = 4000
 
@@ -48,7 +48,8 @@ def _better_exact(rows: Rows, settings: Settings, sparse: Completed) -> Complete
     The first has only a length for each column. If that loses, the sparse GP's full metric may be
     why, so the second starts from it.
     """
-    settings, count = replace(settings, outliers="keep"), len(sparse.errors)
+    is_warped, count = bool(sparse.model.scaling.warp.columns), len(sparse.errors)
+    settings = replace(settings, outliers="keep", warp=is_warped)
     for start in (None, sparse.model) if sparse.model.metric else (None,):
         exact, _ = _Training(rows, settings, start, lambda _: None, is_exact=True).run()
         if exact.squared_error(rows, count) < _EXACT_ALLOWANCE * sparse.squared_error(rows, count):
