@@ -50,9 +50,9 @@ def gpboost(X: Any, y: Any, test: Any, sizes: tuple[int, ...] = (1000, 5000)) ->
     """Vecchia's approximation with a length for each column. It predicts from all the rows."""
     import gpboost
 
-    def model(rows: int) -> Any:
+    def model(coordinates: Any) -> Any:
         return gpboost.GPModel(
-            gp_coords=X[:rows],
+            gp_coords=coordinates,
             cov_function="matern_ard",
             cov_fct_shape=1.5,
             gp_approx="vecchia",
@@ -60,11 +60,12 @@ def gpboost(X: Any, y: Any, test: Any, sizes: tuple[int, ...] = (1000, 5000)) ->
         )
 
     def predict(tuned: int) -> Any:
-        found = model(tuned).fit(y[:tuned])
+        used = np.ptp(X[:tuned], axis=0) > 0  # It refuses a constant column.
+        found = model(X[:tuned, used]).fit(y[:tuned])
         parameters = np.asarray(found.get_cov_pars(std_err=False)).ravel()
-        whole = found if tuned >= len(X) else model(len(X))
+        whole = found if tuned >= len(X) else model(X[:, used])
         whole.set_prediction_data(num_neighbors_pred=64)
-        return whole.predict(y=y, gp_coords_pred=test, cov_pars=parameters)["mu"]
+        return whole.predict(y=y, gp_coords_pred=test[:, used], cov_pars=parameters)["mu"]
 
     for tuned in sizes:
         yield timed(f"tuned on {tuned} rows", predict, tuned)

@@ -85,7 +85,7 @@ def plot(points: dict[str, dict[str, list[tuple[float, float]]]], path: str) -> 
 
 
 def peers(options: argparse.Namespace) -> None:
-    """On the last split. The table has each peer's best setting, and the plot has them all."""
+    """On the last split. Each peer is shown at the setting that gave its lowest error."""
     methods = {
         "klrl.GP": ours,
         "GPBoost": gp_peers.gpboost,
@@ -101,7 +101,7 @@ def peers(options: argparse.Namespace) -> None:
         for label, method in methods.items():
             curve = [(seconds, rmse(found, truth)) for _, seconds, found in method(X, y, test)]
             shown = curve if method is ours else [min(curve, key=lambda point: point[1])]
-            points[name][label] = curve
+            points[name][label] = shown
             cells.append("; ".join(f"{error:.4f}, {seconds:.1f} s" for seconds, error in shown))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     plot(points, options.plot)
