@@ -75,16 +75,17 @@ def with_best_lags(guess: Hypothesis, record: Record, depth: int, max_delay: int
     p, order, depth = model.outputs, model.order, max(depth, model.depth)
     wide = with_lags(model, np.ones((p, depth, model.row_size), bool), order)
     record = record.counting(record.ages >= depth)
-    hessian, descent = linearise(wide, record, one_step(wide.model, record).errors)
+    errors = one_step(wide.model, record).errors
 
     table, cells = wide.model.parameters, wide.model.cells
-    count, series = table.shape[1], cells % model.row_size
+    series = cells % model.row_size
     is_used = wide.is_free.copy()
     is_used[:, : len(cells)] = _deepened(was_read, depth).reshape(p, -1)[:, cells]
     for j in range(p):
-        own = slice(j * count, (j + 1) * count)
-        curvature = hessian[own, own] + np.diag(1e-11 * hessian.diagonal()[own])
-        pull = descent[own] + (curvature * table[j]).sum(axis=1)
+        is_own = wide.is_free & (np.arange(p) == j)[:, None]
+        hessian, descent = linearise(replace(wide, is_free=is_own), record, errors)
+        curvature = hessian + np.diag(1e-11 * hessian.diagonal())
+        pull = descent + (curvature * table[j]).sum(axis=1)
         for _ in range(_SWEEPS):
             before = is_used[j].copy()
             for column in np.setdiff1d(series, j)[::-1]:
