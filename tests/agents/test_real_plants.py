@@ -158,7 +158,7 @@ def test_the_clone_of_two_loops_has_each_ones_integral_time_and_can_be_retuned()
     env, pi = process_plants.make("quad-tank"), partial(process_controls.pi, "quad-tank")
     agent = for_plant(env, **TINY).add_transitions(*log_of(pi(0.5), env, 2000, 0)).improve()
     for factor in (1, 2):
-        clone = agent._kernel_policy(with_gain(agent.supervisor.clone, factor))
+        clone = agent._handed_out(with_gain(agent.supervisor.clone, factor))
         assert score(clone, env) == pytest.approx(score(Predicting(pi(factor / 2)), env), rel=0.05)
 
 

@@ -236,6 +236,21 @@ def test_both_comparisons_keep_their_stated_risk(rng):
     assert paired < 50 and unpaired < 200
 
 
+def test_a_clone_that_goes_wrong_on_a_trials_setpoints_cannot_flatter_it(rng):
+    usual = rng.exponential(size=20)
+    costs, demand = 1.5 * rng.permutation(usual)[:10] + 0.5, 300 * rng.exponential(size=10)
+    assert compare_unpaired(costs, demand, usual, usual).ratio == costs.mean() / usual.mean()
+
+
+def test_a_linear_baseline_is_cloned_exactly_even_at_new_setpoints():
+    def controller(observation):
+        return [3 * observation[1] - 2 * observation[0]]
+
+    agent = ScriptedAgent(proportional(4), baseline=controller)
+    agent.add_transitions(*log_of(controller, Heater(), 600, 0)).improve()
+    assert agent.supervisor.clone.output_at(np.array([-5.0, 7.0])) == pytest.approx(31, abs=0.01)
+
+
 def test_swings_are_reversals_past_an_amplitude():
     def count(actions):
         alarms = Alarms()

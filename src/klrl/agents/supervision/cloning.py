@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from klrl import _core
 from klrl._checks import Array
 from klrl.control.fixed_policy import FixedPolicy
+from klrl.kernels import RBF
 from klrl.models.memory import MAX_TAPS, Tap, TapMemory
 from klrl.models.replay import Replay
 from klrl.models.settings import UNDER_FEEDBACK
@@ -20,6 +21,8 @@ from klrl.parts.bounds import ActionBounds
 # A PI controller is u = K·e + (the exponential mean of u over its integral time).
 _LOG_SPANS = np.log([1, 4, 12, 35, 100, 400])
 _ROUNDING = 1e-3  # in halves of the actions' range
+_MATCHED_SHARE = 0.8  # of the actions, which a linear law must give to within that rounding
+_ROWS_PER_SLOPE = 10
 _WORTHWHILE = 0.95  # of the error without them, for taps to be kept
 _LEAST_EXPLAINED = 0.1  # of the variance of a log's actions, if a controller made it
 _LEAST_EXPLAINED_IF_HELD = 0.5
@@ -31,10 +34,37 @@ def clone_controller(
 ) -> tuple[FixedPolicy, Array]:
     """The clone, and its root mean square error for each action on held-out steps."""
     memory = _controller_memory(replay, rows, bounds)
-    fit = _regression(replay.remembered(memory)[0][rows], replay.actions[rows], rng)
+    states, actions = replay.remembered(memory)[0][rows], replay.actions[rows]
+    if not (exact := bounds and _linear_clone(states, actions, bounds)):
+        fit = _regression(states, actions, rng)
+    function, errors = exact or (fit.function, fit.errors)
     ends = np.stack([replay.scales.low, replay.scales.high])
     ends[:, replay.scales.drifting] = [[-np.inf], [np.inf]]
-    return FixedPolicy(fit.function, memory.limited_to(ends)), fit.errors
+    return FixedPolicy(function, memory.limited_to(ends)), errors
+
+
+def _linear_clone(
+    states: Array, actions: Array, bounds: ActionBounds
+) -> tuple[_core.KernelFunction, Array] | None:
+    """A linear law and its errors, if one gives nearly every action.
+
+    A GP would fit those steps as well, but could be far off at other setpoints.
+    """
+    width, centre = states.shape[1], states.mean(axis=0)
+    is_free = (actions > bounds.low) & (actions < bounds.high)
+    if is_free.sum(axis=0).min() < _ROWS_PER_SLOPE * width:
+        return None
+    pairs = zip(is_free.T, actions.T, strict=True)
+    slopes = np.column_stack([_robust_fit(states[free], each[free])[1] for free, each in pairs])
+    moves = _core.matmul(states - centre, slopes)
+    offset = np.nanmedian(np.where(is_free, actions - moves, np.nan), axis=0)
+    misses = np.abs(bounds.clip(offset + moves) - actions)
+    if (np.quantile(misses, _MATCHED_SHARE, axis=0) > _ROUNDING * bounds.unit).any():
+        return None
+    nothing = np.empty((0, width)), np.empty((0, len(offset)))
+    scaler = _core.Scaler(centre, np.ones((1, width)))
+    function = _core.KernelFunction(RBF().native, scaler, *nothing, offset, slopes)
+    return function, np.sqrt(np.square(misses).mean(axis=0))
 
 
 def with_gain(clone: FixedPolicy, factor: float) -> FixedPolicy:
@@ -107,7 +137,7 @@ def _controller_memory(
         return TapMemory(observed, mean)
     # A saturated action does not show what was asked for.
     unit, is_free = bounds.unit, (actions > bounds.low) & (actions < bounds.high)
-    is_free[:, is_free.sum(axis=0) < 10 * observed] = True
+    is_free[:, is_free.sum(axis=0) < _ROWS_PER_SLOPE * observed] = True
 
     def states_of(taps: list[Tap], rest: Array) -> Array:
         return replay.remembered(TapMemory(observed, rest, taps))[0][rows]

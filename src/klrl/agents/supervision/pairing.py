@@ -17,6 +17,7 @@ from klrl.parts.bounds import ActionBounds
 from klrl.parts.paired_test import paired_lead
 
 _BLOCK_STEPS = 100  # whose costs count as one sample
+_LUCKIEST_DEMAND = 4.0  # standard errors
 _UNSEEN_RATIO = 1.3  # of the cost of a bad block that the trial has yet to meet
 
 
@@ -65,15 +66,18 @@ def compare_unpaired(costs: Array, demand: Array, usual: Array, usual_demand: Ar
 
     The demand is any figure that does not depend on who acted. A good one takes out the luck of
     the setpoints, and a poor one leaves the plain means, so no model can bias this comparison.
+    A demand that is higher than luck could make it is the model's fault, and counts for nothing.
     """
     centred = usual_demand - usual_demand.mean()
     slope = max(centred @ usual / (centred @ centred), 0) if centred.any() else 0
-    expected = usual.mean() + slope * (demand.mean() - usual_demand.mean())
+    shift, root = demand.mean() - usual_demand.mean(), np.sqrt(1 / len(costs) + 1 / len(usual))
+    if shift > _LUCKIEST_DEMAND * usual_demand.std() * root:
+        slope = 0
+    expected = usual.mean() + slope * shift
     if not expected > 0:
         return Unpaired(np.inf, np.inf)
     deviation = (usual - slope * centred).std() / usual.mean()
-    error = deviation * np.sqrt(1 / len(costs) + 1 / len(usual))
-    return Unpaired(float(costs.mean() / expected), float(error))
+    return Unpaired(float(costs.mean() / expected), float(deviation * root))
 
 
 class Scenarios:

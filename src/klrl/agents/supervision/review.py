@@ -157,7 +157,7 @@ class Review:
     def _retuned(self, proposed: ControlLaw) -> list[ControlLaw]:
         """The baseline with higher gains. A model too rough to plan in can often choose those."""
         may_retune = self.bounds and self.rules.may_retune_baseline
-        if not (may_retune and self.clone and self.clone.function.size):
+        if not (may_retune and self.clone and self.clone.function.slopes.any()):
             return []
         clone = replace(self.clone, observed_range=proposed.observed_range)
         return [with_gain(clone, factor) for factor in _GAIN_FACTORS]
