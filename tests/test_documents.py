@@ -39,7 +39,7 @@ def test_page(page, tmp_path):
     run_page(page, tmp_path)
     if page in TUTORIALS:
         shown = re.findall(r"!\[.*?\]\((.*?)\)", page.read_text("utf-8"))
-        assert shown == [picture.name for picture in tmp_path.glob("*.png")] != []
+        assert sorted(shown) == sorted(picture.name for picture in tmp_path.glob("*.png")) != []
 
 
 @pytest.mark.parametrize(
