@@ -51,7 +51,6 @@ nav:
       - A table, with intervals: tutorial-table.md
       - A streaming GP: tutorial-stream.md
       - Fast primitives: tutorial-primitives.md
-      - examples.md
   - How to:
       - Train an agent:
           - agents.md
@@ -64,6 +63,7 @@ nav:
           - selection.md
       - Control a plant or a fleet:
           - real-plants.md
+          - mpc.md
           - logs.md
           - export.md
           - lifelong.md

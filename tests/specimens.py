@@ -20,6 +20,7 @@ ENVS = {
     "gp-dyna-discrete": "CartPole-v1",
     "gp-dyna-log": PENDULUM,
     "gp-dyna-trial": TANK,
+    "gp-mpc": TANK,
     "fitted-q": CAR,
     "gp-sarsa": CAR,
     "rkrl": CAR,
@@ -76,6 +77,11 @@ def _dyna_on_trial():
     return agent
 
 
+def _mpc():
+    goal = klrl.Tracking(0, 1, scales=0.5, limits={0: (None, 1.8)}, max_move=5)
+    return klrl.GPMPC(TANK, objective=goal, first_update=150, rng=0).learn(150)
+
+
 # Of the kinds that format 1 lacks.
 FIRST_VERSIONS = {
     "gp": 4,
@@ -84,6 +90,9 @@ FIRST_VERSIONS = {
     "gp-dyna-discrete": 2,
     "gp-dyna-log": 3,
     "gp-dyna-trial": 4,
+    "gp-mpc": 4,
+    "mpc-policy": 4,
+    "dynamics-model": 4,
     "lifelong-dyna": 3,
     "policy-set": 3,
     "rkrl-gp-dyna": 3,
@@ -98,6 +107,9 @@ MAKERS = {
     "gp-dyna-discrete": lambda: _dyna("CartPole-v1"),
     "gp-dyna-log": _dyna_with_a_log,
     "gp-dyna-trial": _dyna_on_trial,
+    "gp-mpc": _mpc,
+    "mpc-policy": lambda: _mpc().candidate,
+    "dynamics-model": lambda: _mpc().model,
     "fitted-q": lambda: klrl.GPFittedQ(CAR, max_size=10, rng=0).learn(200),
     "gp-sarsa": lambda: klrl.GPSARSA(CAR, max_size=10, rng=0).learn(1500),
     "rkrl": lambda: klrl.RKRL(CAR, n_particles=2, max_size=10, rng=0).learn(8000),
@@ -134,6 +146,11 @@ def behaviour(model):
     rng = np.random.default_rng(0)
     if isinstance(model, klrl.OnlineGP | klrl.GP):
         return np.stack(model.predict(rng.normal(size=(5, 2)), return_std=True))
+    if isinstance(model, klrl.DynamicsModel):
+        return np.stack(model.simulate([[1, 1]], rng.uniform(6, 10, (8, 1)), return_std=True))
+    if isinstance(model, klrl.GPMPC | klrl.MPCPolicy):
+        observations = rng.uniform(0.8, 1.2, (5, 2))
+        return model.predict(observations, model.predict(observations)[1])[0]
     if hasattr(model, "tasks"):
         return np.stack([behaviour(model.policy(task)) for task in model.tasks])
     if isinstance(model, klrl.KernelPG | klrl.KernelPolicy):

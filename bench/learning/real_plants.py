@@ -1,7 +1,6 @@
 """GPDyna or GPMPC on plants that it must treat gently, beside their PI controllers.
 
 python bench/learning/real_plants.py process tank reactor --seeds 5 --jobs 2
-python bench/learning/real_plants.py tutorial --seeds 10 --steps 2000
 python bench/learning/real_plants.py dc-motor pmsm      # needs gym-electric-motor
 python bench/learning/real_plants.py tracking surge-tank tank reactor --agent GPMPC
 python bench/learning/real_plants.py random --agent GPMPC --seeds 1
@@ -34,9 +33,9 @@ from random_plants import RandomPlant
 LOGGED_STEPS, JUDGED_EPISODES = 4000, 40
 RANDOM_PLANTS = 20
 MOTORS = "dc-motor", "pmsm"
-NAMES = [*process_plants.PLANTS, "surge-tank-tuned", "tank", "tutorial", "reactor", *MOTORS]
+NAMES = [*process_plants.PLANTS, "surge-tank-tuned", "tank", "worn-pump", "reactor", *MOTORS]
 # The best kp and ki of a grid, on episodes that are not judged.
-TANK_GAINS, TUTORIAL_GAINS, REACTOR_GAINS = (20, 1.6), (18, 1.2), (11, 2.0)
+TANK_GAINS, WORN_PUMP_GAINS, REACTOR_GAINS = (20, 1.6), (18, 1.2), (11, 2.0)
 # The tank and the reactor charge |error| and nothing for moves. GPMPC is told a squared error, in
 # halves of the setpoints' range, and this cost of moves.
 LIGHT_MOVES = 0.1
@@ -50,7 +49,7 @@ class Plant(NamedTuple):
 
 
 class PumpWear(gymnasium.Wrapper):
-    """The tutorial's charge for changing the flow."""
+    """A charge for changing the flow."""
 
     def reset(self, **options):
         self.last_flow = None
@@ -70,8 +69,8 @@ def plant_named(name):
     if name == "tank":
         tuned = partial(PI, *TANK_GAINS, 8, Tank.action_space)
         return Plant(tank, slow_pi, tuned, klrl.Tracking(0, 1, scales=0.5, move_cost=LIGHT_MOVES))
-    if name == "tutorial":
-        tuned = partial(PI, *TUTORIAL_GAINS, 8, Tank.action_space)
+    if name == "worn-pump":
+        tuned = partial(PI, *WORN_PUMP_GAINS, 8, Tank.action_space)
         return Plant(lambda: PumpWear(tank()), slow_pi, tuned)
     if name == "reactor":
         pi = partial(PI, bias=300, space=Reactor.action_space, measured=1, setpoint=2)

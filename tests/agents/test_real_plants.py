@@ -135,8 +135,8 @@ def test_a_log_without_dither_leaves_the_controller_in_charge(baseline):
     assert score(agent, tank()) == pytest.approx(score(Predicting(slow_pi()), tank()), rel=0.02)
 
 
-def test_the_tutorials_tank_is_taken_over_at_little_cost():
-    runs = [run("tutorial", seed, 1500) for seed in range(3)]
+def test_a_tank_is_taken_over_at_little_cost():
+    runs = [run("worn-pump", seed, 1500) for seed in range(3)]
     ratios = [each["cost"] / one["baseline"] for one in runs for each in one["handed out"]]
     assert sum(bool(one["handed out"]) for one in runs) >= 2 and max(ratios) < 0.9
     assert max(one["live ratio"] for one in runs) < 1.5
