@@ -129,7 +129,11 @@ _LAZY_MODULES = {
 sys.meta_path.append(_MovedModuleFinder())
 
 # A file may name a class that has not been imported yet.
-for _name, _module in _LAZY_MODULES.items():
+_KINDS_OF_DYNAMICS = {
+    "DynaModel": "models.dynamics",
+    "Identified": "models.identification.identified",
+}
+for _name, _module in (_LAZY_MODULES | _KINDS_OF_DYNAMICS).items():
     _register_lazy_class(_name, partial(import_module, f"klrl.{_module}"))
 
 if not TYPE_CHECKING:

@@ -67,10 +67,12 @@ def check(env, path, **options):
     return assert_acts_alike(policy, path, env)
 
 
-REGRESSORS = "online-gp", "gp", "gp-sparse"
+NO_KERNEL_POLICY = "online-gp", "gp", "gp-sparse", "gp-mpc", "mpc-policy", "dynamics-model"
 
 
-@pytest.mark.parametrize("name", [name for name in specimens.MAKERS if name not in REGRESSORS])
+@pytest.mark.parametrize(
+    "name", [name for name in specimens.MAKERS if name not in NO_KERNEL_POLICY]
+)
 def test_every_agent(name, tmp_path):
     model = specimens.MAKERS[name]()
     model = model.candidate if getattr(model, "defers", False) else model
