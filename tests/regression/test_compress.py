@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.datasets import make_blobs, make_friedman1
 from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -19,7 +19,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import klrl
 from helpers import threads
-from klrl.sklearn import CompressedClassifier, CompressedRegressor, KernelAdapter, compress
+from klrl.sklearn import (
+    CompressedClassifier,
+    CompressedRegressor,
+    KernelAdapter,
+    compress,
+    compression,
+)
 
 pytestmark = [pytest.mark.portable, pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -69,18 +75,19 @@ def test_each_model_is_read_exactly_and_shrunk_within_the_stated_error(model, rn
     expected = clone(model).fit(X, y).predict(1.5 * new)
     model = clone(model).fit(X, y)
     assert_allclose(compress(model, max_size=80).predict(1.5 * new), expected, atol=1e-8)
-    for rows in (None, X):
+    for rows in (None, waves(rng, 200, 1)[0]):
         small = compress(model, max_size=5, X=rows)
         bound = small.rkhs_error_ * np.sqrt(small.kernel_.diag(1.5 * new))
         assert len(small.points_) <= 5
         assert (np.abs(small.predict(1.5 * new) - expected) <= bound + 1e-12).all()
-    assert small.error_ == pytest.approx(rms(small.predict(X) - model.predict(X)), abs=1e-9)
+    # A quarter of the rows holds at most all of the squared error.
+    assert small.error_ <= 2 * rms(small.predict(rows) - model.predict(rows)) + 1e-9
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
 @pytest.mark.parametrize("model", [KernelRidge(kernel="rbf"), gp(None, normalize_y=True)], ids=repr)
 def test_outputs_keep_their_shape_and_units(model, outputs, rng):
-    X, y = waves(rng, 60)
+    X, y = waves(rng, 120)
     model = clone(model).fit(X, np.c_[y, 100 * X[:, 0], -y][:, :outputs])
     small = compress(model, tol=0.05, X=X)
     assert small.predict(X).shape == model.predict(X).shape
@@ -134,9 +141,41 @@ def test_a_few_rows_do_not_spoil_the_rest_of_the_space(rng):
     model = SVR(C=10).fit(X, y)
     errors = [
         rms(compress(model, max_size=25, X=rows).predict(X) - model.predict(X))
-        for rows in (None, X[:1], X[:25])
+        for rows in (None, X[:1], X[:25], X[:100])
     ]
     assert max(errors) < 3 * errors[0]
+
+
+def test_the_error_is_that_of_rows_which_the_fit_never_saw(rng, monkeypatch):
+    calls, prune = [], compression.prune_on_rows
+    monkeypatch.setattr(compression, "prune_on_rows", lambda *a: calls.append(a) or prune(*a))
+    X, y = waves(rng, 240)
+    model = SVR(C=10).fit(X, y)
+    small = compress(model, max_size=10, X=np.r_[X, X])
+    ((*_, fitted, _, _, held_out),) = calls
+    assert (len(fitted), len(held_out)) == (360, 120)
+    assert not np.isin(held_out, fitted).any()
+    expected = rms(small.predict(held_out) - model.predict(held_out))
+    assert small.error_ == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("count", "copies"), [(1, 1), (20, 1), (20, 10), (40, 1), (100, 1), (300, 1)]
+)
+def test_the_error_on_few_rows_holds_on_new_ones(count, copies, rng):
+    (X, y), (new, _) = waves(rng, 300, 3), waves(rng, 1000, 3)
+    model = SVR(C=10).fit(X, y)
+    small = compress(model, tol=0.01, X=np.tile(X[:count], (copies, 1)))
+    assert len(small.points_) < len(model.support_)
+    assert rms(small.predict(new) - model.predict(new)) < 2 * small.error_ <= 0.02
+
+
+def test_too_few_rows_get_a_bound_in_the_units_of_the_targets(rng):
+    X, y = waves(rng, 100)
+    model = gp(400 * kernels.RBF()).fit(X, y)
+    small = compress(model, tol=0.5, X=X[:10])
+    assert small.error_ == pytest.approx(20 * small.rkhs_error_, rel=0.01)
+    assert 0 < np.abs(small.predict(X) - model.predict(X)).max() <= small.error_ <= 0.5
 
 
 def test_a_tight_tol_takes_more_candidates(rng, monkeypatch):
@@ -161,6 +200,53 @@ def test_classifiers_decide_as_they_did(model, classes, rng):
     assert_array_equal(whole.predict(new), model.predict(new))
     assert len(small.points_) <= 20 < len(model.support_)
     assert small.score(X, model.predict(X)) >= 0.97
+
+
+@pytest.mark.parametrize(("classes", "unweighted"), [(4, 3), (4, 1), (3, 2), (3, 0), (5, 4)])
+def test_a_class_of_no_weight(classes, unweighted, rng):
+    X, y = make_blobs(100, centers=classes, random_state=1)
+    model = SVC(decision_function_shape="ovo").fit(X, y, 1.0 * (y != unweighted))
+    small, new = compress(model, max_size=100), rng.uniform(-15, 10, (300, 2))
+    assert_array_equal(small.predict(new), model.predict(new))
+    assert_allclose(small.decision_function(new), model.decision_function(new), atol=1e-9)
+
+
+class Tanh(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return np.tanh(X)
+
+
+def test_a_pipeline_may_have_stateless_and_skipped_steps(rng):
+    X, y = waves(rng, 200)
+    model = make_pipeline(StandardScaler(), None, Tanh(), "passthrough", SVR()).fit(X, y)
+    rows = np.tanh(model[0].transform(X))
+    small, alone = compress(model, max_size=9, X=X), compress(model[-1], max_size=9, X=rows)
+    assert_array_equal(small.predict(X), alone.predict(rows))
+
+
+def test_subclasses_are_refused(rng):
+    class Exponential(SVR):
+        def predict(self, X):
+            return np.exp(super().predict(X))
+
+    class Doubled(kernels.RBF):
+        def __call__(self, X, Y=None, eval_gradient=False):
+            return 2 * super().__call__(X, Y)
+
+    class Adapter(KernelAdapter):
+        pass
+
+    X, y = waves(rng, 30)
+    with pytest.raises(TypeError, match="subclass Exponential"):
+        compress(make_pipeline(Exponential()).fit(X, y), max_size=3)
+    with pytest.raises(TypeError, match="subclass Exponential"):
+        CompressedRegressor(Exponential(), max_size=3).fit(X, y)
+    for model in (gp(1 + Doubled() ** 2), KernelRidge(kernel=Doubled()), gp(Adapter(klrl.RBF()))):
+        with pytest.raises(ValueError, match=r"kernel holds a (Doubled|Adapter)"):
+            compress(model.fit(X, y), max_size=3)
 
 
 def test_a_pipeline_of_named_columns_is_compressed_and_left_alone(rng):
@@ -188,9 +274,9 @@ def test_the_result_pickles_small_and_does_not_depend_on_threads(kernel, rng):
 
 
 def test_models_with_nothing_to_keep(rng):
-    X, y = waves(rng, 30)
+    X, y = waves(rng, 120)
     for model in (SVR(epsilon=100).fit(X, y), KernelRidge().fit(0 * X, y)):
-        for rows in (None, X):
+        for rows in (None, X, X[:30]):
             assert_allclose(compress(model, max_size=3, X=rows).predict(X), model.predict(X))
 
 

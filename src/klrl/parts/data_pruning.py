@@ -36,18 +36,27 @@ class Pruned(NamedTuple):
     points: Array
     weights: Array
     error: float
-    """The root mean square of |f − g| over the rows."""
+    """The root mean square of |f − g| over the rows that measure it."""
 
 
 def prune_on_rows(
-    kernel: Kernel, points: Array, weights: Array, x: Array, tol: float, max_size: int | None
+    kernel: Kernel,
+    points: Array,
+    weights: Array,
+    x: Array,
+    tol: float,
+    max_size: int | None,
+    held_out: Array | None = None,
 ) -> Pruned:
-    """Keeps about the fewest points whose error is within `tol`, and at most `max_size`."""
+    """Keeps about the fewest points whose error is within `tol`, and at most `max_size`.
+
+    They are fitted on x. The error is measured on `held_out`, or on x without it.
+    """
     limit = len(points) if max_size is None else min(max_size, len(points))
     whole = Pruned(points, weights, 0.0)
     if limit == len(points) and (tol == 0 or limit == 0):
         return whole
-    function = _Function(kernel, points, weights, x)
+    function = _Function(kernel, points, weights, x, held_out)
     dictionary = _core.Dictionary(kernel.native, x.shape[1])
     room = max(_MIN_CANDIDATES, 0 if tol else _CANDIDATES_PER_POINT * limit)
     while True:  # The candidates double until they meet `tol`, or more could not help.
@@ -65,14 +74,19 @@ def prune_on_rows(
 class _Function:
     """f, with its values on the rows."""
 
-    def __init__(self, kernel: Kernel, points: Array, weights: Array, x: Array) -> None:
+    def __init__(
+        self, kernel: Kernel, points: Array, weights: Array, x: Array, held_out: Array | None
+    ) -> None:
         self.kernel, self.points, self.weights, self.x = kernel, points, weights, x
         self.values = kernel.matvec(x, points, weights)
         self.prior = float(kernel.diag(points).mean()) or 1.0
+        self._measured, self._expected = x, self.values
+        if held_out is not None:
+            self._measured, self._expected = held_out, kernel.matvec(held_out, points, weights)
 
     def error(self, points: Array, weights: Array) -> float:
-        difference = self.values - self.kernel.matvec(self.x, points, weights)
-        return math.sqrt((difference**2).sum() / len(self.x))
+        difference = self._expected - self.kernel.matvec(self._measured, points, weights)
+        return math.sqrt((difference**2).sum() / len(difference))
 
 
 class _Fit:

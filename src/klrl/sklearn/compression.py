@@ -14,12 +14,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from klrl._checks import Array, as_count, as_points, as_real
 from klrl.kernels import Kernel
-from klrl.parts.data_pruning import prune_on_rows
+from klrl.parts.data_pruning import Pruned, prune_on_rows
 from klrl.pruning import komp
 from klrl.sklearn.expansions import CLASSIFIERS, REGRESSORS, class_pairs, read_expansion
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+# A quarter of the rows are held out, and at least this many. As many again must be left to fit.
+_MIN_HELD_OUT = 50
 
 
 def compress(
@@ -29,16 +32,20 @@ def compress(
 
     It drops points while `error_` is within `tol`, and keeps at most `max_size`, which wins.
     Without X, that is the RKHS distance to the estimator's function. With X, it is the root mean
-    square difference on those rows, and the points are chosen and refitted for it.
+    square difference on rows held out of X, and the points are chosen and refitted on the others.
+    With under 100 distinct rows, it is a bound on that difference, from the RKHS distance.
 
     The result is a `CompressedRegressor` or a `CompressedClassifier`. A `Pipeline` gives a pipeline
     that ends in one, and shares the earlier steps.
     """
     if isinstance(estimator, Pipeline):
         *earlier, (name, last) = estimator.steps
-        rows = estimator[:-1].transform(X) if earlier and X is not None else X
+        # A slice of the pipeline would count as unfitted if it ended in a stateless step.
+        for _, step in earlier:
+            if X is not None and hasattr(step, "transform"):
+                X = step.transform(X)
         pipeline = copy.copy(estimator)
-        pipeline.steps = [*earlier, (name, compress(last, max_size=max_size, tol=tol, X=rows))]
+        pipeline.steps = [*earlier, (name, compress(last, max_size=max_size, tol=tol, X=X))]
         return pipeline
     _require_kind(estimator, CLASSIFIERS + REGRESSORS)
     kind = CompressedClassifier if isinstance(estimator, CLASSIFIERS) else CompressedRegressor
@@ -78,7 +85,7 @@ class _Compressed(BaseEstimator):  # type: ignore[misc]
             centres, self.rkhs_error_ = points[indices], self.error_
         else:
             x = _as_rows(model, X, points.shape[1])
-            centres, kept, self.error_ = prune_on_rows(kernel, points, weights, x, tol, max_size)
+            centres, kept, self.error_ = _prune_for_rows(kernel, points, weights, x, tol, max_size)
             self.rkhs_error_ = (
                 0.0 if kept is weights else _rkhs_distance(kernel, points, weights, centres, kept)
             )
@@ -156,7 +163,9 @@ class CompressedClassifier(ClassifierMixin, _Compressed):  # type: ignore[misc]
     def _votes(self, values: Array, break_ties: bool) -> Array:
         """How many pairs each class wins. Margins, worth under a third of a vote, break ties."""
         votes, margins = np.zeros((2, len(self.classes_), len(values)))
-        for column, (first, second) in zip(values.T, class_pairs(len(votes)), strict=True):
+        # The model has no pairs for a class of no weight, and it numbers the others from 0.
+        trained = math.isqrt(2 * values.shape[1]) + 1
+        for column, (first, second) in zip(values.T, class_pairs(trained), strict=True):
             votes[first] += column > 0
             votes[second] += column <= 0
             margins[first] += column
@@ -166,13 +175,31 @@ class CompressedClassifier(ClassifierMixin, _Compressed):  # type: ignore[misc]
 
 
 def _require_kind(estimator: Any, kinds: tuple[type, ...]) -> None:
-    if not isinstance(estimator, kinds):
-        names = ", ".join(kind.__name__ for kind in kinds)
-        raise TypeError(f"estimator must be one of {names}, got {type(estimator).__name__}")
+    if type(estimator) not in kinds:
+        names, got = ", ".join(kind.__name__ for kind in kinds), type(estimator).__name__
+        if isinstance(estimator, kinds):
+            got = f"the subclass {got}, which may predict in another way"
+        raise TypeError(f"estimator must be one of {names}, got {got}")
 
 
 def _as_rows(fitted: Any, X: ArrayLike, width: int) -> Array:
     return as_points(validate_data(fitted, X, reset=False, dtype=np.float64), "X", width)
+
+
+def _prune_for_rows(
+    kernel: Kernel, points: Array, weights: Array, x: Array, tol: float, max_size: int | None
+) -> Pruned:
+    """Its error holds for rows like x that it was not fitted to."""
+    # Copies of a row stay on one side of the split.
+    distinct, groups = np.unique(x, axis=0, return_inverse=True)
+    if len(distinct) < 2 * _MIN_HELD_OUT:
+        # No value moves by more than the RKHS distance times √k(x, x).
+        scale = math.sqrt(kernel.diag(x).mean()) or 1.0
+        indices, kept, distance = komp(kernel, points, weights, tol / scale, max_size=max_size)
+        return Pruned(points[indices], kept, distance * scale)
+    ranks = np.random.default_rng(0).permutation(len(distinct))[groups.reshape(-1)]
+    held = ranks < max(len(distinct) // 4, _MIN_HELD_OUT)
+    return prune_on_rows(kernel, points, weights, x[~held], tol, max_size, x[held])
 
 
 def _rkhs_distance(

@@ -88,7 +88,7 @@ def _of_support_vector_machine(model: Any) -> Expansion:
     points = _dense(model.support_vectors_) if rows is None else _dense(rows)[model.support_]
     kernel = _pairwise_kernel(model, model._gamma, points.shape[1])
     duals, offset = as_array(model.dual_coef_, "dual_coef_"), model.intercept_.copy()
-    if len(duals) == 1:
+    if len(getattr(model, "classes_", ())) <= 2:
         return Expansion(kernel, points, duals[0], offset.reshape(()))
     # A support vector has a coefficient against each class but its own.
     owners = np.arange(len(duals) + 1).repeat(model.n_support_)
@@ -137,6 +137,12 @@ def _converted_kernel(kernel: Any, width: int) -> Kernel:
 
 def _without_noise(kernel: Any, width: int) -> Kernel | None:
     """k(X, Y) for two sets of rows, between which a WhiteKernel is 0. None if all of it is."""
+    kind = type(kernel)
+    if kind is not KernelAdapter and kind.__module__ != kernels.__name__:
+        raise ValueError(
+            f"estimator's kernel holds a {kind.__name__}, which is not one of scikit-learn's own "
+            "classes, so klrl does not know its formula"
+        )
     match kernel:
         case KernelAdapter():
             return kernel.kernel
