@@ -1,14 +1,18 @@
 """The estimators' interface. tests/test_elastic_net.py has their numerics."""
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import sparse, stats
+from skl2onnx import to_onnx
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import klrl.sklearn
@@ -68,6 +72,49 @@ def test_cross_validated_attributes_are_scikit_learns(name, options, rng):
     X, y = problem(rng)
     assert_same_attributes(name, options, X, y)
     assert_same_attributes(name, options, sparse.csc_matrix(X * (X > 3)), y, rng.uniform(size=60))
+
+
+@pytest.mark.parametrize("ratios", [None, [0.3, 0.9, 0.1]])
+def test_the_one_standard_error_alpha_is_that_of_separate_fits(ratios, rng):
+    X, y = problem(rng)
+    options = {"alphas": rng.permutation(np.geomspace(0.01, 1, 25)), "cv": KFold(4), "tol": 1e-10}
+    model = (ElasticNetCV(l1_ratio=ratios, **options) if ratios else LassoCV(**options)).fit(X, y)
+    plain = linear_model.ElasticNet(l1_ratio=getattr(model, "l1_ratio_", 1), tol=1e-10)
+    errors = {
+        alpha: -cross_val_score(
+            plain.set_params(alpha=alpha), X, y, cv=KFold(4), scoring="neg_mean_squared_error"
+        )
+        for alpha in options["alphas"]
+    }
+    best = min(errors.values(), key=np.mean)
+    within = [alpha for alpha in errors if errors[alpha].mean() <= best.mean() + stats.sem(best)]
+    assert model.alpha_ < model.alpha_1se_ == max(within) < 1
+
+
+def test_a_single_fold_has_no_standard_error(rng):
+    model = LassoCV(cv=[(np.arange(40), np.arange(40, 60))]).fit(*problem(rng))
+    assert model.alpha_1se_ == model.alpha_
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("model", [Lasso(0.1), ElasticNet(0.1), LassoCV(), ElasticNetCV()], ids=str)
+def test_skl2onnx_converts_them(model, dtype, rng):
+    X, y = (array.astype(dtype) for array in problem(rng))
+    targets = np.c_[y, -y] if hasattr(model, "alpha") else y
+    for each in (sklearn.clone(model), make_pipeline(StandardScaler(), sklearn.clone(model))):
+        graph = to_onnx(each.fit(X, targets), X[:1]).SerializeToString()
+        (found,) = onnxruntime.InferenceSession(graph).run(None, {"X": X})
+        assert_allclose(found, each.predict(X).reshape(len(X), -1), rtol=100 * np.finfo(dtype).eps)
+
+
+def test_a_subclass_that_predicts_otherwise_is_not_converted(rng):
+    class Exponential(Lasso):
+        def predict(self, X):
+            return np.exp(super().predict(X))
+
+    X, y = problem(rng)
+    with pytest.raises(TypeError, match="Exponential overrides predict"):
+        to_onnx(Exponential().fit(X, y), X[:1])
 
 
 def test_float32_stays_float32_and_x_is_never_written(rng):

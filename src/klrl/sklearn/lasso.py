@@ -22,7 +22,24 @@ if TYPE_CHECKING:
 X_CHECKS = {"accept_sparse": "csc", "dtype": [np.float64, np.float32]}
 
 
-class ElasticNet(linear_model.ElasticNet):  # type: ignore[misc]
+class OnnxConvertible:
+    """skl2onnx finds converters by exact class. For any other class it calls these methods."""
+
+    def onnx_converter(self) -> Any:
+        from skl2onnx.operator_converters.linear_regressor import convert_sklearn_linear_regressor
+
+        kind: Any = type(self)
+        if kind.predict not in (linear_model.ElasticNet.predict, linear_model.ElasticNetCV.predict):
+            raise TypeError(f"{kind.__name__} overrides predict, so it needs its own converter")
+        return convert_sklearn_linear_regressor
+
+    def onnx_shape_calculator(self) -> Any:
+        from skl2onnx.common.shape_calculator import calculate_linear_regressor_output_shapes
+
+        return calculate_linear_regressor_output_shapes
+
+
+class ElasticNet(OnnxConvertible, linear_model.ElasticNet):  # type: ignore[misc]
     """Minimises |y − Xw − b|²/(2n) + alpha·(l1_ratio·|w|₁ + (1 − l1_ratio)·|w|²/2).
 
     The parameters and attributes are those of `sklearn.linear_model.ElasticNet`. `precompute`,
@@ -37,7 +54,7 @@ class ElasticNet(linear_model.ElasticNet):  # type: ignore[misc]
         return self
 
 
-class Lasso(linear_model.Lasso):  # type: ignore[misc]
+class Lasso(OnnxConvertible, linear_model.Lasso):  # type: ignore[misc]
     """Minimises |y − Xw − b|²/(2n) + alpha·|w|₁.
 
     The parameters and attributes are those of `sklearn.linear_model.Lasso`. `precompute`, `copy_X`,

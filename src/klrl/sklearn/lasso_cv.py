@@ -13,19 +13,22 @@ from sklearn.utils.validation import validate_data
 
 from klrl import _core
 from klrl._checks import Array, as_array
-from klrl.sklearn.lasso import X_CHECKS, set_solution, solver_settings, warn_of_gap
+from klrl.sklearn.lasso import X_CHECKS, OnnxConvertible, set_solution, solver_settings, warn_of_gap
 from klrl.sparse_coding.problem import Problem
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-class ElasticNetCV(linear_model.ElasticNetCV):  # type: ignore[misc]
+class ElasticNetCV(OnnxConvertible, linear_model.ElasticNetCV):  # type: ignore[misc]
     """`ElasticNet` at the alpha and l1_ratio whose error on held-out rows is least.
 
     The parameters and attributes are those of `sklearn.linear_model.ElasticNetCV`. The folds share
     klrl's threads. `n_jobs`, `verbose`, `precompute`, `copy_X`, `selection` and `random_state` have
     no effect.
+
+    It also has `alpha_1se_`, the largest alpha at `l1_ratio_` whose error is within one standard
+    error of the least.
     """
 
     def fit(
@@ -36,12 +39,15 @@ class ElasticNetCV(linear_model.ElasticNetCV):  # type: ignore[misc]
         return self
 
 
-class LassoCV(linear_model.LassoCV):  # type: ignore[misc]
+class LassoCV(OnnxConvertible, linear_model.LassoCV):  # type: ignore[misc]
     """`Lasso` at the alpha whose error on held-out rows is least.
 
     The parameters and attributes are those of `sklearn.linear_model.LassoCV`. The folds share
     klrl's threads. `n_jobs`, `verbose`, `precompute`, `copy_X`, `selection` and `random_state` have
     no effect.
+
+    It also has `alpha_1se_`, the largest alpha whose error is within one standard error of the
+    least.
     """
 
     def fit(
@@ -77,9 +83,18 @@ def _fit(model: Any, X: Any, y: Any, sample_weight: Any, params: dict[str, Any])
     alpha, l1_ratio = float(alphas[ratio, step]), float(ratios[ratio])
     set_solution(model, problem, alpha, l1_ratio, None, X.dtype)
     model.alpha_ = np.float64(alpha)
+    model.alpha_1se_ = _one_standard_error_alpha(alphas[ratio], errors[ratio])
     model.alphas_ = alphas if isinstance(asked, int) and len(ratios) > 1 else alphas[0]
     model.mse_path_ = errors.swapaxes(1, 2).squeeze()
     return l1_ratio
+
+
+def _one_standard_error_alpha(alphas: Array, errors: Array) -> np.float64:
+    """`errors` has shape (folds, alphas). A single fold has no spread, so it allows no margin."""
+    means, folds = errors.mean(axis=0), len(errors)
+    best = means.argmin()
+    margin = errors[:, best].std() / np.sqrt(max(folds - 1, 1))
+    return np.float64(alphas[means <= means[best] + margin].max(initial=alphas[best]))
 
 
 def _count_or_alphas(model: Any) -> int | Array:
