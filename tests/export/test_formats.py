@@ -102,6 +102,29 @@ def test_the_delta_kernel(path):
     assert len(np.unique(check(env, path, kernel=kernel, size=4), axis=0)) > 2
 
 
+@pytest.mark.parametrize("alpha", [1e-100, 1e-12, 1e6, 1e12, 1e18, 1e100])
+def test_a_rational_quadratic_of_any_alpha(alpha, path):
+    assert len(np.unique(check(Sampled(), path, kernel=klrl.RationalQuadratic(1.2, alpha)))) > 1
+
+
+def test_factors_that_are_nearly_one_are_kept(path):
+    check(Sampled(), path, kernel=klrl.RationalQuadratic(1 + 2e-8, 0.5 + 1e-8, 1 + 3e-8, dims=0))
+
+
+def test_a_delta_kernel_is_refused_where_rounding_would_decide_it(path):
+    env = Sampled(spaces.MultiDiscrete([2, 3]))
+    taps, normalised = [Tap("change", 0, 0, 5)], wrappers.NormalizeObservation(Sampled())
+    for policy, message in [
+        (random_policy(env, klrl.RBF() * klrl.Delta(dims=1), full_metric=True), "full metric"),
+        (random_policy(env, klrl.Delta(), taps=taps), "remembered"),
+        (random_policy(normalised, klrl.Delta()), "would normalise"),
+    ]:
+        with pytest.raises(ValueError, match=f"Delta kernel .* {message}"):
+            policy.export(path, normalise=message == "would normalise")
+    assert not path.exists()
+    check(env, path, kernel=klrl.RBF() * klrl.Delta(dims=[0, 1]), taps=taps)
+
+
 def test_no_kind_of_kernel_goes_untested():
     tested = {part.kind_name for kernel in KERNELS for part in kernel.basic_kernels()}
     assert set(_KINDS) == tested | {"delta", "sum", "product", "custom"}
@@ -291,6 +314,7 @@ def stacked_after_normalising():
     ("make", "options", "message"),
     [
         (lambda: random_policy(Sampled(), kernel=klrl.RBF() + Laplace()), {}, "Laplace is a Cus"),
+        (lambda: random_policy(Sampled(), klrl.RationalQuadratic(1, 1e308)), {}, "alpha is betw"),
         (one_hot_mask, {}, "one-hot"),
         (stacked_after_normalising, {"normalise": True}, "saw 3 values"),
         (None, {"masked": True}, "only for discrete"),

@@ -19,7 +19,7 @@ from klrl.control.function_policy import FunctionPolicy
 from klrl.envs.adapter import Interface
 from klrl.envs.masks import mask_key
 from klrl.envs.observations import entry_columns
-from klrl.kernels import CustomKernel, Kernel
+from klrl.kernels import CustomKernel, Delta, Kernel, RationalQuadratic
 from klrl.kernels.base import kernel_from_state
 from klrl.models.memory import TapMemory
 
@@ -60,6 +60,13 @@ class Controller:
                     f"this policy cannot be exported: its kernel {type(part).__name__} is a "
                     "CustomKernel, whose formula klrl does not know; train with built-in kernels"
                 )
+            if isinstance(part, RationalQuadratic) and not 1e-100 <= part.alpha <= 1e100:
+                raise ValueError(
+                    "this policy cannot be exported: its RationalQuadratic could overflow unless "
+                    f"alpha is between 1e-100 and 1e100, got {part.alpha}"
+                )
+            if isinstance(part, Delta) and policy.function.size:
+                _require_exact_inputs(part, policy, normalise and is_normalised(interface))
         if masked and not actions.count:
             raise ValueError("masked is only for discrete actions")
         rest = np.zeros(actions.count or len(actions.low))
@@ -107,6 +114,24 @@ def inverse_lengths(kernel: Kernel, width: int) -> Array:
 def is_normalised(interface: Interface) -> bool:
     """Whether the policy was trained under NormalizeObservation."""
     return bool(_moments(interface))
+
+
+def _require_exact_inputs(delta: Delta, policy: FunctionPolicy, normalises: bool) -> None:
+    """A Delta tests for equality, so a file must round its inputs just as `predict` does."""
+    metric = policy.function.scaler.metric
+    # This says which inputs (rows) each of the kernel's columns is made of.
+    sources = (np.diag(metric[0]) if len(metric) == 1 else metric) != 0
+    sources = sources[:, columns_read(delta, len(sources))]
+    for is_inexact, values in [
+        ((sources.sum(axis=0) > 1).any(), "sums of inputs under a full metric"),
+        (sources[policy.interface.observations.size :].any(), "remembered values"),
+        (normalises and sources.any(), "values that the file would normalise"),
+    ]:
+        if is_inexact:
+            raise ValueError(
+                f"this policy cannot be exported: its Delta kernel tests {values} for equality, "
+                "and a file would round them differently; train with a narrow RBF in its place"
+            )
 
 
 def _moments(interface: Interface) -> list[dict[str, Any]]:

@@ -27,6 +27,10 @@ class _Graph:
         self.constants: list[TensorProto] = []
 
     def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> Tensor:
+        if operator in ("Mul", "Div") and _is_nearly_one(inputs[1]):
+            # ONNX Runtime would drop this node, so the constant is doubled, and that is undone.
+            undone = self("Mul", inputs[0], 0.5 if operator == "Mul" else 2.0)
+            inputs = undone, 2 * inputs[1]
         name = name or f"{operator.lower()}_{len(self.nodes)}"
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
@@ -43,6 +47,11 @@ class _Graph:
         name = f"constant_{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
+
+
+def _is_nearly_one(value: Any) -> bool:
+    """Whether it is one constant that is not 1, but may round to 1 in single precision."""
+    return not isinstance(value, str) and np.size(value) == 1 and 0 < np.abs(value - 1).max() < 1e-7
 
 
 def onnx_model(controller: Controller, description: list[str]) -> bytes:
@@ -163,7 +172,9 @@ def _profile(graph: _Graph, kernel: Kernel, total: Tensor) -> Tensor:
             factor = graph("Add", graph("Mul", t, slope), 1.0)
             return graph("Mul", factor, graph("Exp", graph("Neg", t)))
         case kernels.RationalQuadratic(alpha=alpha):
-            return graph("Pow", graph("Add", graph("Mul", total, 0.5 / alpha), 1.0), -alpha)
+            return graph(
+                "Exp", graph("Mul", _log1p(graph, graph("Mul", total, 0.5 / alpha)), -alpha)
+            )
         case kernels.Periodic():
             return graph("Exp", graph("Mul", total, -2.0))
         case kernels.Polynomial(offset=offset, degree=degree):
@@ -173,3 +184,11 @@ def _profile(graph: _Graph, kernel: Kernel, total: Tensor) -> Tensor:
         case kernels.Delta():
             return graph("Cast", graph("Equal", total, 0.0), to=_DOUBLE)
     raise ValueError(f"this policy cannot be exported: {type(kernel).__name__} has no form in ONNX")
+
+
+def _log1p(graph: _Graph, t: Tensor) -> Tensor:
+    """log(1 + t) for t ≥ 0, which ONNX lacks. It adds back what rounding 1 + t took from t."""
+    small = graph("Min", t, 1.0)  # Above 1 the loss does not matter, and t may be infinite.
+    rounded = graph("Add", small, 1.0)
+    lost = graph("Sub", small, graph("Sub", rounded, 1.0))
+    return graph("Add", graph("Log", graph("Add", t, 1.0)), graph("Div", lost, rounded))
