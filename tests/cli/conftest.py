@@ -42,8 +42,9 @@ class Failing(Pole):
         raise KeyError("no step")
 
 class Drawn(Pole):
-    def __init__(self, render_mode=None, blank=False):
+    def __init__(self, render_mode=None, blank=False, fps=50):
         super().__init__()
+        self.metadata = self.metadata | {"render_fps": numpy.float32(fps)}
         self.render_mode, self.blank = render_mode, blank
 
     def render(self):

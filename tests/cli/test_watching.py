@@ -92,3 +92,37 @@ def test_the_video_has_a_frame_for_each_state(run):
     assert (about["size"], about["fps"]) == ((46, 32), 50)
     greys = [np.frombuffer(frame, np.uint8).mean() for frame in frames]
     assert_allclose(greys, 20 + 4 * np.arange(steps + 1), atol=3)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [
+        ('cat >/dev/null; echo broken >"$last"; exit 1', "0 readable frames"),
+        ('head -c 8832 | "$real" "$@"; cat >/dev/null; exit 1', "2 readable frames"),
+        ("exit 1", "--video failed: ffmpeg"),
+    ],
+    ids=["at the end", "after two frames", "at once"],
+)
+def test_a_failure_of_ffmpeg_is_an_error_and_leaves_no_file(encoding, message, run, monkeypatch):
+    script = Path("ffmpeg").absolute()
+    script.write_text(f"""#!/bin/sh
+        real="{imageio_ffmpeg.get_ffmpeg_exe()}"
+        for last; do :; done
+        case $last in *.mp4) {encoding};; esac
+        exec "$real" "$@"
+    """)
+    script.chmod(0o755)
+    monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", str(script))
+    klrl.GPFittedQ("CartPole-v1").save("agent.klrl")
+    assert message in run("evaluate agent.klrl users_pole:Drawn-v0 --video", fails=True)
+    assert not Path("episodes.mp4").exists()
+
+
+def test_the_video_has_the_environments_frame_rate(run):
+    klrl.GPFittedQ("CartPole-v1").save("agent.klrl")
+    command = "evaluate agent.klrl users_pole:Drawn-v0 --video --episodes 1 --overwrite --env-arg"
+    for fps in (0.5, 29.97, 240):
+        run(f"{command} fps={fps}")
+        about, *frames = imageio_ffmpeg.read_frames("episodes.mp4")
+        assert about["fps"] == pytest.approx(fps) and len(frames) > 5
+    assert "render_fps" in run(f"{command} fps=-1", fails=True)

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from klrl._checks import as_real
 from klrl._files import atomic_write
 from klrl.cli.environments import make_env
 from klrl.envs.adapter import Env
@@ -41,8 +42,21 @@ def recording_video(env_id: str, arguments: Mapping[str, Any], path: Path) -> It
             _VideoRecorder(make_env(env_id, {**arguments, "render_mode": _MODE}), draft)
         ) as env:
             yield env
+        _require_frames(draft, env.frame_count)
         with draft.open("rb") as source, atomic_write(path) as target:
             shutil.copyfileobj(source, target)
+
+
+def _require_frames(path: Path, count: int) -> None:
+    """The encoder does not report how ffmpeg ended, so this reads the file back."""
+    from imageio_ffmpeg import count_frames_and_secs
+
+    try:
+        found = count_frames_and_secs(path)[0]
+    except RuntimeError:
+        found = 0
+    if found != count:
+        raise RenderError(f"--video failed: ffmpeg wrote {found} readable frames of {count}")
 
 
 class _VideoRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -52,6 +66,7 @@ class _VideoRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._path, self._shape = path, (0, 0, 0)
         self._encoder: Generator[None, Any, None] | None = None
+        self.frame_count = 0
 
     def reset(self, **options: Any) -> Any:
         result = self.env.reset(**options)
@@ -69,8 +84,6 @@ class _VideoRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().close()
 
     def _write_frame(self) -> None:
-        from imageio_ffmpeg import write_frames
-
         frame = np.asarray(self.env.render())
         is_image = frame.dtype == np.uint8 and frame.shape[2:] == (3,)
         if not is_image or (self._encoder and frame.shape != self._shape):
@@ -80,9 +93,25 @@ class _VideoRecorder(gymnasium.Wrapper[Any, Any, Any, Any]):
             )
         # The codec needs an even height and width.
         even = np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")
-        if self._encoder is None:
-            size, fps = even.shape[1::-1], self.metadata.get("render_fps") or _DEFAULT_FPS
-            self._shape = frame.shape
-            self._encoder = write_frames(self._path, size, fps=fps, macro_block_size=2)
-            self._encoder.send(None)
-        self._encoder.send(np.ascontiguousarray(even))
+        try:
+            self._encoder = self._encoder or self._start_encoder(even.shape[1::-1])
+            self._encoder.send(np.ascontiguousarray(even))
+        except (OSError, RuntimeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise RenderError(f"--video failed: ffmpeg took no more frames: {cause}") from None
+        self._shape = frame.shape
+        self.frame_count += 1
+
+    def _start_encoder(self, size: tuple[int, ...]) -> Generator[None, Any, None]:
+        from imageio_ffmpeg import write_frames
+
+        given = self.metadata.get("render_fps") or _DEFAULT_FPS
+        try:
+            fps = as_real(given, "render_fps", positive=True)
+        except (TypeError, ValueError) as error:
+            raise RenderError(f"--video cannot use the environment's metadata: {error}") from None
+        encoder: Generator[None, Any, None] = write_frames(
+            self._path, size, fps=fps, macro_block_size=2
+        )
+        encoder.send(None)
+        return encoder
