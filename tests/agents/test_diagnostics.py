@@ -1,13 +1,18 @@
 """What each update records, and the places where users see it."""
 
+import threading
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.summary import Writer
 from tensorboard.util.tensor_util import make_ndarray
 
 import klrl
+from klrl.agents.history import History
 from klrl.cli.app import main
 from klrl.cli.plot import learning_curves
 
@@ -72,3 +77,36 @@ def test_the_csv_the_plot_and_tensorboard_show_the_history(tmp_path):
     ]:
         logged = [(each.step, make_ndarray(each.tensor_proto)) for each in events.Tensors(tag)]
         assert_allclose(logged, np.c_[steps, values], rtol=1e-6)
+
+
+def with_returns(*returns):
+    history = History()
+    history.add_episodes(range(1, len(returns) + 1), returns)
+    return SimpleNamespace(history=history)
+
+
+def logged_returns(folder):
+    events = EventAccumulator(str(folder), {"tensors": 0}).Reload().Tensors("episode/return")
+    return sorted((each.step, make_ndarray(each.tensor_proto).item()) for each in events)
+
+
+def test_tensorboard_callbacks_keep_no_threads(tmp_path):
+    before = set(threading.enumerate())
+    callbacks = [klrl.TensorBoard(tmp_path / str(n)) for n in range(30)]
+    for callback in callbacks:
+        callback(with_returns(0.5))
+    assert set(threading.enumerate()) <= before
+    assert logged_returns(tmp_path / "29") == [(1, 0.5)]
+
+
+def test_a_tensorboard_folder_gets_each_point_once(tmp_path):
+    earlier = Writer(str(tmp_path))
+    earlier.add_scalar("episode/return", 0.1, 1)
+    earlier.close()
+    first, second = klrl.TensorBoard(tmp_path), klrl.TensorBoard(tmp_path)
+    returns = [0.1, 2, 3, 4, 5]
+    for count, callback in enumerate([first, second, first, second], 2):
+        callback(with_returns(*returns[:count]))
+    assert_allclose(logged_returns(tmp_path), [*enumerate(returns, 1)])
+    klrl.TensorBoard(tmp_path)(with_returns(-7))  # Another run's points are not lost.
+    assert_allclose(logged_returns(tmp_path), [(1, -7), *enumerate(returns, 1)])
