@@ -1,5 +1,10 @@
 import os
-from importlib import metadata
+import platform
+import shutil
+import subprocess
+import sys
+from importlib import import_module, metadata
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +25,19 @@ def test_build_info():
 def test_the_environment_picks_instruction_set_and_threads(isa):
     code = "import klrl; info = klrl.build_info(); print(info['isa'], info['threads'])"
     assert run_python(code, KLRL_ISA=isa, OMP_NUM_THREADS="3") == f"{isa} 3"
+
+
+@pytest.mark.portable
+@pytest.mark.memory  # The emulator cannot map AddressSanitizer's shadow memory.
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-x86_64"
+)
+@pytest.mark.parametrize("hidden", ["", "abm", "movbe", "f16c", "fma", "avx2", "cx16", "lahf-lm"])
+def test_v3_needs_every_feature_of_its_level(hidden):
+    emulator = ["qemu-x86_64", "-cpu", f"Haswell,-{hidden}" if hidden else "Haswell"]
+    command = [*emulator, sys.executable, "-S", "-c", "import _cpu; print(_cpu.level())"]
+    folder = Path(import_module("klrl._core._cpu").__file__).parent
+    assert int(subprocess.check_output(command, cwd=folder)) == (1 if hidden else 3)
 
 
 @pytest.mark.portable
