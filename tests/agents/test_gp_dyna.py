@@ -173,6 +173,12 @@ def test_the_model_knows_endings_and_discrete_actions():
             model.predict([upright] * 2, actions)
 
 
+def test_a_min_size_that_cannot_fit_in_memory_is_refused_at_once():
+    with pytest.raises(MemoryError, match="min_size=1000000"):
+        klrl.GPDyna(PENDULUM, min_size=10**6, max_size=10**6)
+    assert klrl.GPDyna(PENDULUM, max_size=10**6).settings.max_size == 10**6
+
+
 def test_there_is_no_model_before_the_first_update():
     with pytest.raises(RuntimeError, match="250 steps"):
         _ = klrl.GPDyna(PENDULUM).model

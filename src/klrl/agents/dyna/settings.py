@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from klrl import _core
 from klrl._checks import as_count
 from klrl.agents.supervision.settings import SupervisorSettings
 from klrl.models.settings import UNDER_FEEDBACK, ModelSettings
@@ -70,6 +71,12 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
         super().__post_init__()
         columns = (as_count(column, "ignored", minimum=0) for column in np.ravel(self.ignored))
         object.__setattr__(self, "ignored", tuple(sorted(set(columns))))
+        # Even the first sweep holds a kernel value for each point and each imagined step.
+        points = min(self.min_size, self.max_size)
+        _core.require_memory(
+            8.0 * self.steps_per_point * points**2,
+            f"planning with min_size={self.min_size} and steps_per_point={self.steps_per_point}",
+        )
 
     def cautious(self, spread: float) -> Self:
         """Other defaults for steps beside a controller, whose actions have this σ in half ranges.
