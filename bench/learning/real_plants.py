@@ -242,6 +242,7 @@ def main():
     )
     parser.add_argument("--agent", choices=["GPDyna", "GPMPC"], default="GPDyna")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--steps", type=int, default=3000, help="live ones")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--json", action="store_true", help="print every run")
@@ -255,7 +256,7 @@ def main():
     )
     if not (names := names + [name for name in arguments.plants if name in NAMES]):
         return
-    job, seeds = delayed(run), range(arguments.seeds)
+    job, seeds = delayed(run), range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     results = {
         name: Parallel(arguments.jobs)(
             job(name, seed, arguments.steps, arguments.agent) for seed in seeds
@@ -270,7 +271,7 @@ def main():
         "live steps, and the baseline's in the same episodes."
     ]
     rows = [row(name, runs) for name, runs in results.items()]
-    table = Table(f"Seeds 0 to {arguments.seeds - 1}", COLUMNS, rows, notes)
+    table = Table(f"Seeds {seeds[0]} to {seeds[-1]}", COLUMNS, rows, notes)
     show(Output([table], results), as_json=arguments.json)
 
 

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import klrl
 from exported import CompiledPolicy
+from klrl.agents.supervision.alarms import Alarms
 from klrl.cli.app import main
 from process_controls import dithered_log, mean_cost, objective_of, pi
 from process_plants import make
@@ -204,17 +205,37 @@ def test_it_takes_over_only_after_a_trial_and_a_new_objective_needs_a_new_one():
     assert first_moves[1] < 0.3 * first_moves[0]
 
 
-@pytest.mark.parametrize("limits", [None, {0: (10, 90)}])
-def test_only_trips_at_a_stated_limit_leave_room_for_experiments(limits):
+@pytest.mark.parametrize(
+    ("limits", "steps", "may_experiment"),
+    [(None, 2000, False), ({0: (10, 90)}, 2000, True), ({0: (10, 90)}, 600, False)],
+)
+def test_only_frequent_trips_at_a_stated_limit_leave_room_for_experiments(
+    limits, steps, may_experiment
+):
     plant = plant_named("surge-tank")
     env, objective = plant.make(), klrl.Tracking(0, 1, scales=283, move_cost=100, limits=limits)
     agent = klrl.GPMPC(env, objective=objective, baseline=plant.baseline(), rng=0)
-    agent.add_transitions(*log_of(plant.baseline(), env, 1500, 0)).improve()
-    assert ("has tripped" in agent.status.reason) == (limits is None)
-    if limits:
-        near, far = (np.array([level, 50, 50.0]) for level in (88, 50))
+    agent.add_transitions(*log_of(plant.baseline(), env, steps, 0)).improve()
+    assert ("has tripped" not in agent.status.reason) == may_experiment
+    if may_experiment:
+        near, far = (np.array([level, 50, 50.0]) for level in (89, 50))
         assert agent.learner.is_near_limits(near)
         assert not agent.learner.is_near_limits(far)
+
+
+def test_the_cost_alarm_allows_what_the_baseline_pays_for_a_large_step():
+    plant = plant_named("lag")
+    env = plant.make()
+    agent = klrl.GPMPC(env, objective=plant.objective, baseline=plant.baseline(), rng=0)
+    reference = (
+        agent.add_transitions(*log_of(plant.baseline(), env, 3000, 0))
+        .improve()
+        .supervisor.reference
+    )
+    quiet = make("lag", setpoint=60, load=0, noise=0)  # a step of one scale, which is a demand of 1
+    assert reference.cost_of_demand == pytest.approx(mean_cost(plant.baseline(), quiet), rel=0.3)
+    alarms = Alarms()
+    assert [alarms.add_cost(4, 10), alarms.add_cost(4), round(alarms.add_cost(4))] == [0, 0, 2]
 
 
 def test_names_of_a_dict_space_and_frames_give_the_same_controller():

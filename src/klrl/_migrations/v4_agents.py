@@ -80,7 +80,7 @@ def _supervisor(old: Node, checks: dict[int, list[list[int]]]) -> Node:
     score = dict.fromkeys(
         ["paired", "upper_bound", "unpaired", "unpaired_error", "over_incumbent"], _NAN
     )
-    alarms = {"cusum": 0.0, "swings": [], "turning_points": [], "directions": []}
+    alarms = {"cusum": 0.0, "allowance": 0.0, "swings": [], "turning_points": [], "directions": []}
     if clone:
         policy = {name: clone["state"][name] for name in ("function", "memory")}
         clone = python_object("FixedPolicy", policy | {"observed_range": None})

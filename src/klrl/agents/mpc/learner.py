@@ -169,6 +169,18 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
         cost = self.step_cost(outcome.observation, outcome.applied) + penalty
         return outcome._replace(reward=-min(cost, 1e100))
 
+    def demands(self, earlier: Array, observations: Array, follows: Mask | bool) -> Array:
+        setpoints, outputs = self.objective.setpoints, self.objective.outputs
+        before = np.where(
+            np.asarray(follows)[..., None],
+            earlier.take(setpoints, -1),
+            observations.take(outputs, -1),
+        )
+        demands: Array = np.square(
+            (observations.take(setpoints, -1) - before) / self.objective.scales
+        ).sum(-1)
+        return demands
+
     def reaches_limits(self, replay: Replay) -> Mask:
         slack = _SENSOR_SLACK * np.ptp(replay.next_states, axis=0)
         return self.objective.is_beyond_limits(replay.next_states, slack)
@@ -266,13 +278,14 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
             changed_at = steps - int(trace.follows[-recent:].sum())
         identified = Identified.of(found, tested, record, rng)
 
-        # Quiet steps under feedback fit wrong models too. So once the steps that taught the old
-        # model begin to leave the buffer, it stays unless the new one predicts clearly better.
-        if state.identified and replay.first_step > changed_at:
+        # A search can end in a poor minimum, so the old model stays if it predicts better. Quiet
+        # steps under feedback fit wrong models too, so once the steps that taught the old model
+        # begin to leave the buffer, the new one must be clearly better.
+        if state.identified:
             old, new = (
                 one_step_errors(each, trace)[outputs] for each in (state.identified, identified)
             )
-            if (old <= _CLEARLY_BETTER * new).all():
+            if (old <= (_CLEARLY_BETTER if replay.first_step > changed_at else 1) * new).all():
                 return replace(state, searched_at=steps)
 
         model = offset_free(found.model, record)

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from klrl._checks import Array
-from klrl.models.identification.fitting import Hypothesis, fit, misfit
+from klrl.models.identification.fitting import Hypothesis, fit, fit_plainly, misfit
 from klrl.models.identification.identified import Identified
+from klrl.models.identification.lags import with_order
 from klrl.models.identification.narx import Narx
 from klrl.models.identification.record import Record
 from klrl.models.simulation import paths_along
@@ -31,14 +32,22 @@ def rows_since_change(tested: Hypothesis, record: Record) -> int | None:
         np.arange(len(record.rows)),
         record.trace.is_held_out,
     )
+    model, linear = tested.model, with_order(tested, tested.model.order)
+    whole = record.counting(is_held_out & (record.ages >= model.depth))
+    usual_loss = misfit(model, whole) / max(whole.is_counted.sum(), 1)
     is_filter, gains = tested.is_free & ~tested.with_fixed_filter().is_free, {}
-    while (count := count // 2) >= _LEAST_RECENT_ROWS:
-        recent = record.counting((rows >= len(rows) - count) & (record.ages >= tested.model.depth))
+    while (count := 2 * count // 3) >= _LEAST_RECENT_ROWS:
+        recent = record.counting((rows >= len(rows) - count) & (record.ages >= model.depth))
         training, testing = recent.counting(~is_held_out), recent.counting(is_held_out)
+        # Steps that are only easier than the earlier ones, as in a calmer region, are no change.
+        if misfit(model, testing) / max(testing.is_counted.sum(), 1) <= usual_loss:
+            continue
         # A change in the loads or the noise alone is no reason to forget the dynamics.
         refiltered = fit(replace(tested, is_free=is_filter), training, steps=3)
-        refitted = fit(replace(refiltered, is_free=tested.is_free), training, steps=5)
-        gain = misfit(refiltered.model, testing) - misfit(refitted.model, testing)
+        # A GP may have learned to imitate both plants at once, so a linear model is fitted too.
+        starts = replace(refiltered, is_free=tested.is_free), fit_plainly(linear, training)
+        refitted = min(misfit(fit(each, training, steps=5).model, testing) for each in starts)
+        gain = misfit(refiltered.model, testing) - refitted
         gains[count] = gain - _CHANGE * testing.is_counted.sum() - _LEAST_EVIDENCE
     best = max(gains, key=gains.__getitem__, default=None)
     return best if best and gains[best] > 0 else None

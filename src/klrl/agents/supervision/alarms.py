@@ -6,6 +6,7 @@ from klrl._checks import Array
 from klrl._state import Stateful, entries
 
 _SWING_MEMORY = 100  # steps, over which the count of swings fades
+_ALLOWANCE_MEMORY = 100  # and an unused allowance
 
 
 class Alarms(Stateful, saved_as="Alarms"):
@@ -15,16 +16,23 @@ class Alarms(Stateful, saved_as="Alarms"):
     fading count, for each action, of its reversals by more than an `amplitude`.
     """
 
-    _saved = entries("cusum", "swings", "turning_points", "directions")
+    _saved = entries("cusum", "allowance", "swings", "turning_points", "directions")
 
     def __init__(self) -> None:
         self.cusum = 0.0
+        self.allowance = 0.0  # what the baseline would still pay for recent changes of setpoint
         self.swings: list[float] = []
         self.turning_points: list[float] = []  # the furthest value since the last reversal
         self.directions: list[float] = []
 
-    def add_cost(self, excess: float) -> float:
-        self.cusum = max(self.cusum + excess, 0.0)
+    def add_cost(self, excess: float, new_allowance: float = 0.0) -> float:
+        """An excess is paid out of the allowance first, since a large step is dear for anyone."""
+        self.allowance = (1 - 1 / _ALLOWANCE_MEMORY) * self.allowance + new_allowance
+        allowed = min(max(excess, 0.0), self.allowance)
+        self.allowance, self.cusum = (
+            self.allowance - allowed,
+            max(self.cusum + excess - allowed, 0.0),
+        )
         return self.cusum
 
     def allow_for_new_setpoint(self) -> None:

@@ -40,6 +40,8 @@ class Reference(Stateful, saved_as="BaselineReference"):
         "swing_limit",
         "setpoints",
         "calm_range",
+        "usual_demand",
+        "cost_of_demand",
     )
 
     best_reward: float
@@ -53,12 +55,18 @@ class Reference(Stateful, saved_as="BaselineReference"):
     swing_limit: float
     setpoints: list[int]  # the observed columns that seldom change
     calm_range: Array  # of the observations; outside it the plant is upset, and gets no dither
+    usual_demand: float  # the mean for a step; see `Rules.demands`
+    cost_of_demand: float  # what the baseline goes on to pay for each unit of it
 
     @classmethod
     def measure(
-        cls, replay: Replay, stretches: list[NDArray[np.intp]], bounds: ActionBounds | None
+        cls,
+        replay: Replay,
+        stretches: list[NDArray[np.intp]],
+        bounds: ActionBounds | None,
+        demands: Array,
     ) -> Self:
-        """`stretches` holds the rows of each of the baseline's."""
+        """`stretches` holds the rows of each of the baseline's. `demands` has one for each row."""
         best = float(replay.rewards.max())
         if replay.terminated.any() or not np.ptp(replay.rewards):
             best = max(best, 0.0)
@@ -104,6 +112,8 @@ class Reference(Stateful, saved_as="BaselineReference"):
             max(2 * swings, _LEAST_SWING_LIMIT),
             setpoints,
             replay.states[rows].mean(axis=0) + np.stack([-reach, reach]),
+            float(demands[rows].mean()),
+            _cost_of_demand(costs, [demands[each] for each in stretches]),
         )
 
     def is_calm(self, observation: Array) -> bool:
@@ -114,6 +124,17 @@ class Reference(Stateful, saved_as="BaselineReference"):
         """Of a stretch's step number `stretch_steps`, counted from 1."""
         missed = max(self.full_length - stretch_steps, 0) if terminated else 0
         return max(self.best_reward - reward, 0.0) + self.best_reward * missed
+
+
+def _cost_of_demand(costs: list[Array], demands: list[Array]) -> float:
+    """The slope of the stretches' mean costs in their demands, which explain at most all cost."""
+    cost, demand = (np.array([each.mean() for each in series]) for series in (costs, demands))
+    weights = np.array([*map(len, costs)])
+    centred = demand - np.average(demand, weights=weights)
+    if not (variance := np.average(centred**2, weights=weights)) > 0:
+        return 0.0
+    slope = np.average(centred * cost, weights=weights) / variance
+    return float(np.clip(slope, 0, (weights * cost).sum() / (weights * demand).sum()))
 
 
 def _cusum_peak(excesses: Array) -> float:

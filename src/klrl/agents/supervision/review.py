@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from klrl._checks import Array
+from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
 from klrl.agents.supervision.baseline import Baseline
 from klrl.agents.supervision.cloning import clone_controller, is_feedback, with_gain
@@ -29,6 +29,7 @@ from klrl.parts.bounds import ActionBounds
 
 REFERENCE_STEPS = 500  # that the baseline must take alone, before anything else is tried
 _GAIN_FACTORS = 1.4, 1.9, 2.6
+_FREQUENT_TRIPS = 10
 _LEAST_CLONED = 10  # steps
 _MONITORED_STEPS = 1500  # the latest ones of the policy in control
 
@@ -84,6 +85,8 @@ class Review:
     accepted: frozenset[Stretch] = frozenset()  # of a log, as the baseline's own
     is_needed: bool = True  # False if there is no baseline, and no controller made the log
     has_tripped: bool = False
+    # The plant trips often, and always at limits that candidates keep. Waiting is then no safer.
+    may_prevent_trips: bool = False
     candidate: ControlLaw | None = None
     predicted: float = math.nan  # the candidate's cost over the present controller's, in the model
     incumbent_score: Score | None = None
@@ -95,8 +98,15 @@ class Review:
         accepted = self._reproduced(replay, logged) if self.has_baseline else logged
         own = self._in(replay, [each for each in self.stretches if each.role == "baseline"])
         own = latest(sorted([*own, *accepted], key=lambda each: each.first), KEPT_STEPS)
-        has_tripped = _has_tripped(replay, self.rules)
-        review = replace(self, accepted=frozenset(accepted), has_tripped=has_tripped)
+        trips = _trips(replay)
+        review = replace(
+            self,
+            accepted=frozenset(accepted),
+            has_tripped=bool(trips.any()),
+            may_prevent_trips=bool(
+                trips.sum() >= _FREQUENT_TRIPS and self.rules.reaches_limits(replay)[trips].all()
+            ),
+        )
         steps = total_steps(own)
         if steps < _LEAST_CLONED:
             return replace(review, is_needed=self.has_baseline or self.clone is not None)
@@ -111,7 +121,10 @@ class Review:
             review = replace(review, clone=clone, cloned_steps=steps)
         if steps < REFERENCE_STEPS:  # too few so far, or they have left the buffer
             return review
-        return replace(review, reference=Reference.measure(replay, stretches, self.bounds))
+        demands = self.rules.demands(
+            np.roll(replay.states, 1, axis=0), replay.states, replay.follows
+        )
+        return replace(review, reference=Reference.measure(replay, stretches, self.bounds, demands))
 
     def judged(self, replay: Replay, candidate: ControlLaw, model: PlantModel) -> Self:
         """Scores the policies that have acted, and lets the model choose what to try next."""
@@ -217,12 +230,9 @@ class Review:
         return [each for each in stretches if each.first >= replay.first_step and each.is_evidence]
 
 
-def _has_tripped(replay: Replay, rules: Rules) -> bool:
-    """A trip is an ending that costs more than any step that goes on.
-
-    One at a stated limit does not count, as the candidates know of that and the baseline may not.
-    """
-    is_unforeseen = replay.terminated & ~rules.reaches_limits(replay)
-    endings = (replay.rewards + replay.reward_excess)[is_unforeseen]
-    others = replay.rewards[~replay.terminated]
-    return bool(len(endings) and len(others) and endings.min() < min(others.min(), 0))
+def _trips(replay: Replay) -> Mask:
+    """A trip is an ending that costs more than any step that goes on."""
+    if not len(others := replay.rewards[~replay.terminated]):
+        return np.zeros(len(replay), bool)
+    trips: Mask = replay.terminated & (replay.rewards + replay.reward_excess < min(others.min(), 0))
+    return trips

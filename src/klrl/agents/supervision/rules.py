@@ -25,6 +25,13 @@ class Rules(Protocol):
         """The pending action's outcome, with the reward that controllers are judged by."""
         return outcome
 
+    def demands(self, earlier: Array, observations: Array, follows: Mask | bool) -> Array:
+        """How much new work each observation brings, such as a setpoint's squared step.
+
+        It must not depend on who acts. `earlier` came just before, unless an episode starts.
+        """
+        return np.zeros(observations.shape[:-1])
+
     def reaches_limits(self, replay: Replay) -> Mask:
         """Whether each step led to a limit that the learner's policies are made to keep."""
         return np.zeros(len(replay), bool)

@@ -92,7 +92,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         self.score = Score()  # the challenger's, or else the incumbent's or the winner's
         self.predicted, self.last_event = math.nan, ""
         self.credit = settings.budget * _ADVANCE_STEPS  # in steps of the baseline's usual cost
-        self.has_tripped = False  # whether the plant ever has, under any controller
+        self.has_tripped = False  # whether the plant has, in a way that rules out experiments
         self.dither = Dither(seed)
         self.is_excited = False  # whether a log shows what the actions do
         self.alarms = Alarms()
@@ -222,6 +222,10 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         outcome = self.rules.priced(outcome)
         observation, legal, chosen = recorder.pending
         stretch = self._extend_stretch(recorder.as_applied(chosen, legal), outcome.applied, legal)
+        steps = recorder.trail.steps
+        demand = float(
+            self.rules.demands(steps[-1][0] if steps else observation, observation, bool(steps))
+        )
         recorder.record(outcome, SHORT_SEGMENT_STEPS)
         self.stand_in_steps = max(self.stand_in_steps - 1, 0)
         if not (reference and reference.usual_cost):
@@ -231,7 +235,8 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         excess = cost - reference.usual_cost
         self.credit = min(self.credit + self.settings.budget, self.settings.budget * _SAVED_STEPS)
         if role in ("dither", "trial") or (role == "stand-in" and not self.incumbent):
-            self.credit -= excess / reference.usual_cost
+            luck = reference.cost_of_demand * (demand - reference.usual_demand)
+            self.credit -= (excess - luck) / reference.usual_cost
         if role == "dither" and self._may_dither(observation):
             # A policy in control pays for its dither out of what it saves.
             self.dither.add_cost(cost, reference, 0 if trial else self.settings.budget)
@@ -242,12 +247,15 @@ class Supervisor(Stateful, saved_as="Supervisor"):
             changed = observation != outcome.observation
             if changed[reference.setpoints].any() or not recorder.trail.steps:
                 self.alarms.allow_for_new_setpoint()
-            self._watch(excess, recorder.as_applied(self.undithered, legal), reference)
+            self._watch(excess, demand, recorder.as_applied(self.undithered, legal), reference)
 
-    def _watch(self, excess_cost: float, action: Array, reference: Reference) -> None:
+    def _watch(
+        self, excess_cost: float, demand: float, action: Array, reference: Reference
+    ) -> None:
         tolerance = 1 if self.challenger else _INCUMBENT_TOLERANCE
         swings = self.alarms.add_action(action, reference.swing_amplitudes)
-        if self.alarms.add_cost(excess_cost) > tolerance * reference.cusum_limit:
+        cusum = self.alarms.add_cost(excess_cost, reference.cost_of_demand * demand)
+        if cusum > tolerance * reference.cusum_limit:
             self._stop("its cost ran up further than the baseline's does")
         elif swings > tolerance * reference.swing_limit:
             self._stop("its actions oscillated")
@@ -346,7 +354,7 @@ class Supervisor(Stateful, saved_as="Supervisor"):
         self.stretches = pruned(self.stretches, self.challenger.trial if self.challenger else None)
         self.reference, self.predicted = review.reference, review.predicted
         self.clone, self.cloned_steps = review.clone, review.cloned_steps
-        self.has_tripped |= review.has_tripped
+        self.has_tripped = (self.has_tripped or review.has_tripped) and not review.may_prevent_trips
         self.clone_bias, self.candidate = review.clone_bias, review.candidate
         if self.reference and self.dither.level is None:
             self.dither.start(self.reference, self.recorder.bounds, self.settings)

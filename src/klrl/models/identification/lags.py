@@ -61,7 +61,15 @@ def with_lags(model: Narx, is_read: Mask, order: int) -> Hypothesis:
     is_used = is_read.reshape(p, -1)[:, cells]
     gains = np.column_stack([_deepened(model.gains[:, :-1], order), model.gains[:, -1]])
     model = replace(
-        model, cells=cells, weights=weights.reshape(p, -1)[:, cells] * is_used, gains=gains
+        model,
+        gp_inputs=0,
+        cells=cells,
+        weights=weights.reshape(p, -1)[:, cells] * is_used,
+        metrics=np.zeros((p, 0, 0)),
+        locations=np.zeros((p, 0, 0)),
+        coefficients=np.zeros((p, 0)),
+        trends=np.zeros((p, 0)),
+        gains=gains,
     )
     return Hypothesis(model, np.c_[is_used, np.ones((p, order + 3), bool)], np.ones(p))
 

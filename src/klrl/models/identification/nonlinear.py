@@ -16,14 +16,17 @@ from klrl.models.identification.record import Record
 
 _POINTS = 50
 _MAX_INPUTS = 16  # This is KLRL_MAX_GP_INPUTS in narx.h.
-_OUTPUT_LAGS, _INPUT_LAGS = 2, 6  # The GP reads at most this many lags of each column.
+_OUTPUT_LAGS = 2  # The GP reads at most this many lags of each output.
 _METRIC_ROWS = 2000
 
 
-def with_gp(guess: Hypothesis, record: Record, rng: np.random.Generator) -> Hypothesis:
-    """From a linear model. Each GP gets its metric and its points as in `klrl.GP`."""
+def with_gp(guess: Hypothesis, record: Record, lags: int, rng: np.random.Generator) -> Hypothesis:
+    """From a linear model. Each GP gets its metric and its points as in `klrl.GP`.
+
+    It reads at most `lags` of each column.
+    """
     model, states = guess.model, one_step(guess.model, record, keeps_states=True).states
-    p, near, points = model.outputs, _near_cells(guess), _POINTS
+    p, near, points = model.outputs, _near_cells(guess, lags), _POINTS
     rows = rng.permutation(np.flatnonzero(record.is_counted & (record.ages >= model.depth)))
     rows = rows[:_METRIC_ROWS]
     if not len(rows):
@@ -82,7 +85,7 @@ def with_trends(guess: Hypothesis, record: Record) -> Hypothesis:
     return replace(guess, model=replace(model, trends=np.array(trends)))
 
 
-def _near_cells(guess: Hypothesis) -> NDArray[Any]:
+def _near_cells(guess: Hypothesis, lags: int) -> NDArray[Any]:
     """The newest outputs, and the lags of each other column that have the largest weights."""
     model = guess.model
     p, size = model.outputs, model.row_size
@@ -93,7 +96,7 @@ def _near_cells(guess: Hypothesis) -> NDArray[Any]:
     ranked[:, :p] = np.arange(model.depth)[:, None]
     cells = [
         ranked[rank, column] * size + column
-        for rank in range(min(_INPUT_LAGS, model.depth))
+        for rank in range(min(lags, model.depth))
         for column in range(size)
         if rank == 0
         or (strengths[ranked[rank, column], column] and (column >= p or rank < _OUTPUT_LAGS))

@@ -23,6 +23,7 @@ _ROWS_PER_WEIGHT = 5
 _SIMULATED_STEPS, _SIMULATED_RUNS = 16, 400
 _TIE = 0.005  # A lower order wins if its log error on held-out stretches is this near the least.
 _GP_GAIN = 0.05  # A GP must lower some output's log error on held-out stretches by this much.
+_RICH_LAGS, _RICH_GAIN = 6, 0.2  # One that reads this many lags must lower it by this much more.
 
 
 def search(
@@ -37,19 +38,25 @@ def search(
     def errors(guess: Hypothesis) -> Array:
         return _simulation_errors(guess.model, testing, depth)
 
-    def curved(start: Hypothesis) -> Hypothesis:
-        return fit(with_gp(start, training, rng), training)
+    def curved(start: Hypothesis, lags: int) -> Hypothesis:
+        return fit(with_gp(start, training, lags, rng), training)
 
-    # A linear model may owe a high order, or its filter, to imitating what a GP would explain. So
-    # the GP is tried at a low order, and only if it helps there, from other starts too.
+    def clearly_beats(rival: Hypothesis, other: Hypothesis, margin: float) -> bool:
+        gains = errors(other) - errors(rival)
+        return bool(gains.sum() > 0 and gains.max() > margin)
+
     totals = np.array([errors(each).mean() for each in candidates])
-    best, low = candidates[np.argmax(totals <= totals.min() + _TIE)], candidates[:2][-1]
-    gains = errors(low) - errors(first := curved(low))
-    if gains.max() > _GP_GAIN:
-        others = [curved(fit_plainly(low, training)), *([] if best is low else [curved(best)])]
-        rival = min([first, *others], key=lambda each: errors(each).sum())
-        if (gains := errors(best) - errors(rival)).sum() > 0 and gains.max() > _GP_GAIN:
-            best = rival
+    best = linear = candidates[np.argmax(totals <= totals.min() + _TIE)]
+    # A linear model may owe a high order, or its filter, to imitating what a GP would explain. So
+    # the GP is first tried at a low order, on one lag of each column.
+    low = candidates[:2][-1]
+    if (errors(low) - errors(simple := curved(low, 1))).max() > _GP_GAIN:
+        simple = min(simple, curved(candidates[0], 1), key=lambda each: errors(each).sum())
+        best = simple if clearly_beats(simple, best, _GP_GAIN) else best
+        # A GP of more lags can learn the loads by heart, and go wrong beside the record.
+        starts = fit_plainly(low, training), linear
+        rich = min((curved(each, _RICH_LAGS) for each in starts), key=lambda g: errors(g).sum())
+        best = rich if clearly_beats(rich, best, _RICH_GAIN) else best
     return with_trends(fit(best, record), record), with_trends(best, record)
 
 
@@ -70,12 +77,16 @@ def _linear_models(record: Record, max_delay: int) -> list[Hypothesis]:
             guess = fit_plainly(relagged(guess, delay), record)
         plain.append(guess)
     first = _likeliest(plain, record)
+    rivals = [each for each in plain if not each.reads_as(first)]
 
     found: list[Hypothesis] = []
     for order in (each for each in _ORDERS if each <= room):
         # The loss has local minima, so a fit starts both afresh and from the last order.
-        starts = [fit_plainly(with_order(first, order), record)]
+        # At a high order, past outputs can stand in for a delay, so low orders try both searches.
+        fresh = [first, *rivals] if order <= 2 else [first]
+        starts = [fit_plainly(with_order(each, order), record) for each in fresh]
         starts += [with_order(each, order) for each in found[-1:]]
+        starts.sort(key=lambda each: each.model.depth)
         guess = _likeliest([fit(each, record) for each in starts], record)
         present = min(max(guess.model.longest_delay + _LAGS_PAST_DELAY, delays[0]), max_delay)
         for delay in (present, max_delay if order <= 2 else present):
