@@ -126,6 +126,17 @@ def test_an_unstable_reactor_is_held(seed):
     assert np.median(ours.returns / tuned.returns) < 1.3
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_its_model_never_reverses_an_actions_effect(seed):
+    """In a runaway the PI holds the jacket at its coldest, so nothing shows what warmth does."""
+    plant = plant_named("reactor")
+    agent = klrl.GPMPC(plant.make(), objective=plant.objective, baseline=plant.baseline(), rng=0)
+    agent.add_transitions(*log_of(plant.baseline(), plant.make(), 2400, 120_000 + seed)).improve()
+    states = np.array([[0.5, 350, 350], [0.3, 370, 350], [0.06, 393, 350], [0.02, 420, 350]])
+    cold, warm = (agent.model.predict(states, np.full((4, 1), each))[0] for each in (280, 320))
+    assert len(set(np.sign(warm - cold)[:, 1])) == 1
+
+
 @pytest.mark.parametrize("noise", [0.003, 0.03])
 def test_a_limit_is_kept_with_a_margin_that_grows_with_the_errors(noise):
     policy = fitted(Oven(noise=noise), goal(limits={0: (-0.5, 0.6)})).candidate
@@ -286,6 +297,15 @@ def test_one_wild_reading_is_soon_forgotten(oven_agent):
         observation, *_ = env.step(action)
         outputs.append(env.y)
     assert np.abs(np.array(outputs[110:]) - 0.5).max() < 0.05
+
+
+def test_one_wild_reading_does_not_spend_the_budget_for_ever():
+    agent = fitted(env := Oven(), baseline=proportional)
+    operate(agent, env, 760, 0)
+    assert agent.supervisor.acting[0] in ("dither", "trial")
+    agent.act(np.zeros(3))
+    agent.observe(None, np.array([3e38, 0, 0]))
+    assert -5000 < agent.status.budget_left < 0
 
 
 @pytest.mark.parametrize("name", ["oven", "ph"])

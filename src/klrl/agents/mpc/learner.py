@@ -1,6 +1,7 @@
 """GPMPC's loop: act, identify the plant, and design a predictive controller for that model."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
 from klrl.agents.experience import Experience
 from klrl.agents.learner import Diagnostics
-from klrl.agents.mpc.model_checks import reach, rows_since_change
+from klrl.agents.mpc.model_checks import keeps_directions, reach, rows_since_change
 from klrl.agents.mpc.plant import Penalties, TrackedPlant, tracking_costs
+from klrl.agents.mpc.rules import TrackingRules
 from klrl.agents.mpc.settings import GPMPCSettings
+from klrl.agents.mpc.state import MPCState
 from klrl.agents.recorder import SHORT_SEGMENT_STEPS, Outcome, Recorder
-from klrl.agents.supervision.rules import Rules
 from klrl.control.mpc import MPC
 from klrl.control.tracking import Tracking
 from klrl.envs.actions import Actions
@@ -34,32 +36,14 @@ from klrl.parts.functions import root_mean_square
 # A controller's range is the observed one, widened on each side by these shares of it. A better
 # controller moves the outputs in other ways, so only the setpoints are held close.
 _SETPOINT_MARGIN, _CONTROLLED_MARGIN, _OTHER_MARGIN = 0.1, 0.75, 2.0
-_SENSOR_SLACK = 0.02  # At a trip, a reading may be short of its limit by this share of its range.
 _SURPRISE = 1.5  # New steps whose errors are this many times the usual call for a new model.
-_CLEARLY_BETTER = 1.05
+_CLEARLY_BETTER = 1.05  # This is a ratio of the old model's errors to the new one's.
 # With no baseline, it begins with a step test, whose σ is this share of half the actions' range.
 _STEP_TEST_SIZE, _MEAN_HOLD = 0.3, 8
 _FADING_STEPS = 1000  # Its controller then has dither, which fades out over this many steps.
 
 
-@dataclass(frozen=True)
-class MPCState(Stateful, saved_as="MPCState"):
-    """The result of an update. It never changes, so one thread can act while another learns."""
-
-    _saved = entries(
-        "law", "identified", "trace", "penalties", "updated_at", "searched_at", "changed_at"
-    )
-
-    law: MPC | None = None
-    identified: Identified | None = None
-    trace: Trace | None = None  # These are the steps that the model was fitted to.
-    penalties: Penalties = field(default_factory=Penalties)
-    updated_at: int = 0  # This is the number of steps at the last update.
-    searched_at: int = 0  # This is that number when the plant was last identified.
-    changed_at: int = 0  # Steps before this one were of a plant that has since changed.
-
-
-class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
+class AdaptiveMPC(TrackingRules, Stateful, saved_as="AdaptiveMPC"):
     """`compute_update` turns the recorded steps into a new `state`."""
 
     _saved = entries(
@@ -86,9 +70,7 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
         buffer = _core.Buffer(observed, 0, len(actions.low), settings.buffer_size)
         self.recorder = Recorder(buffer, ActionBounds(actions.low, actions.high))
         self.rng = np.random.default_rng(derive_seed(seed, Stream.EXPLORATION))
-        self.held: Array = np.zeros(
-            len(actions.low)
-        )  # The exploration's present level, over its σ.
+        self.held: Array = np.zeros(len(actions.low))  # This is the exploration, over its σ.
         self.state = MPCState()
         self.set_objective(objective, actions)
 
@@ -102,11 +84,6 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
         has_data = self.state.law or self.recorder.logged_steps
         self.next_update = 0 if has_data else self.settings.first_update
         self.state = MPCState(changed_at=self.state.changed_at)
-
-    @property
-    def bounds(self) -> ActionBounds:
-        assert self.recorder.bounds
-        return self.recorder.bounds
 
     @property
     def is_trained(self) -> bool:
@@ -139,56 +116,6 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
         episode_seed = _core.episode_seed(seed, segment)
         self.recorder.run(self, environment, episode_seed, lambda: self.update_is_due)
-
-    # What the objective asks of the supervisor.
-
-    @property
-    def may_retune_baseline(self) -> bool:
-        return False  # It would know nothing of the limits.
-
-    def feasible(self, action: Array) -> Array:
-        if self.objective.max_move is None or not (steps := self.recorder.trail.steps):
-            return action
-        last = steps[-1][1]
-        nearest: Array = np.minimum(
-            np.maximum(action, last - self.max_moves), last + self.max_moves
-        )
-        return nearest
-
-    def step_cost(self, reached: Array, applied: Array | None) -> float:
-        """The objective's cost of the pending action, or of the one that was `applied` instead."""
-        assert self.recorder.pending
-        (observation, _, chosen), steps = self.recorder.pending, self.recorder.trail.steps
-        action = self.bounds.clip(chosen if applied is None else applied)
-        moves = (action - (steps[-1][1] if steps else action)) / self.bounds.unit
-        return float(self.objective.costs(observation, moves, reached))
-
-    def priced(self, outcome: Outcome) -> Outcome:
-        is_beyond = self.objective.is_beyond_limits(outcome.observation)
-        penalty = float(self.state.penalties.of(is_beyond, outcome.terminated))
-        cost = self.step_cost(outcome.observation, outcome.applied) + penalty
-        return outcome._replace(reward=-min(cost, 1e100))
-
-    def demands(self, earlier: Array, observations: Array, follows: Mask | bool) -> Array:
-        setpoints, outputs = self.objective.setpoints, self.objective.outputs
-        before = np.where(
-            np.asarray(follows)[..., None],
-            earlier.take(setpoints, -1),
-            observations.take(outputs, -1),
-        )
-        demands: Array = np.square(
-            (observations.take(setpoints, -1) - before) / self.objective.scales
-        ).sum(-1)
-        return demands
-
-    def reaches_limits(self, replay: Replay) -> Mask:
-        slack = _SENSOR_SLACK * np.ptp(replay.next_states, axis=0)
-        return self.objective.is_beyond_limits(replay.next_states, slack)
-
-    def is_near_limits(self, observation: Array) -> bool:
-        if not (self.objective.limits and (law := self.state.law)):
-            return bool(self.objective.limits)
-        return law.is_near_limits(observation)
 
     # Each update.
 
@@ -236,15 +163,13 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
         assert state.law and state.identified
 
         margins = np.full(replay.states.shape[1], _OTHER_MARGIN)
-        margins[objective.setpoints], margins[objective.outputs] = (
-            _SETPOINT_MARGIN,
-            _CONTROLLED_MARGIN,
-        )
+        margins[objective.setpoints] = _SETPOINT_MARGIN
+        margins[objective.outputs] = _CONTROLLED_MARGIN
         unforeseen = replay.terminated & ~self.reaches_limits(replay)
         law = replace(state.law, observed_range=replay.observed_range(margins, unforeseen))
 
         model = law.memory
-        errors = state.identified.held_out_errors[model.columns[: model.outputs]]
+        errors = state.identified.held_out_errors[state.identified.outputs]
         return replace(state, law=law, penalties=penalties, updated_at=experience.steps), {
             "reward": replay.rewards[-experience.new_steps :].mean(),
             "model_error": root_mean_square(errors / model.unit[: model.outputs]),
@@ -272,7 +197,8 @@ class AdaptiveMPC(Rules, Stateful, saved_as="AdaptiveMPC"):
         while True:
             trace = Trace.of(replay, steps - changed_at)
             record = Record.of(trace, outputs, objective.measured)
-            found, tested = search(record, settings.max_delay, rng)
+            accepts = partial(keeps_directions, trace=trace, controlled=len(objective.outputs))
+            found, tested = search(record, settings.max_delay, rng, accepts)
             if not (recent := rows_since_change(tested, record)):
                 break
             changed_at = steps - int(trace.follows[-recent:].sum())

@@ -16,6 +16,8 @@ from klrl.models.trace import Trace
 _REACTION_STEPS = 3  # Past its delay, feedback needs about this many steps to answer an upset.
 _MARGIN_QUANTILE = 0.995  # A margin covers this share of the model's errors over that time.
 _MARGIN_RUNS = 2000
+_DIRECTION_STATES, _DIRECTION_LEVELS = 500, 5
+_MOST_REVERSED = 0.02  # This share of an input's effect may go the other way.
 _LEAST_RECENT_ROWS = 200
 # The plant has changed if a fit to its latest steps lowers the loss by this much for each held-out
 # step, and by this much more in all.
@@ -51,6 +53,28 @@ def rows_since_change(tested: Hypothesis, record: Record) -> int | None:
         gains[count] = gain - _CHANGE * testing.is_counted.sum() - _LEAST_EVIDENCE
     best = max(gains, key=gains.__getitem__, default=None)
     return best if best and gains[best] > 0 else None
+
+
+def keeps_directions(model: Narx, trace: Trace, controlled: int) -> bool:
+    """Whether each input pushes each of the first outputs the same way, from all real states.
+
+    Where a controller held an input at its bound, a GP can give it any effect at all. A plan would
+    then drive the plant the wrong way, in states that are too rare for a trial to meet.
+    """
+    rows = np.arange(0, len(trace), len(trace) // _DIRECTION_STATES + 1)
+    states = model.along(trace.observations, trace.actions, trace.follows)[rows]
+    steps, outputs = model.longest_delay + 1, model.columns[:controlled]
+    observations = np.repeat(trace.observations[rows, None], steps, axis=1)
+    for column, seen in enumerate(trace.actions.T):
+        actions, ends = np.repeat(trace.actions[rows, None], steps, axis=1), []
+        for level in np.linspace(seen.min(), seen.max(), _DIRECTION_LEVELS):
+            actions[..., column] = level
+            ends.append(model.free_run(states, actions, observations)[:, -1, outputs])
+        effects = np.diff(ends, axis=0).reshape(-1, controlled) / model.unit[:controlled]
+        up, down = effects.clip(min=0).sum(axis=0), -effects.clip(max=0).sum(axis=0)
+        if np.minimum(up, down).max() > _MOST_REVERSED * (up + down).max():
+            return False
+    return True
 
 
 def reach(model: Narx, trace: Trace) -> Array:

@@ -16,17 +16,18 @@ from klrl.models.identification.record import Record
 
 _POINTS = 50
 _MAX_INPUTS = 16  # This is KLRL_MAX_GP_INPUTS in narx.h.
-_OUTPUT_LAGS = 2  # The GP reads at most this many lags of each output.
 _METRIC_ROWS = 2000
 
 
-def with_gp(guess: Hypothesis, record: Record, lags: int, rng: np.random.Generator) -> Hypothesis:
+def with_gp(
+    guess: Hypothesis, record: Record, output_lags: int, input_lags: int, rng: np.random.Generator
+) -> Hypothesis:
     """From a linear model. Each GP gets its metric and its points as in `klrl.GP`.
 
-    It reads at most `lags` of each column.
+    It reads at most so many lags of each output, and of each other column.
     """
     model, states = guess.model, one_step(guess.model, record, keeps_states=True).states
-    p, near, points = model.outputs, _near_cells(guess, lags), _POINTS
+    p, near, points = model.outputs, _near_cells(guess, output_lags, input_lags), _POINTS
     rows = rng.permutation(np.flatnonzero(record.is_counted & (record.ages >= model.depth)))
     rows = rows[:_METRIC_ROWS]
     if not len(rows):
@@ -85,7 +86,7 @@ def with_trends(guess: Hypothesis, record: Record) -> Hypothesis:
     return replace(guess, model=replace(model, trends=np.array(trends)))
 
 
-def _near_cells(guess: Hypothesis, lags: int) -> NDArray[Any]:
+def _near_cells(guess: Hypothesis, output_lags: int, input_lags: int) -> NDArray[Any]:
     """The newest outputs, and the lags of each other column that have the largest weights."""
     model = guess.model
     p, size = model.outputs, model.row_size
@@ -96,10 +97,10 @@ def _near_cells(guess: Hypothesis, lags: int) -> NDArray[Any]:
     ranked[:, :p] = np.arange(model.depth)[:, None]
     cells = [
         ranked[rank, column] * size + column
-        for rank in range(min(lags, model.depth))
+        for rank in range(min(max(output_lags, input_lags), model.depth))
         for column in range(size)
-        if rank == 0
-        or (strengths[ranked[rank, column], column] and (column >= p or rank < _OUTPUT_LAGS))
+        if rank < (output_lags if column < p else input_lags)
+        and (rank == 0 or strengths[ranked[rank, column], column])
     ]
     return np.array(cells[:_MAX_INPUTS])
 

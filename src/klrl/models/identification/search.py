@@ -4,6 +4,8 @@ For each order, Akaike's criterion picks the lags. The error of simulations on h
 then picks among the orders, and decides on the GP.
 """
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from klrl._checks import Array
@@ -23,13 +25,30 @@ _ROWS_PER_WEIGHT = 5
 _SIMULATED_STEPS, _SIMULATED_RUNS = 16, 400
 _TIE = 0.005  # A lower order wins if its log error on held-out stretches is this near the least.
 _GP_GAIN = 0.05  # A GP must lower some output's log error on held-out stretches by this much.
-_RICH_LAGS, _RICH_GAIN = 6, 0.2  # One that reads this many lags must lower it by this much more.
+_RICH_GAIN = 0.2  # One that reads more lags must lower it by this much more.
+# A GP reads at most this many lags of each output, and this many of each other column.
+_RICH_LAGS, _SIMPLE_LAGS, _NO_INPUTS = (2, 6), (1, 1), (1, 0)
 
 
 def search(
-    record: Record, max_delay: int, rng: np.random.Generator
+    record: Record,
+    max_delay: int,
+    rng: np.random.Generator,
+    accepts: Callable[[Narx], bool] = lambda _: True,
 ) -> tuple[Hypothesis, Hypothesis]:
-    """The model, and the same one fitted without the held-out stretches."""
+    """The model, and the same one fitted without the held-out stretches.
+
+    A model with a GP must pass `accepts`, or the next best is taken.
+    """
+    for tested in _best_models(record, max_delay, rng):
+        found = with_trends(fit(tested, record), record)
+        if not found.model.points or accepts(found.model):
+            break
+    return found, with_trends(tested, record)
+
+
+def _best_models(record: Record, max_delay: int, rng: np.random.Generator) -> Iterator[Hypothesis]:
+    """The best on held-out stretches, and then ever simpler ones. The last is linear."""
     is_held_out = record.trace.is_held_out
     training, testing = record.counting(~is_held_out), record.counting(is_held_out)
     candidates = [fit(each, training) for each in _linear_models(record, max_delay)]
@@ -38,26 +57,34 @@ def search(
     def errors(guess: Hypothesis) -> Array:
         return _simulation_errors(guess.model, testing, depth)
 
-    def curved(start: Hypothesis, lags: int) -> Hypothesis:
-        return fit(with_gp(start, training, lags, rng), training)
+    def curved(start: Hypothesis, lags: tuple[int, int]) -> Hypothesis:
+        return fit(with_gp(start, training, *lags, rng), training)
+
+    def best_of(*guesses: Hypothesis) -> Hypothesis:
+        return min(guesses, key=lambda each: errors(each).sum())
 
     def clearly_beats(rival: Hypothesis, other: Hypothesis, margin: float) -> bool:
         gains = errors(other) - errors(rival)
         return bool(gains.sum() > 0 and gains.max() > margin)
 
     totals = np.array([errors(each).mean() for each in candidates])
-    best = linear = candidates[np.argmax(totals <= totals.min() + _TIE)]
+    linear = candidates[np.argmax(totals <= totals.min() + _TIE)]
     # A linear model may owe a high order, or its filter, to imitating what a GP would explain. So
-    # the GP is first tried at a low order, on one lag of each column.
+    # the GP is first tried at a low order.
     low = candidates[:2][-1]
-    if (errors(low) - errors(simple := curved(low, 1))).max() > _GP_GAIN:
-        simple = min(simple, curved(candidates[0], 1), key=lambda each: errors(each).sum())
-        best = simple if clearly_beats(simple, best, _GP_GAIN) else best
+    if (errors(low) - errors(simple := curved(low, _SIMPLE_LAGS))).max() > _GP_GAIN:
+        simple = best_of(simple, curved(candidates[0], _SIMPLE_LAGS))
+        helps = clearly_beats(simple, linear, _GP_GAIN)
         # A GP of more lags can learn the loads by heart, and go wrong beside the record.
-        starts = fit_plainly(low, training), linear
-        rich = min((curved(each, _RICH_LAGS) for each in starts), key=lambda g: errors(g).sum())
-        best = rich if clearly_beats(rich, best, _RICH_GAIN) else best
-    return with_trends(fit(best, record), record), with_trends(best, record)
+        rich = best_of(*(curved(each, _RICH_LAGS) for each in (fit_plainly(low, training), linear)))
+        if clearly_beats(rich, simple if helps else linear, _RICH_GAIN):
+            yield rich
+        if helps:
+            yield simple
+        additive = best_of(*(curved(each, _NO_INPUTS) for each in candidates[:2]))
+        if clearly_beats(additive, linear, _GP_GAIN):
+            yield additive
+    yield linear
 
 
 def _linear_models(record: Record, max_delay: int) -> list[Hypothesis]:
@@ -128,9 +155,8 @@ def _simulation_errors(model: Narx, record: Record, depth: int) -> Array:
     trace, p = record.trace, model.outputs
     steps = max(min(_SIMULATED_STEPS, trace.held_out_steps // 2, trace.typical_length - depth), 1)
     is_start = np.roll(record.is_counted, -1) & np.roll(record.is_counted, -steps)
-    if not len(
-        runs := trace.runs(steps + 1, _SIMULATED_RUNS, is_start & (record.ages >= depth - 1))
-    ):
+    runs = trace.runs(steps + 1, _SIMULATED_RUNS, is_start & (record.ages >= depth - 1))
+    if not len(runs):
         return np.zeros(p)
     states = one_step(model, record, keeps_states=True).states[runs[:, 0]]
     paths = model.native.run(states, record.rows[runs[:, :-1], p:].reshape(len(runs), -1))
