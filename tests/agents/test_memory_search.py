@@ -14,6 +14,7 @@ pytestmark = pytest.mark.portable
 
 PENDULUM = "klrl.envs:klrl/Pendulum-v0"
 SEEDS = range(3)
+QUICK = {"model_size": 30, "min_size": 20, "max_size": 20, "sweeps": 1, "rng": 0}
 small = partial(klrl.GPDyna, model_size=100, min_size=150)
 tank = partial(gymnasium.make, "plants:Tank-v0")
 
@@ -67,3 +68,45 @@ def test_it_finds_a_hidden_speed():
 def test_a_whole_state_needs_no_memory():
     agent = small(PENDULUM, rng=0).learn(1000)
     assert agent.memory.size == 0 and agent.predict([1, 0, 0])[1] is None
+
+
+def heater_agent(delay, gains=(1.0,), **options):
+    """From 2,000 random steps of a first-order plant with a dead time."""
+    rng = np.random.default_rng(0)
+    inputs, levels = rng.uniform(-1, 1, (2000, len(gains))), np.zeros(2001)
+    for t in range(2000):
+        heat = inputs[t - delay] @ gains if t >= delay else 0
+        levels[t + 1] = levels[t] + (heat - levels[t]) / 15 + 0.001 * rng.normal()
+    spaces = Box(-9, 9, (1,), np.float64), Box(-1, 1, (len(gains),), np.float64)
+    agent = klrl.GPDyna.from_spaces(*spaces, **QUICK, **options)
+    return agent.add_transitions(levels[:-1, None], inputs, -abs(levels[1:]), levels[1:, None])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("delay", [15, 50])
+def test_it_finds_a_long_dead_time(delay):
+    response = heater_agent(delay).improve().model.step_response(steps=150, size=0.2)
+    values = response.values[:, 0, 0]
+    assert np.abs(values[: delay + 1]).max() < 0.03 < values[delay + 1]
+    assert values[-1] == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(("delay", "gains", "idle"), [(30, (1.0,), 0), (0, (1.0, 0.0), 1)])
+def test_it_says_which_action_showed_no_effect(delay, gains, idle):
+    with pytest.warns(UserWarning, match="No effect") as caught:
+        heater_agent(delay, gains, max_delay=10).improve()
+    assert [f"action {idle} " in str(each.message) for each in caught] == [True]
+
+
+def test_the_model_simulates_a_plant_that_hides_its_speed():
+    def run(steps):
+        inputs, x = rng.uniform(-1, 1, steps) * (np.arange(steps) >= 5), np.zeros(steps)
+        for t in range(1, steps - 1):
+            x[t + 1] = 1.7 * x[t] - 0.85 * x[t - 1] + 0.15 * inputs[t]
+        return (x + 0.002 * rng.normal(size=steps))[:, None], inputs[:, None]
+
+    rng = np.random.default_rng(0)
+    (y, u), (new_y, new_u) = run(800), run(400)
+    agent = klrl.GPDyna.from_spaces(Box(-5, 5, (1,)), Box(-1, 1, (1,)), **QUICK)
+    model = agent.add_transitions(y[:-1], u[:-1], -abs(y[1:, 0]), y[1:]).improve().model
+    assert (model.simulate(new_y[:3], new_u) - new_y).std() < 0.05 * new_y.std()

@@ -10,7 +10,7 @@ from klrl import _core
 from klrl._checks import Array, Mask, as_array
 from klrl._state import Stateful, entries
 
-MAX_TAPS = 32  # A search chooses at most this many.
+MAX_TAPS = 32  # A clone of a controller has at most this many.
 _RECALLED_STEPS = 128  # In mid-episode, a new memory is filled from this many past steps.
 
 

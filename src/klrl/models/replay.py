@@ -1,7 +1,7 @@
 """The buffer as the model sees it: whole arrays, with outliers clipped, and with their scales."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -85,6 +85,12 @@ class Replay:
         in_order = np.hstack([states, next_states]).reshape(2 * len(self), -1)
         scales = _core.ColumnScales(in_order)
         return replace(self, states=states, next_states=next_states, scales=scales)
+
+    def latest(self, steps: int) -> Self:
+        """Its last rows, with the scales of them all."""
+        parts = {each.name: getattr(self, each.name) for each in fields(self)}
+        rows: dict[str, Any] = {n: x[-steps:] for n, x in parts.items() if type(x) is np.ndarray}
+        return replace(self, **rows, first_step=self.first_step + max(len(self) - steps, 0))
 
     def __len__(self) -> int:
         return len(self.rewards)

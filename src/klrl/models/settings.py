@@ -19,9 +19,10 @@ class ModelSettings(Settings, saved_as="ModelSettings"):
     ridge_tolerance: float = setting(0.0)  # A smoother fit may add this fraction of held-out error.
     residual_reach: float = setting(0.5, above=True)  # Real residuals fade over this distance.
     memory_gain: float = setting(1.3, least=1, above=True)  # New taps must divide an error by this.
-    max_delay: int = setting(10)  # The search tries action delays of up to this many steps.
+    max_delay: int = setting(50)  # The search finds dead times of up to this many steps.
 
 
 # A controller's steps lie in a narrow band. A model that is tested on near neighbours would learn
-# each setpoint's disturbance by heart, and be wrong outside the band.
-UNDER_FEEDBACK = ModelSettings(held_out_run=0.04, ridge_tolerance=0.02)
+# each setpoint's disturbance by heart, and be wrong outside the band. Nor do those steps pin down
+# the weights of a long line of past actions.
+UNDER_FEEDBACK = ModelSettings(held_out_run=0.04, ridge_tolerance=0.02, max_delay=10)

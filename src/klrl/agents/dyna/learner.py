@@ -1,5 +1,6 @@
 """Dyna (Sutton, 1991) with Gaussian processes: act, refit the model, plan in it, evaluate."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
 from klrl.agents.dyna.candidates import Candidates, imagined_score
 from klrl.agents.dyna.collector import Collector
+from klrl.agents.dyna.memory_search import actions_without_effect, longer_memory, process_memory
 from klrl.agents.dyna.novelty import novelty_bonus, novelty_cost
 from klrl.agents.dyna.planner import Plan, imitating, improve, refine
 from klrl.agents.dyna.settings import GPDynaSettings
@@ -29,7 +31,6 @@ from klrl.kernels import Kernel
 from klrl.models.dynamics import Model
 from klrl.models.logs import Transitions
 from klrl.models.memory import TapMemory
-from klrl.models.memory_search import longer_memory, process_memory
 from klrl.models.replay import Replay
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import root_mean_square
@@ -38,6 +39,7 @@ _MIN_ROWS = 10  # No model is fitted to fewer steps.
 _LOGGED_HORIZON = 200  # Given only a log, policies are compared over at least this many steps.
 _SEARCH_GROWTH = 1.3  # The exploring steps grow by this factor between searches for memory.
 _MIN_TESTED_STEPS = 200  # From this many exploring steps on, that search does not test on logs.
+_MIN_TELLING_STEPS = 1000  # After this many, an action that has shown no effect is reported.
 _RANGE_MARGIN = 0.1  # A policy's range is the observed one, widened by this fraction on each side.
 _MAX_ROUNDS = 8  # After a log or a late call, one update makes up for at most this many.
 
@@ -158,13 +160,17 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         """Computes an update. It changes nothing, so real steps may go on meanwhile."""
         settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
-        replay = self.replay(experience)
+        replay, may_search = self.replay(experience), True
 
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
         usual_gap = np.clip(state.updated_at, settings.first_update, 4 * settings.first_update)
         for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MAX_ROUNDS)):
-            state, world = self._fit_model(state, replay, experience, rng)
+            taps = state.memory.size
+            state, world = self._fit_model(state, replay, experience, rng, may_search=may_search)
+            may_search = state.memory.size > taps or state.has_unconfirmed_taps
             state = self._plan(state, world, experience, rng)
+        if settings.memory is None and state.searched_at == experience.explored_steps:
+            self._warn_of_idle_actions(state, world, experience)
 
         observed_range = replay.observed_range(_RANGE_MARGIN, replay.terminated)
         observed_range[:, list(settings.ignored)] = [[-np.inf], [np.inf]]
@@ -177,6 +183,8 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         plain: Replay,
         experience: Experience,
         rng: np.random.Generator,
+        *,
+        may_search: bool,
     ) -> tuple[LearnerState, World]:
         """Refits the model, and sometimes searches for more taps. `plain` has no memory."""
         settings, has_unconfirmed_taps = self.settings, state.has_unconfirmed_taps
@@ -195,7 +203,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
 
         explored = experience.explored_steps
         search_is_due = has_unconfirmed_taps or explored >= _SEARCH_GROWTH * state.searched_at
-        if may_remember and search_is_due:
+        if may_remember and may_search and search_is_due:
             # A log without dither would hide what the agent's own steps show.
             tested = experience.own_steps if explored >= _MIN_TESTED_STEPS else len(replay)
             is_eager = spread is not None or state.memory.size > 0
@@ -212,6 +220,21 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         simulator = model.simulator(replay, settings)
         world = World(replay, model, simulator, self.bounds, self.kernel, None, settings)
         return replace(state, model=model), world
+
+    def _warn_of_idle_actions(
+        self, state: LearnerState, world: World, experience: Experience
+    ) -> None:
+        # A controller's log cannot show an effect, and its report has said so.
+        is_supervised = experience.baseline_spread is not None
+        steps = experience.explored_steps if is_supervised else len(world.replay)
+        if steps < _MIN_TELLING_STEPS or state.has_unconfirmed_taps or not self.bounds:
+            return
+        for column in actions_without_effect(world.model, world.replay, self.settings):
+            warnings.warn(
+                f"No effect of action {column} was found. It may have none, or a delay of more "
+                f"than max_delay={self.settings.max_delay} steps, or of half an episode.",
+                stacklevel=2,
+            )
 
     def _plan(
         self,

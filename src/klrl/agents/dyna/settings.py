@@ -82,6 +82,7 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
         wanted = {
             "held_out_run": UNDER_FEEDBACK.held_out_run,
             "ridge_tolerance": UNDER_FEEDBACK.ridge_tolerance,
+            "max_delay": UNDER_FEEDBACK.max_delay,
             "step_size": step_size,
             "least_step_size": step_size / 2,
         }
