@@ -70,6 +70,26 @@ def test_the_defaults_swing_the_pendulum_up_in_five_episodes():
     assert score(pendulum_agent(), PENDULUM, 200) > -190
 
 
+def test_updates_come_early_and_then_grow_further_apart():
+    steps = [50, 100, 150, 200, 250, 375, 500, 750, 1000]
+    assert pendulum_agent().history.updates["timestep"].tolist() == steps
+
+
+def test_early_policies_do_not_narrow_the_first_steps():
+    first, second = (small(Puck(reward=sign), sweeps=1, rng=0).learn(275) for sign in (1, -1))
+    is_same = first.learner.buffer.actions == second.learner.buffer.actions
+    assert is_same[:250].all() and not is_same[250:].any()
+
+
+def test_a_baseline_or_a_given_first_update_means_no_early_updates():
+    for options, steps in [
+        ({"baseline": lambda o: [0.0]}, [250]),
+        ({"first_update": 120}, [120, 240]),
+    ]:
+        agent = small(Puck(), sweeps=1, rng=0, **options).learn(250)
+        assert agent.history.updates["timestep"].tolist() == steps
+
+
 def test_the_bonus_finds_a_sparse_reward():
     assert median_score(lambda: CAR, CAR, 2500) > -80
 
@@ -174,7 +194,7 @@ def test_the_model_knows_endings_and_discrete_actions():
 
 
 def test_there_is_no_model_before_the_first_update():
-    with pytest.raises(RuntimeError, match="250 steps"):
+    with pytest.raises(RuntimeError, match="after 50 steps"):
         _ = klrl.GPDyna(PENDULUM).model
 
 

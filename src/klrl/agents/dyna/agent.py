@@ -51,11 +51,14 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
             raise ValueError(
                 f"env has {count} actions, and GPDyna's limit is {MAX_ACTION_COUNT}; use GPFittedQ"
             )
+        settings = GPDynaSettings.of(settings, changes)
+        if baseline is not None:  # Trials are decided at updates, and need the usual gaps.
+            settings = settings.without_early_updates()
         self.learner = Dyna(
             self.interface.observations.size,
             self.interface.actions,
             Matern(nu=1.5) if kernel is None else as_kernel(kernel),
-            GPDynaSettings.of(settings, changes),
+            settings,
             self.seed,
         )
         if baseline is not None:
@@ -78,7 +81,7 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
             if self.learner.state.model is None:
                 raise RuntimeError(
                     "there is no model until the first update, which is due after "
-                    f"{self.settings.first_update} steps or a log"
+                    f"{self.learner.next_update} steps or a log"
                 )
             replay = self.learner.replay(self.learner.experience())
             trace = Trace.of(replay, self.settings.model_rows)

@@ -13,9 +13,18 @@ from klrl.agents.experience import EvaluationReturns
 from klrl.agents.recorder import Outcome, Recorder
 from klrl.control.policy import best_legal
 
-_INITIAL_NOISE = 0.8  # Until there is a policy, σ is this fraction of half the action range.
+_INITIAL_NOISE = 0.8  # The first, random actions have a σ of this share of half the action range.
 _NOISE_SPAN = 4.0  # The largest σ of exploration is this many times the smallest.
 _KEPT_EVALUATIONS = 8
+
+
+def is_warming_up(recorder: Recorder, settings: GPDynaSettings) -> bool:
+    """Whether an agent that has early updates still acts at random.
+
+    An early policy would soon keep to one route, and leave the model blind to the other states.
+    """
+    has_early_updates = settings.first_update is None and not recorder.logged_steps
+    return has_early_updates and recorder.buffer.added < settings.update_gap
 
 
 class Collector(Stateful, saved_as="DynaCollector"):
@@ -52,6 +61,7 @@ class Collector(Stateful, saved_as="DynaCollector"):
         candidates = state.candidates
         if not recorder.segment_steps and not recorder.pending:
             is_due = self.evaluation_steps < settings.check_share * recorder.own_steps
+            is_due &= not is_warming_up(recorder, settings)
             key = candidates.next_to_evaluate(self.evaluation_returns)
             self._start_segment(key if is_due and state.is_rewarded else None)
         elif self.evaluating not in candidates.policies:
@@ -79,16 +89,17 @@ class Collector(Stateful, saved_as="DynaCollector"):
         legal: Mask,
     ) -> Array:
         """Each segment and each update draws a new σ. Large ones search, and small ones refine."""
-        exploration, is_untrained = self.exploration, not state.explorer.policy.size
+        exploration = self.exploration
+        is_random = not state.explorer.policy.size or is_warming_up(recorder, settings)
         if self.noise_drawn_at != state.updated_at:
             self.noise_drawn_at = state.updated_at
             exploration.restart()
         if not recorder.bounds:
-            epsilon = 1.0 if is_untrained else settings.epsilon
+            epsilon = 1.0 if is_random else settings.epsilon
             return np.array([exploration.choose(outputs, legal, epsilon)], np.float64)
         width = settings.noise * state.explorer.step_size / _NOISE_SPAN**exploration.narrowness
-        sigma = (_INITIAL_NOISE if is_untrained else width) * recorder.bounds.unit
-        return exploration.perturb(outputs, sigma, settings.noise_correlation)
+        mean, width = (recorder.bounds.centre, _INITIAL_NOISE) if is_random else (outputs, width)
+        return exploration.perturb(mean, width * recorder.bounds.unit, settings.noise_correlation)
 
     def observe(self, recorder: Recorder, state: LearnerState, outcome: Outcome) -> None:
         steps = recorder.segment_steps + 1

@@ -1,6 +1,7 @@
 """Dyna (Sutton, 1991) with Gaussian processes: act, refit the model, plan in it, evaluate."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +37,7 @@ from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import root_mean_square
 
 _MIN_ROWS = 10  # No model is fitted to fewer steps.
+_EARLY_UPDATES = 50, 100, 150, 200, 250, 375, 500
 _LOGGED_HORIZON = 200  # Given only a log, policies are compared over at least this many steps.
 _SEARCH_GROWTH = 1.3  # The exploring steps grow by this factor between searches for memory.
 _MIN_TESTED_STEPS = 200  # From this many exploring steps on, that search does not test on logs.
@@ -60,7 +62,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         bounds = None if actions.count else ActionBounds(actions.low, actions.high)
         buffer = _core.Buffer(observed, actions.count, len(actions.low), settings.buffer_size)
         self.recorder, self.collector = Recorder(buffer, bounds), Collector(len(actions.low), seed)
-        self.next_update = settings.first_update
+        self.next_update = settings.first_update or _EARLY_UPDATES[0]
         centre = bounds.centre if bounds else np.zeros(actions.count)
         width = observed + (settings.memory or 0) * (observed + len(centre))
         if width > MAX_OBSERVATION_SIZE:
@@ -152,7 +154,14 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     def adopt(self, state: LearnerState) -> None:
         """Acts on an update's result from now on, and schedules the next update."""
         self.state = state
-        self.next_update = self.recorder.next_update(state.updated_at, self.settings.first_update)
+        early = [step for step in self._early_updates if step > state.updated_at]
+        usual = self.recorder.next_update(state.updated_at, self.settings.update_gap)
+        self.next_update = min(early, default=usual)
+
+    @property
+    def _early_updates(self) -> Sequence[int]:
+        """A log gives a model at once, and may bring a supervisor, whose trials need longer gaps."""
+        return () if self.settings.first_update or self.recorder.logged_steps else _EARLY_UPDATES
 
     def compute_update(
         self, state: LearnerState, experience: Experience, rounds: int = 0
@@ -160,10 +169,11 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         """Computes an update. It changes nothing, so real steps may go on meanwhile."""
         settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
-        replay, may_search = self.replay(experience), True
+        replay = self.replay(experience)
+        may_search = not self._early_updates or steps >= settings.update_gap
 
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
-        usual_gap = np.clip(state.updated_at, settings.first_update, 4 * settings.first_update)
+        usual_gap = np.clip(state.updated_at, settings.update_gap, 4 * settings.update_gap)
         for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MAX_ROUNDS)):
             taps = state.memory.size
             state, world = self._fit_model(state, replay, experience, rng, may_search=may_search)

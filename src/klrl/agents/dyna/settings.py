@@ -12,6 +12,7 @@ from klrl.parts.settings import setting
 
 # Beside a baseline, the step size is in units of this many σ of its actions, up to half the range.
 _STEP_SPREADS = 8.0
+_UPDATE_GAP = 250
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +61,9 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
     # Beside a baseline or a log there is no bonus. An unseen state costs this many σ of the reward.
     caution: float = setting(0.5)
 
-    # The first update comes after this many steps. Later gaps are up to four times as long.
-    first_update: int = setting(250, least=10)
+    # The first update comes after this many steps, and later gaps are up to four times as long.
+    # With None that is 250, and an agent that starts from nothing has earlier updates too.
+    first_update: int | None = setting(None, least=10, whole=True)
     sweeps: int = setting(6, least=1)  # The explorer gets this many in each update.
     refining_sweeps: int = setting(2)  # The plan without a bonus gets this many.
     check_share: float = setting(0.2, most=1, below=True)  # This fraction of steps is evaluation.
@@ -70,6 +72,14 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
         super().__post_init__()
         columns = (as_count(column, "ignored", minimum=0) for column in np.ravel(self.ignored))
         object.__setattr__(self, "ignored", tuple(sorted(set(columns))))
+
+    @property
+    def update_gap(self) -> int:
+        """The steps between updates, after any early ones and before the gap doubles."""
+        return self.first_update or _UPDATE_GAP
+
+    def without_early_updates(self) -> Self:
+        return replace(self, first_update=self.update_gap)
 
     def cautious(self, spread: float) -> Self:
         """Other defaults for steps beside a controller, whose actions have this σ in half ranges.

@@ -58,7 +58,8 @@ class DynaLibrary(Stateful, saved_as="DynaLibrary"):
 
     def begin_turn(self, name: TaskName, env: Env, seed: int) -> tuple[Self, GPDyna]:
         agent_seed = derive_seed(seed, Stream.TASK, self.turns)
-        agent = GPDyna(env, kernel=self.kernel, settings=self.settings.agent, rng=agent_seed)
+        settings = self.settings.agent.without_early_updates()
+        agent = GPDyna(env, kernel=self.kernel, settings=settings, rng=agent_seed)
         if (models := self.models) is None:
             return self, agent
         for number in range(self.settings.rehearsals if len(models.tasks) > 1 else 0):

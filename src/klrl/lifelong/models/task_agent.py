@@ -43,14 +43,15 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
     def __init__(
         self, library: ModelLibrary, known: ModelledTask | None, kernel: Kernel, seed: int
     ) -> None:
-        actions = library.interface.actions
-        super().__init__(library.memory.observed, actions, kernel, library.settings.agent, seed)
+        actions, settings = library.interface.actions, library.settings.agent
+        settings = settings.without_early_updates()  # It has its own.
+        super().__init__(library.memory.observed, actions, kernel, settings, seed)
         self.library, self.known = library, known
         self.next_update = library.settings.probe_steps
         extra = library.memory.size - self.state.memory.size
         self.state = self.state.remembering(library.memory) if extra else self.state
         # The first updates have too few real steps for a search for more memory.
-        self.state = replace(self.state, searched_at=self.settings.first_update)
+        self.state = replace(self.state, searched_at=self.settings.update_gap)
         if known:
             self.state = _starting_from(self.state, known.policy)
 
@@ -83,7 +84,7 @@ class TaskDyna(Dyna, saved_as="TaskDyna"):
     def adopt(self, state: LearnerState) -> None:
         """Updates come early at first, and then on the usual round numbers."""
         super().adopt(state)
-        steps, first = state.updated_at, self.settings.first_update
+        steps, first = state.updated_at, self.settings.update_gap
         early = self._early_updates
         usual = max(self.next_update // first * first, (early[-1] // first + 2) * first)
         self.next_update = next((each for each in early if each > steps), usual)
