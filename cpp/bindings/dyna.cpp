@@ -1,4 +1,5 @@
 #include "bindings.hpp"
+#include "fast_calls.hpp"
 #include "klrl/dyna/look_ahead.hpp"
 
 namespace klrl::bindings {
@@ -6,22 +7,34 @@ namespace {
 
 using MaybeFunction = std::optional<KernelFunction>;
 
+RewardFunction as_reward_function(const py::object& reward) {
+  if (reward.is_none()) return {};
+  return [function = shared_without_gil(reward.ptr())](const Matrix& states, const Matrix& actions,
+                                                       const Matrix& next) {
+    const WithGil held;
+    return py::handle(function.get())(Matrix(states), Matrix(actions), Matrix(next)).cast<Vector>();
+  };
+}
+
 void bind_model(py::module_& module) {
   bind_class<WorldModel>(module, "WorldModel")
       .def(py::init([](KernelFunction change, KernelFunction reward, MaybeFunction ending,
                        KernelFunction ending_reward, MaybeFunction legal, Matrix state_range,
-                       Matrix action_range, Matrix reward_range) {
-             WorldModel model{change, reward,      ending,       ending_reward,
-                              legal,  state_range, action_range, reward_range};
+                       Matrix action_range, Matrix reward_range, std::optional<Vector> periods) {
+             WorldModel model{
+                 change,        reward,       ending,
+                 ending_reward, legal,        state_range,
+                 action_range,  reward_range, periods.value_or(Vector::Zero(state_range.cols()))};
              model.require_consistent();
              return model;
            }),
            "change"_a, "reward"_a, "ending"_a, "ending_reward"_a, "legal"_a, "state_range"_a,
-           "action_range"_a, "reward_range"_a)
+           "action_range"_a, "reward_range"_a, "periods"_a = py::none())
       .def(
           "predict",
           [](const WorldModel& model, ConstMatrixRef states, ConstMatrixRef actions) {
             Matrix next = model.next_states(states, actions);
+            model.wrap(next);
             Payoffs payoffs = model.payoffs(states, actions, next);
             model.clip(payoffs);
             return std::tuple(std::move(next), payoffs.expected(), payoffs.ending);
@@ -31,7 +44,8 @@ void bind_model(py::module_& module) {
   bind_class<Simulator>(module, "Simulator")
       .def(py::init([](const WorldModel& model, Matrix states, Matrix actions, Matrix next_states,
                        Vector rewards, Vector terminated, ConstVectorRef continues, Matrix legal,
-                       Vector units, double reach, bool discrete) {
+                       Vector units, double reach, bool discrete, const py::object& reward) {
+             RewardFunction given = as_reward_function(reward);
              const WithoutGil released;
              Indices following(continues.size());
              for (Index t = 0; t < continues.size(); ++t) {
@@ -40,10 +54,10 @@ void bind_model(py::module_& module) {
              return Simulator(model,
                               {std::move(states), std::move(actions), std::move(next_states),
                                rewards, terminated, following, std::move(legal)},
-                              units, reach, discrete);
+                              units, reach, discrete, std::move(given));
            }),
            "model"_a, "states"_a, "actions"_a, "next_states"_a, "rewards"_a, "terminated"_a,
-           "continues"_a, "legal"_a, "units"_a, "reach"_a, "discrete"_a);
+           "continues"_a, "legal"_a, "units"_a, "reach"_a, "discrete"_a, "reward"_a = py::none());
 
   bind_class<Bonus>(module, "Bonus")
       .def(py::init<KernelFunction, double>(), "visits"_a, "weight"_a)

@@ -58,7 +58,8 @@ class World:
         self.real.next_states = self.real.states + 0.1 * rng.normal(size=(STEPS, D))
         ranges = [np.outer([-width, width], np.full(n, k)) for n, k in ((D, 1), (A, 1), (2, 3))]
         functions = self.change, self.reward, self.ending, self.ending_reward, self.legal
-        self.model = _core.WorldModel(*functions, *ranges)
+        self.parts = *functions, *ranges
+        self.model = _core.WorldModel(*self.parts)
         self.simulator = _core.Simulator(
             self.model, **vars(self.real), units=self.units, reach=REACH, discrete=discrete
         )
@@ -288,3 +289,19 @@ def test_parts_that_do_not_fit_are_refused():
         world.roll_out(paths=5, earlier=world.roll_out())
     with pytest.raises(ValueError, match="columns"):
         world.model.predict(np.zeros((4, D + 1)), np.zeros((4, A - 1)))
+
+
+def test_a_column_with_a_period_wraps_round():
+    world, periods = World(0, width=1.0), np.r_[2.0, np.zeros(D - 1)]
+    real = world.real
+    real.next_states[:, 0] = (real.next_states[:, 0] + 1) % 2 - 1
+    model = _core.WorldModel(*world.parts, periods)
+    world.simulator = _core.Simulator(
+        model, **vars(real), units=world.units, reach=REACH, discrete=False
+    )
+    paths = world.roll_out(paths=200)
+    misses = (real.next_states - world.predicted(real.states, real.actions) + 1) % 2 - 1
+    reached = world.predicted(paths.states, paths.actions)[:, 0]
+    reached += paths.nearness * misses[paths.anchors, 0]
+    assert (np.abs(reached) > 1).any()
+    assert_allclose(paths.next_states[:, 0], (reached + 1) % 2 - 1, atol=1e-9)

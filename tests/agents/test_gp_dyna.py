@@ -218,7 +218,49 @@ def test_units_change_nothing(units):
 
 def test_actions_need_no_bounds():
     unbounded = partial(Puck, bound=np.inf)
-    assert median_score(unbounded, unbounded(), 750) > 0.2 * score(small(Puck()), Puck())
+    with pytest.warns(UserWarning, match="no bounds"):
+        reached = median_score(unbounded, unbounded(), 750)
+    assert reached > 0.2 * score(small(Puck()), Puck())
+
+
+def test_rewards_may_be_too_small_to_square():
+    agent = small(Puck(reward=1e-200), rng=0).learn(500)
+    assert score(agent, Puck()) > 0.3 * score(small(Puck()), Puck())
+
+
+def test_an_angle_may_wrap_round():
+    space = Box(-np.inf, np.inf, (2,), np.float64)
+    env = gymnasium.wrappers.TransformObservation(
+        gymnasium.make(PENDULUM), lambda o: np.array([np.arctan2(o[1], o[0]), o[2]], float), space
+    )
+    agent = small(env, rng=0).learn(750)
+    assert_allclose(agent.learner.state.model.periods, [2 * np.pi, 0], atol=0.02)
+    assert agent.model.predict([3.1, 4.0], [0.0])[0][0] == pytest.approx(3.3 - 2 * np.pi, abs=0.03)
+    assert not pendulum_agent().learner.state.model.periods.any()
+
+
+class WornPuck(Puck):
+    """Its force falls by `loss` over 1,000 steps. The last observed value counts them."""
+
+    def __init__(self, loss):
+        super().__init__()
+        self.observation_space, self.loss, self.age = Box(-9, 9, (3,), np.float64), loss, 0.0
+
+    def reset(self, **options):
+        return np.r_[super().reset(**options)[0], self.age], {}
+
+    def step(self, action):
+        self.age += 0.001
+        observation, *rest = super().step(action * (1 - self.loss * self.age))
+        return np.r_[observation, self.age], *rest
+
+
+@pytest.mark.parametrize("loss", [0, 0.7])
+def test_a_rising_observation_is_used_only_if_it_predicts(loss):
+    model = small(WornPuck(loss), sweeps=1, rng=0).learn(1000).model
+    new, old = model.predict([[0, 0, 0.1], [0, 0, 0.95]], [[0.5], [0.5]])[0][:, 1]
+    assert_allclose([new, old], 0.2 * np.tanh(0.5 - loss * np.array([0.05, 0.475])), atol=0.015)
+    assert (new == old) == (loss == 0)
 
 
 FAULTS = faults(late_reading_at=900, reward_at=700)

@@ -45,7 +45,8 @@ Vector action_values(const Simulator& simulator, const RollOut& roll_out, ConstM
     const ImaginedSteps steps = simulator.step(
         roll_out.states.middleRows(top, rows), actions.middleRows(top, rows),
         Indices(anchors, anchors + rows), roll_out.nearness.segment(top, rows), bonus);
-    const Matrix shifts = steps.next_states - roll_out.steps.next_states.middleRows(top, rows);
+    const Matrix shifts = simulator.model().differences(
+        steps.next_states, roll_out.steps.next_states.middleRows(top, rows));
     Vector next_values = value.values(steps.next_states);
     for (Index j = 0; j < shifts.cols(); ++j) {
       next_values += shifts.col(j).cwiseProduct(corrections.col(j).segment(top, rows));

@@ -24,12 +24,14 @@ double squared_distance(const double* x, const double* y, const Vector& units) {
 
 }  // namespace
 
-Simulator::Simulator(WorldModel model, RealSteps real, Vector units, double reach, bool discrete)
+Simulator::Simulator(WorldModel model, RealSteps real, Vector units, double reach, bool discrete,
+                     RewardFunction reward)
     : model_(std::move(model)),
       real_(std::move(real)),
       units_(std::move(units)),
       reach_(reach),
-      discrete_(discrete) {
+      discrete_(discrete),
+      reward_(std::move(reward)) {
   const Index n = real_.states.rows();
   require(n > 0 && real_.rewards.size() == n && real_.terminated.size() == n &&
               std::ssize(real_.following) == n && units_.size() == model_.state_size() &&
@@ -42,14 +44,15 @@ Simulator::Simulator(WorldModel model, RealSteps real, Vector units, double reac
   const Matrix predicted = model_.next_states(real_.states, real_.actions);
   const Payoffs payoffs = model_.payoffs(real_.states, real_.actions, real_.next_states);
   const auto ended = real_.terminated.array();
-  state_residuals_ = real_.next_states - predicted;
+  state_residuals_ = model_.differences(real_.next_states, predicted);
   payoff_residuals_ = {(1 - ended) * (real_.rewards - payoffs.reward).array(),
                        real_.terminated - payoffs.ending,
                        ended * (real_.rewards - payoffs.ending_reward).array()};
   if (model_.legal) legal_residuals_ = real_.legal - model_.legal->values(real_.states);
   squared_errors_.resize(n);
+  const Vector origin = Vector::Zero(units_.size());
   for (Index t = 0; t < n; ++t) {
-    squared_errors_[t] = squared_distance(&predicted(t, 0), &real_.next_states(t, 0), units_);
+    squared_errors_[t] = squared_distance(&state_residuals_(t, 0), origin.data(), units_);
   }
   mean_squared_error_ = squared_errors_.mean();
 }
@@ -91,10 +94,15 @@ ImaginedSteps Simulator::step(ConstMatrixRef states, ConstMatrixRef actions, con
                               const Vector& nearness, const Bonus* bonus) const {
   Matrix next = model_.next_states(states, actions);
   add_residuals(next, state_residuals_, anchors, nearness);
+  model_.wrap(next);
   clip_rows(next, model_.state_range);
   Payoffs payoffs = model_.payoffs(states, actions, next);
   for (const auto part : {&Payoffs::reward, &Payoffs::ending, &Payoffs::ending_reward}) {
     add_residuals(payoffs.*part, payoff_residuals_.*part, anchors, nearness);
+  }
+  if (reward_) {
+    payoffs.reward = payoffs.ending_reward = reward_(states, actions, next);
+    require(payoffs.reward.size() == next.rows(), "there must be a reward for each step");
   }
   model_.clip(payoffs);
   Vector rewards = payoffs.expected();

@@ -3,6 +3,8 @@
 // back noise and unmodelled events (on-policy corrections; Fröhlich et al., 2022).
 #pragma once
 
+#include <functional>
+
 #include "klrl/dyna/world_model.hpp"
 
 namespace klrl {
@@ -23,6 +25,9 @@ struct Bonus {
   double weight;
 };
 
+// The reward for each row of states, actions and next states. Any thread may call it.
+using RewardFunction = std::function<Vector(const Matrix&, const Matrix&, const Matrix&)>;
+
 struct ImaginedSteps {
   Matrix next_states;
   Payoffs payoffs;
@@ -32,7 +37,9 @@ struct ImaginedSteps {
 class Simulator {
  public:
   // `units` (d) turn differences of states into a distance. Residuals fade over `reach` of it.
-  Simulator(WorldModel model, RealSteps real, Vector units, double reach, bool discrete);
+  // A `reward` takes the place of the model's rewards, which then only give slopes and a range.
+  Simulator(WorldModel model, RealSteps real, Vector units, double reach, bool discrete,
+            RewardFunction reward = {});
 
   const WorldModel& model() const { return model_; }
   const RealSteps& real() const { return real_; }
@@ -61,6 +68,7 @@ class Simulator {
   Vector units_;
   double reach_;
   bool discrete_;
+  RewardFunction reward_;
   Matrix state_residuals_, legal_residuals_;
   Payoffs payoff_residuals_;
   Vector squared_errors_;

@@ -23,7 +23,7 @@ double WorldModel::work_per_step() const {
 void WorldModel::require_consistent() const {
   const Index d = state_size(), a = action_size();
   require(state_range.rows() == 2 && action_range.rows() == 2 && reward_range.rows() == 2 &&
-              reward_range.cols() == 2 && has_shape(change, d + a, d) &&
+              reward_range.cols() == 2 && periods.size() == d && has_shape(change, d + a, d) &&
               has_shape(reward, 2 * d + a, 1) && has_shape(ending_reward, 2 * d + a, 1) &&
               (!ending || has_shape(*ending, d, 1)) && (!legal || has_shape(*legal, d, a)),
           "the model's functions and ranges are for different states or actions");
@@ -48,6 +48,24 @@ void WorldModel::clip(Payoffs& payoffs) const {
   payoffs.ending = payoffs.ending.cwiseMax(0).cwiseMin(1);
   payoffs.ending_reward =
       payoffs.ending_reward.cwiseMax(reward_range(0, 1)).cwiseMin(reward_range(1, 1));
+}
+
+void WorldModel::wrap(Matrix& states) const {
+  for (Index j = 0; j < periods.size(); ++j) {
+    if (periods[j] == 0) continue;
+    auto column = states.col(j).array();
+    column -= periods[j] * ((column - state_range(0, j)) / periods[j]).floor();
+  }
+}
+
+Matrix WorldModel::differences(ConstMatrixRef to, ConstMatrixRef from) const {
+  Matrix out = to - from;
+  for (Index j = 0; j < periods.size(); ++j) {
+    if (periods[j] == 0) continue;
+    auto column = out.col(j).array();
+    column -= periods[j] * (column / periods[j]).round();
+  }
+  return out;
 }
 
 Matrix change_inputs(ConstMatrixRef states, ConstMatrixRef actions) {

@@ -28,16 +28,24 @@ struct WorldModel {
   Matrix action_range;  // 2 × a
   Matrix reward_range;  // 2 × 2: a column for steps that go on, and one for endings
 
+  // For each column, 0 or the period at which it wraps round, from its least value in
+  // `state_range`.
+  Vector periods;
+
   Index state_size() const { return state_range.cols(); }
   Index action_size() const { return action_range.cols(); }
   double work_per_step() const;  // in multiply-adds
   void require_consistent() const;
 
-  // Neither is clipped.
+  // Neither is clipped or wrapped.
   Matrix next_states(ConstMatrixRef states, ConstMatrixRef actions) const;
   Payoffs payoffs(ConstMatrixRef states, ConstMatrixRef actions, ConstMatrixRef next) const;
 
   void clip(Payoffs& payoffs) const;
+  void wrap(Matrix& states) const;
+
+  // to − from, the short way round in each column that wraps.
+  Matrix differences(ConstMatrixRef to, ConstMatrixRef from) const;
 };
 
 // Rows of [s, a], and of [s′ − s, a, s′].

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ class WorldModel:
         state_range: Array,
         action_range: Array,
         reward_range: Array,
+        periods: Array | None = None,
     ) -> None: ...
     def predict(self, states: Array, actions: Array) -> tuple[Array, Array, Array]: ...
 
@@ -35,6 +36,7 @@ class Simulator:
         units: Array,
         reach: float,
         discrete: bool,
+        reward: Callable[[Array, Array, Array], Array] | None = None,
     ) -> None: ...
 
 class Bonus:

@@ -116,6 +116,10 @@ def _gp_dyna(old: Node) -> Node:
     return python_object("GPDyna", old | {"supervisor": supervisor, "log_report": None})
 
 
+def _model(old: Node) -> Node:
+    return python_object("DynaModel", old | {"periods": np.zeros(old["state_range"].shape[1])})
+
+
 def _adding(kind: str, added: Node) -> Callable[[Node], Node]:
     return lambda old: python_object(kind, old | added)
 
@@ -124,6 +128,7 @@ RULES: Rules = {
     "PolicyMemory": _adding("PolicyMemory", {"limits": None}),
     "KernelPolicy": _adding("KernelPolicy", {"observed_range": None, "is_unproven": False}),
     "GPDynaSettings": _adding("GPDynaSettings", _SUPERVISOR_SETTINGS),
+    "DynaModel": _model,
     "Dyna": partial(_dyna, "Dyna"),
     "TaskDyna": partial(_dyna, "TaskDyna"),
     "GPDyna": _gp_dyna,

@@ -12,6 +12,7 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.models.memory import TapMemory
+from klrl.models.periods import find_periods, shortest
 from klrl.models.replay import Replay
 from klrl.models.settings import ModelSettings
 from klrl.models.surrogate import Surrogate, constant_surrogate, refit
@@ -32,6 +33,7 @@ class Model(Stateful, saved_as="DynaModel"):
         "action_range",
         "reward_range",
         "memory",
+        "periods",
         ending="termination",
         ending_reward="terminal_reward",
     )
@@ -45,6 +47,7 @@ class Model(Stateful, saved_as="DynaModel"):
     action_range: Array
     reward_range: Array
     memory: TapMemory  # `change` predicts only the observation, and the taps follow from that.
+    periods: Array  # Each column of the states wraps round at its own, unless that is 0.
 
     @classmethod
     def fit(
@@ -62,13 +65,24 @@ class Model(Stateful, saved_as="DynaModel"):
         def fitted(name: str, x: Array, y: Array, size: int, **options: bool) -> Surrogate:
             zero = constant_surrogate(x.shape[1], np.zeros(y.shape[1]))
             start = getattr(earlier, name, None) or zero
-            return refit(start, x, y, size, settings, rng, **options) if len(x) else zero
+            # A reward's inputs end with the next state, and the others' begin with a state.
+            first = x.shape[1] - replay.states.shape[1] if name.endswith("reward") else 0
+            trends = [first + column for column in replay.trends]
+            return (
+                refit(start, x, y, size, settings, rng, trends=trends, **options)
+                if len(x)
+                else zero
+            )
 
         states, actions, next_states = replay.states, replay.actions, replay.next_states
         rewards, terminated, inliers = replay.rewards[:, None], replay.terminated, replay.is_inlier
         size, termination, legal = settings.model_size, None, None
 
-        inputs, changes = np.hstack([states, actions]), (next_states - states)[:, : memory.observed]
+        periods = find_periods(replay, memory.observed)
+        # A tap of a change holds the whole jump, so the model must predict that.
+        periods[[tap.column for tap in memory.taps if tap.source == "change"]] = 0
+        inputs = np.hstack([states, actions])
+        changes = shortest((next_states - states)[:, : memory.observed], periods)
         inputs[:, [*setpoints]] = changes[:, [*setpoints]] = 0
         change = fitted("change", inputs[inliers], changes[inliers], size, robust=True)
         inputs = reward_inputs(states, actions, next_states)
@@ -83,12 +97,19 @@ class Model(Stateful, saved_as="DynaModel"):
         if not replay.legal.all():
             legal = fitted("legal", states, replay.legal.astype(float), size // 2)
 
-        ranges = _ranges(replay, memory.observed, bounds)
-        return cls(change, reward, termination, terminal_reward, legal, *ranges, memory)
+        ranges = _ranges(replay, memory.observed, bounds, periods)
+        return cls(change, reward, termination, terminal_reward, legal, *ranges, memory, periods)
 
     def changes(self, states: Array, actions: Array) -> Array:
         """The expected change of the observation."""
-        return self.change.function(np.hstack([states, actions]))
+        changes = self.change.function(np.hstack([states, actions]))
+        return changes + self.wraps(states[:, : self.memory.observed] + changes)
+
+    def wraps(self, observations: Array) -> Array:
+        """The whole periods that bring each observation back into its range."""
+        offsets = observations - self.state_range[0, : self.memory.observed]
+        offsets -= self.periods[: self.memory.observed] / 2
+        return shortest(offsets, self.periods) - offsets
 
     def payoffs(self, states: Array, actions: Array, next_states: Array) -> tuple[Array, Array]:
         """Each step's expected reward, and the chance that it terminates the episode."""
@@ -147,6 +168,7 @@ class Model(Stateful, saved_as="DynaModel"):
             self.state_range,
             self.action_range,
             self.reward_range,
+            self.periods,
         )
 
     def simulator(self, replay: Replay, settings: ModelSettings) -> _core.Simulator:
@@ -183,10 +205,11 @@ def reward_inputs(states: Array, actions: Array, next_states: Array) -> Array:
 
 
 def _ranges(
-    replay: Replay, observed: int, bounds: ActionBounds | None
+    replay: Replay, observed: int, bounds: ActionBounds | None, periods: Array
 ) -> tuple[Array, Array, Array]:
     """The ranges of states, actions and rewards. Each is a row of minima over a row of maxima."""
     states = _widened(np.stack([replay.scales.low, replay.scales.high]))
+    states = np.where(periods > 0, states.mean(axis=0) + np.outer([-0.5, 0.5], periods), states)
     states[:, observed:] = [[-np.inf], [np.inf]]  # Clipping a tap would break its recurrence.
     actions = _widened(np.stack([replay.actions.min(axis=0), replay.actions.max(axis=0)]))
     if bounds:

@@ -13,8 +13,11 @@ from klrl.envs.actions import one_hot
 from klrl.models.memory import Memory, TapMemory
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.rewards import winsorized_rewards
-from klrl.parts.scaling import inverse_spreads
+from klrl.parts.scaling import column_scales, inverse_spreads
 
+_LEAST_REWARD = (
+    1e-100  # If all rewards are smaller they are scaled up, or their squares would be 0.
+)
 _HELD_SHARE = 0.05  # A setpoint changes in at most this fraction of the steps.
 
 
@@ -35,6 +38,7 @@ class Replay:
     scales: _core.ColumnScales  # They describe the states.
     first_step: int  # This is the first row's number among all the steps ever taken.
     min_horizon: int = 1  # Policies are compared over at least this many steps.
+    trends: tuple[int, ...] = ()  # These columns drift as clocks do, and are used all the same.
 
     @classmethod
     def of(
@@ -46,7 +50,7 @@ class Replay:
         scales = _core.ColumnScales(readings)
         observations = readings.clip(scales.low, scales.high)
         is_inlier = (observations == readings).all(axis=1)
-        rewards = winsorized_rewards(buffer)
+        rewards = representable(winsorized_rewards(buffer))
         return cls(
             observations[buffer.states],
             bounds.clip(buffer.actions) if bounds else one_hot(buffer.actions, legal.shape[1]),
@@ -83,8 +87,15 @@ class Replay:
             return self
         states, next_states = self.remembered(memory)
         in_order = np.hstack([states, next_states]).reshape(2 * len(self), -1)
-        scales = _core.ColumnScales(in_order)
+        scales = column_scales(in_order, self.trends)
         return replace(self, states=states, next_states=next_states, scales=scales)
+
+    def trusting(self, trends: tuple[int, ...]) -> Self:
+        """The same steps, with scales that do not leave out these drifting columns."""
+        if not trends:
+            return self
+        in_order = np.vstack([self.states, self.next_states[-1:]])
+        return replace(self, scales=column_scales(in_order, trends), trends=trends)
 
     def latest(self, steps: int) -> Self:
         """Its last rows, with the scales of them all."""
@@ -154,6 +165,11 @@ class Replay:
         if of_terminations and _is_white_noise(ordinary := self.rewards[~self.terminated]):
             variance = max(variance - ordinary.var(), 0)
         return float(np.sqrt(variance + of_terminations))
+
+
+def representable(rewards: Array) -> Array:
+    largest = np.abs(rewards).max(initial=0)
+    return rewards / largest * _LEAST_REWARD if 0 < largest < _LEAST_REWARD else rewards
 
 
 def _is_white_noise(values: Array) -> bool:

@@ -1,7 +1,7 @@
 """One function of the model: a Gaussian process plus a linear term, which tunes itself."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from klrl._state import Stateful, entries
 from klrl.kernels import Matern
 from klrl.models.settings import ModelSettings
 from klrl.parts.functions import constant_function, whitened
-from klrl.parts.scaling import gradient_metric, inverse_spreads, metric_scaler
+from klrl.parts.scaling import column_scales, gradient_metric, inverse_spreads, metric_scaler
 
 KERNEL = Matern(nu=2.5)
 _RIDGES = 10.0 ** np.arange(-8, 4.1, 1.5)  # These are in units of the kernel's variance.
@@ -84,11 +84,13 @@ def refit(
     *,
     robust: bool = False,
     logistic: bool = False,
+    trends: Sequence[int] = (),
 ) -> Surrogate:
     """Fits y (n × outputs) on at most `size` points, with the metric that `earlier` learned.
 
     `robust` gives little weight to rows that `earlier` predicts very badly, such as impacts.
     `logistic` fits the log odds of one output of 0 and 1, and keeps all the rows of its 1s.
+    A column that drifts as a clock does is left out, unless it is among the `trends`.
     """
     if not np.ptp(y, axis=0).any():
         constant = _CERTAIN_LOG_ODDS * (2 * y[0] - 1) if logistic else y[0]
@@ -99,15 +101,17 @@ def refit(
     # Neighbours in time are alike, so rows are held out in runs.
     run = max(settings.held_out_run * len(rows), 4)
     x, y, held_out = x[rows], y[rows], rows // run % 6 == 0
+    scales = column_scales(x, trends)
     # Each pass learns the metric for the next, so a first fit takes several.
     for _ in range(1 if earlier.function.size else 3):
-        earlier = _fit_once(earlier, x, y, held_out, size, settings, rng, robust, logistic)
+        earlier = _fit_once(earlier, x, scales, y, held_out, size, settings, rng, robust, logistic)
     return earlier
 
 
 def _fit_once(
     earlier: Surrogate,
     x: Array,
+    scales: _core.ColumnScales,
     y: Array,
     held_out: Mask,
     size: int,
@@ -116,7 +120,6 @@ def _fit_once(
     robust: bool,
     logistic: bool,
 ) -> Surrogate:
-    scales = _core.ColumnScales(x)
     factors = inverse_spreads(scales)
     offset, unit = (np.zeros(1), np.ones(1)) if logistic else (y.mean(axis=0), y.std(axis=0))
     per_unit = _inverse_deviations(y)

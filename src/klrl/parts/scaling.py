@@ -1,6 +1,7 @@
 """Scales from data, which outliers cannot move, and a metric learned from gradients."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,14 @@ from klrl._checks import Array
 from klrl.parts.functions import even_sample
 
 _GRADIENT_SAMPLE = 200
+
+
+def column_scales(x: Array, trends: Sequence[int] = ()) -> _core.ColumnScales:
+    """The columns `trends` are not taken for clocks, even if they move one way down the rows."""
+    if columns := list(trends):
+        x = x.copy()
+        x[:, columns] = np.random.default_rng(0).permutation(x[:, columns])
+    return _core.ColumnScales(x)
 
 
 def spreads(scales: _core.ColumnScales) -> Array:

@@ -1,5 +1,6 @@
 """GPDyna, the agent that needs the fewest steps."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -61,6 +62,12 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
             settings,
             self.seed,
         )
+        if baseline is None and self.learner.bounds and not self.learner.bounds.bounded.all():
+            warnings.warn(
+                "an action has no bounds, so GPDyna explores it in steps of about 1, whatever its "
+                "units; give the action space a finite low and high",
+                stacklevel=2,
+            )
         if baseline is not None:
             self._supervise(baseline)
 

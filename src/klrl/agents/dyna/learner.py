@@ -33,6 +33,7 @@ from klrl.models.dynamics import Model
 from klrl.models.logs import Transitions
 from klrl.models.memory import TapMemory
 from klrl.models.replay import Replay
+from klrl.models.trends import telling_trends
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import root_mean_square
 
@@ -160,7 +161,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
 
     @property
     def _early_updates(self) -> Sequence[int]:
-        """A log gives a model at once, and may bring a supervisor, whose trials need longer gaps."""
+        """A log gives a model at once, and may bring a supervisor, which needs longer gaps."""
         return () if self.settings.first_update or self.recorder.logged_steps else _EARLY_UPDATES
 
     def compute_update(
@@ -170,13 +171,16 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
         replay = self.replay(experience)
+        with_trends = replay.trusting(telling_trends(replay, settings))
         may_search = not self._early_updates or steps >= settings.update_gap
 
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
         usual_gap = np.clip(state.updated_at, settings.update_gap, 4 * settings.update_gap)
         for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MAX_ROUNDS)):
             taps = state.memory.size
-            state, world = self._fit_model(state, replay, experience, rng, may_search=may_search)
+            state, world = self._fit_model(
+                state, with_trends, experience, rng, may_search=may_search
+            )
             may_search = state.memory.size > taps or state.has_unconfirmed_taps
             state = self._plan(state, world, experience, rng)
         if settings.memory is None and state.searched_at == experience.explored_steps:

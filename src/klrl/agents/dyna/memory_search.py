@@ -20,6 +20,7 @@ from klrl.models.identification.identified import Identified
 from klrl.models.identification.record import MAX_INPUTS, MAX_OUTPUTS, Record
 from klrl.models.identification.search import search
 from klrl.models.memory import Tap, TapMemory
+from klrl.models.periods import shortest
 from klrl.models.replay import Replay
 from klrl.models.settings import ModelSettings
 from klrl.models.step_response import StepResponse
@@ -223,7 +224,8 @@ class _PathTest:
         self.replay, self.observed, self.paths = replay, bank.observed, paths
         self.states, next_states = replay.remembered(bank)
         inputs = self._inputs(self.states[rows], replay.actions[rows])
-        changes = (next_states - self.states)[rows, : self.observed]
+        self.model = model
+        changes = shortest((next_states - self.states)[rows, : self.observed], model.periods)
         weights = outlier_weights(self.surrogate.function(inputs) - changes, changes, settings)
         taps = self.states[rows, self.observed :]
         self.centre, self.unit = taps.mean(axis=0), taps.std(axis=0) + 1e-300
@@ -256,9 +258,11 @@ class _PathTest:
             actions = replay.actions[rows]
             changes = _core.matmul(self.features_at(self._inputs(states, actions)), fits)
             changes += ((states[:, d:] - self.centre) / self.unit)[:, used] @ slopes
-            observations = (states[:, :d] + changes).clip(low, high)
+            observations = states[:, :d] + changes
+            observations = (observations + self.model.wraps(observations)).clip(low, high)
             states = bank.states(observations, bank.carry(states, actions))
-            deviations.append(np.abs(observations - replay.next_states[rows, :d]))
+            misses = observations - replay.next_states[rows, :d]
+            deviations.append(np.abs(shortest(misses, self.model.periods)))
         errors: Array = np.log(
             np.mean(deviations, axis=1) * replay.inverse_spreads[:d] + _NEGLIGIBLE
         )
