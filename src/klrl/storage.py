@@ -9,11 +9,13 @@ from klrl._state import Model, decode, encode
 __all__ = ["FormatError", "load", "read", "write"]
 
 
-def load(path: str | os.PathLike[str], env: Any = None, *, baseline: Any = None) -> Any:
+def load(
+    path: str | os.PathLike[str], env: Any = None, *, baseline: Any = None, reward: Any = None
+) -> Any:
     """Open a file written by a model's `save`. It runs no code from the file.
 
     A loaded agent can act at once. Pass `env`, an environment or its id, to train it further.
-    A file cannot hold a GPDyna's `baseline` either, so pass that again.
+    A file cannot hold a GPDyna's `baseline` or `reward` either, so pass those again.
     """
     model: Any = read(path)
     if not isinstance(model, Model):
@@ -27,6 +29,11 @@ def load(path: str | os.PathLike[str], env: Any = None, *, baseline: Any = None)
             kind = type(model).__name__
             raise ValueError(f"baseline is only for a GPDyna, and {path} holds a {kind}")
         model.set_baseline(baseline)
+    if reward is not None:
+        if not hasattr(model, "set_reward"):
+            kind = type(model).__name__
+            raise ValueError(f"reward is only for a GPDyna, and {path} holds a {kind}")
+        model.set_reward(reward, is_same=True)
     return model
 
 

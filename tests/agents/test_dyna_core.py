@@ -291,6 +291,24 @@ def test_parts_that_do_not_fit_are_refused():
         world.model.predict(np.zeros((4, D + 1)), np.zeros((4, A - 1)))
 
 
+def test_a_given_reward_replaces_the_models_and_its_residuals():
+    def reward(states, actions, reached):
+        return 4 * states[:, 0] + actions[:, 1] * reached[:, 1]
+
+    world = World(0)
+    world.simulator = _core.Simulator(
+        world.model,
+        **vars(world.real),
+        units=world.units,
+        reach=REACH,
+        discrete=False,
+        reward=reward,
+    )
+    paths = world.roll_out(paths=200)
+    expected = reward(paths.states, paths.actions, paths.next_states).clip(-4.5, 4.5)
+    assert_allclose(paths.rewards, expected, atol=1e-12)
+
+
 def test_a_column_with_a_period_wraps_round():
     world, periods = World(0, width=1.0), np.r_[2.0, np.zeros(D - 1)]
     real = world.real

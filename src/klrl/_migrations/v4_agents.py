@@ -48,6 +48,7 @@ def _dyna(kind: str, old: Node) -> Node:
         kind,
         without(old, "pilot")
         | {
+            "needs_reward": False,
             "recorder": python_object("Recorder", recorder),
             "collector": python_object("DynaCollector", collector),
             "knowledge": python_object(

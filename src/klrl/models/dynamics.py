@@ -1,6 +1,6 @@
 """The learned model of dynamics, rewards, terminations and legal actions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -171,7 +171,13 @@ class Model(Stateful, saved_as="DynaModel"):
             self.periods,
         )
 
-    def simulator(self, replay: Replay, settings: ModelSettings) -> _core.Simulator:
+    def simulator(
+        self,
+        replay: Replay,
+        settings: ModelSettings,
+        reward: Callable[[Array, Array, Array], Array] | None = None,
+    ) -> _core.Simulator:
+        """With a `reward`, the learned one gives only the slopes and the range."""
         factors = replay.inverse_spreads
         factors[self.memory.observed :] = 0  # The taps' errors only repeat the observation's.
         return _core.Simulator(
@@ -186,6 +192,7 @@ class Model(Stateful, saved_as="DynaModel"):
             units=factors / np.sqrt(max(int(np.count_nonzero(factors)), 1)),
             reach=settings.residual_reach,
             discrete=replay.legal.size > 0,
+            reward=reward,
         )
 
     def value_range(self, gamma: float, bonus: float) -> tuple[float, float]:

@@ -51,8 +51,9 @@ class SharedModelPopulation(Population[DynaSettings], saved_as="SharedModelPopul
         self, env: Env, seed: int, settings: DynaSettings, agent_options: dict[str, Any]
     ) -> None:
         super().__init__(env, seed, settings, agent_options)
-        if agent_options.get("baseline") is not None:
-            raise ValueError("baseline is only for a GPDyna by itself, not under RKRL")
+        for name in ("baseline", "reward"):
+            if agent_options.get(name) is not None:
+                raise ValueError(f"{name} is only for a GPDyna by itself, not under RKRL")
         # Early updates would have too few steps to tell which observations are useless.
         first_update = agent_options.get("first_update") or GPDyna.Settings().update_gap
         self._agent = GPDyna(env, rng=seed, **agent_options | {"first_update": first_update})

@@ -2,10 +2,14 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, Self, cast
+
+import cloudpickle
 
 from klrl._checks import Seed
+from klrl._interrupts import uninterrupted
 from klrl.agents.dyna.learner import Dyna
+from klrl.agents.dyna.reward import GivenReward, RewardFunction
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.supervision.agent import SupervisedAgent
 from klrl.control.fixed_policy import ControlLaw, FixedPolicy
@@ -14,6 +18,7 @@ from klrl.envs.adapter import Env
 from klrl.kernels import Kernel, Matern, as_kernel
 from klrl.models.dynamics_model import DynamicsModel
 from klrl.models.memory import TapMemory
+from klrl.models.replay import Replay
 from klrl.models.trace import Trace
 
 MAX_ACTION_COUNT = 64  # Each sweep tries every discrete action in every state.
@@ -28,6 +33,8 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
 
     - `baseline`: your own controller, as a function of the observation with an optional `reset()`.
       The agent acts as it, with a little dither, until a policy has won a trial on the plant.
+    - `reward`: `f(observations, actions, next_observations)`, which gives a reward for each row. It
+      replaces the environment's rewards, and so need not be learned. See `set_reward`.
     - `kernel`: of the policy and the value function. It sees the observations through a learned
       metric, with a total variance of 1. By default it is Matérn 3/2.
     - `settings`: a `GPDyna.Settings`. Any of them may also be given by name, such as `gamma`,
@@ -42,6 +49,7 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
         env: Env | str,
         *,
         baseline: Callable[[Any], Any] | None = None,
+        reward: RewardFunction | None = None,
         kernel: Kernel | None = None,
         settings: GPDynaSettings | None = None,
         rng: Seed = None,
@@ -62,6 +70,8 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
             settings,
             self.seed,
         )
+        if reward is not None:
+            self.learner.set_reward(GivenReward(reward, self.interface))
         if baseline is None and self.learner.bounds and not self.learner.bounds.bounded.all():
             warnings.warn(
                 "an action has no bounds, so GPDyna explores it in steps of about 1, whatever its "
@@ -70,6 +80,44 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
             )
         if baseline is not None:
             self._supervise(baseline)
+
+    def set_reward(self, reward: RewardFunction, *, is_same: bool = False) -> Self:
+        """Learns a policy for another reward function, from the steps that it already has.
+
+        Beside a baseline, control goes back to that until a new policy has won a trial. With
+        `is_same`, it only gives a loaded agent its function again, as `klrl.load` does.
+        """
+        given = GivenReward(reward, self.interface)
+        with self.lock:
+            self._require_idle("set_reward")
+            learner = self.learner
+            if is_same:
+                if not learner.needs_reward:
+                    raise ValueError(
+                        "this agent had no reward function; give it one with set_reward"
+                    )
+                learner.reward = given
+                return self
+            if learner.buffer.size:  # A faulty function must raise before the policy is dropped.
+                given.relabelled(Replay.of(learner.buffer, learner.bounds, self.settings.ignored))
+            with uninterrupted():
+                learner.set_reward(given)
+                if self.supervisor:
+                    self.supervisor.forget_costs("the reward changed")
+            return self.improve()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy takes the reward function along."""
+        with self.lock:
+            reward = self.learner.reward
+            return super().__getstate__() | {
+                "reward": reward and cloudpickle.dumps(reward.function)
+            }
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        super().__setstate__(pickled)
+        if pickled.get("reward"):
+            self.set_reward(cloudpickle.loads(pickled["reward"]), is_same=True)
 
     @property
     def settings(self) -> GPDynaSettings:
@@ -90,7 +138,7 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
                     "there is no model until the first update, which is due after "
                     f"{self.learner.next_update} steps or a log"
                 )
-            replay = self.learner.replay(self.learner.experience())
+            replay = Replay.of(self.learner.buffer, self.learner.bounds, self.settings.ignored)
             trace = Trace.of(replay, self.settings.model_rows)
             return self._dynamics_model(self.learner.state.model, trace)
 

@@ -17,6 +17,7 @@ from klrl.agents.dyna.collector import Collector
 from klrl.agents.dyna.memory_search import actions_without_effect, longer_memory, process_memory
 from klrl.agents.dyna.novelty import novelty_bonus, novelty_cost
 from klrl.agents.dyna.planner import Plan, imitating, improve, refine
+from klrl.agents.dyna.reward import GivenReward
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.state import LearnerState
 from klrl.agents.dyna.world import World
@@ -51,8 +52,16 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     """The `collector` takes real steps, and `compute_update` turns them into a new `state`."""
 
     _saved = entries(
-        "settings", "kernel", "seed", "recorder", "collector", "next_update", knowledge="state"
+        "settings",
+        "kernel",
+        "seed",
+        "recorder",
+        "collector",
+        "next_update",
+        "needs_reward",
+        knowledge="state",
     )
+    reward: GivenReward | None = None  # Files hold no code, so the agent sets it.
 
     def __init__(
         self, observed: int, actions: Actions, kernel: Kernel, settings: GPDynaSettings, seed: int
@@ -64,6 +73,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         buffer = _core.Buffer(observed, actions.count, len(actions.low), settings.buffer_size)
         self.recorder, self.collector = Recorder(buffer, bounds), Collector(len(actions.low), seed)
         self.next_update = settings.first_update or _EARLY_UPDATES[0]
+        self.needs_reward = False  # It is true once the user has given a reward function.
         centre = bounds.centre if bounds else np.zeros(actions.count)
         width = observed + (settings.memory or 0) * (observed + len(centre))
         if width > MAX_OBSERVATION_SIZE:
@@ -72,8 +82,38 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
                 f"{MAX_OBSERVATION_SIZE}"
             )
         memory = TapMemory.of_length(observed, centre, settings.memory or 0)
-        plan = Plan.blank(kernel, observed + memory.size, centre, settings.step_size)
-        self.state = LearnerState(memory, plan, plan, Candidates({0: plan.policy}))
+        self.state = self._untrained(memory)
+
+    def _untrained(self, memory: TapMemory) -> LearnerState:
+        width = memory.observed + memory.size
+        plan = Plan.blank(self.kernel, width, memory.rest, self.settings.step_size)
+        return LearnerState(memory, plan, plan, Candidates({0: plan.policy}))
+
+    def set_reward(self, reward: GivenReward) -> None:
+        """Drops the policies and the model. If there were any, an update is due."""
+        self.reward, self.needs_reward, old = reward, True, self.state
+        self.state = replace(self._untrained(old.memory), searched_at=old.searched_at)
+        self.collector.evaluation_returns, self.collector.evaluating = {}, None
+        self.next_update = 0 if old.updated_at else self.next_update
+
+    def given_reward(self) -> GivenReward | None:
+        if self.needs_reward and not self.reward:
+            raise RuntimeError(
+                "this agent needs its reward function to learn, and files hold no code; use "
+                "klrl.load(path, reward=...)"
+            )
+        return self.reward
+
+    def priced(self, outcome: Outcome) -> Outcome:
+        if not (reward := self.given_reward()):
+            return outcome
+        assert self.recorder.pending
+        observation, legal, chosen = self.recorder.pending
+        action = self.recorder.as_applied(
+            chosen if outcome.applied is None else outcome.applied, legal
+        )
+        paid = reward.real(observation[None], action[None], outcome.observation[None])
+        return outcome._replace(reward=float(paid[0]))
 
     @property
     def bounds(self) -> ActionBounds | None:
@@ -128,6 +168,8 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     def replay(self, experience: Experience) -> Replay:
         """Its states are bare observations, with no memory."""
         plain = Replay.of(experience.buffer, self.bounds, self.settings.ignored)
+        if reward := self.given_reward():
+            plain = reward.relabelled(plain)
         # A log may be all gaps, and then says nothing of how long episodes are.
         horizon = _LOGGED_HORIZON if self.recorder.logged_steps == experience.steps else 1
         return replace(plain, first_step=experience.steps - len(plain), min_horizon=horizon)
@@ -136,8 +178,11 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         """The planner's inputs, with the current model and no novelty bonus."""
         model, replay = state.model, self.replay(experience).remembering(state.memory)
         assert model is not None
-        simulator = model.simulator(replay, self.settings)
-        return World(replay, model, simulator, self.bounds, self.kernel, None, self.settings)
+        return self._world(replay, model, self.settings)
+
+    def _world(self, replay: Replay, model: Model, settings: GPDynaSettings) -> World:
+        simulator = model.simulator(replay, settings, self.reward.imagined if self.reward else None)
+        return World(replay, model, simulator, self.bounds, self.kernel, None, settings)
 
     def ignore(self, columns: tuple[int, ...]) -> None:
         """Leaves out these observed columns from the next update on, which fits a new model."""
@@ -171,6 +216,8 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
         replay = self.replay(experience)
+        if self.reward:
+            experience = _with_returns_of(replay, experience)
         with_trends = replay.trusting(telling_trends(replay, settings))
         may_search = not self._early_updates or steps >= settings.update_gap
 
@@ -231,9 +278,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
                 state, replay = state.remembering(memory), plain.remembering(memory)
                 model = Model.fit(None, replay, memory, bounds, settings, rng, setpoints)
 
-        simulator = model.simulator(replay, settings)
-        world = World(replay, model, simulator, self.bounds, self.kernel, None, settings)
-        return replace(state, model=model), world
+        return replace(state, model=model), self._world(replay, model, settings)
 
     def _warn_of_idle_actions(
         self, state: LearnerState, world: World, experience: Experience
@@ -318,6 +363,16 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         if self.state.memory.size:
             return None
         return deterministic_actor(self.state.policy, discrete=not self.bounds)
+
+
+def _with_returns_of(replay: Replay, experience: Experience) -> Experience:
+    """Its evaluations' returns are sums of the replay's rewards, and not of the environment's."""
+    evaluation_returns = {}
+    for key, returns in experience.evaluation_returns.items():
+        firsts = replay.rows_of(returns)
+        steps, sums = firsts + replay.first_step, replay.segment_sums(firsts, replay.rewards)
+        evaluation_returns[key] = dict(zip(steps.tolist(), sums.tolist(), strict=True))
+    return experience._replace(evaluation_returns=evaluation_returns)
 
 
 def _takes_any_width(kernel: Kernel) -> bool:
