@@ -11,6 +11,7 @@ from scipy.special import expit
 import klrl
 from helpers import threads
 from klrl import _core
+from klrl.agents.dyna.improvement import better_scores
 
 D, A, STEPS, REACH, GAMMA = 3, 2, 60, 0.7, 0.9
 MATERN = klrl.Matern(1.3, nu=2.5)
@@ -323,3 +324,13 @@ def test_a_column_with_a_period_wraps_round():
     reached += paths.nearness * misses[paths.anchors, 0]
     assert (np.abs(reached) > 1).any()
     assert_allclose(paths.next_states[:, 0], (reached + 1) % 2 - 1, atol=1e-9)
+
+
+def test_actions_that_all_tie_gain_no_score():
+    class Flat:
+        paths = SimpleNamespace(outputs=np.zeros((4, 3)), legal=np.ones((4, 3)))
+
+        def __call__(self, actions):
+            return np.full(4, 0.1)  # The mean of three of these is not 0.1.
+
+    assert not better_scores(Flat(), 0.4).targets.any()

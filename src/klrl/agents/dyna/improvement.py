@@ -78,6 +78,7 @@ def better_scores(q: LookAhead, size: float) -> Step:
     values = np.stack([q(np.tile(row, (len(scores), 1))) for row in np.eye(scores.shape[1])], 1)
     advantages = legal * (values - values.mean(axis=1, keepdims=True, where=legal))
     deviations = advantages.std(axis=1, keepdims=True, where=legal)
+    advantages *= deviations > 0  # Where all actions tie, only the mean's rounding is left.
     scale = deviations + root_mean_square(deviations) + _TINY
     targets = np.where(legal, _MOMENTUM * scores + advantages / scale, scores)
     old, new = (np.where(legal, each, -np.inf).argmax(axis=1) for each in (scores, targets))
