@@ -57,11 +57,11 @@ def gp_stream(n: int, size: int) -> Call:
 
 
 def gp_dyna(steps: int) -> Call:
-    return lambda: klrl.GPDyna("Pendulum-v1", rng=0).learn(steps)
+    return lambda: klrl.GPDyna("Pendulum-v1", first_update=250, rng=0).learn(steps)
 
 
 THREADED = {
-    "`GPDyna`, 600 steps of the pendulum": partial(gp_dyna, 600),
+    "`GPDyna`, 600 steps of the pendulum, `first_update=250`": partial(gp_dyna, 600),
     "Gram, 4000 × 4000, d = 8": partial(gram, 4000, 4000),
     "The same at d = 64": partial(gram, 4000, 4000, 64),
     "`matvec`, 20,000 × 2000": partial(matvec, 20_000, 2000),

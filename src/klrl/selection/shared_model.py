@@ -56,7 +56,8 @@ class SharedModelPopulation(Population[DynaSettings], saved_as="SharedModelPopul
                 raise ValueError(f"{name} is only for a GPDyna by itself, not under RKRL")
         # Early updates would have too few steps to tell which observations are useless.
         first_update = agent_options.get("first_update") or GPDyna.Settings().update_gap
-        self._agent = GPDyna(env, rng=seed, **agent_options | {"first_update": first_update})
+        agent_options = agent_options | {"first_update": first_update}
+        self._agent = GPDyna(env, rng=seed, **agent_options)
         self._given_kernel = self._agent.kernel if agent_options.get("kernel") else None
         self._length_scale, self._selected_at = self._agent.settings.length_scale, 0
         self._start_sampling(
