@@ -11,6 +11,7 @@ from scipy.special import expit
 import klrl
 from helpers import threads
 from klrl import _core
+from klrl.agents.dyna.improvement import better_scores
 
 D, A, STEPS, REACH, GAMMA = 3, 2, 60, 0.7, 0.9
 MATERN = klrl.Matern(1.3, nu=2.5)
@@ -58,7 +59,8 @@ class World:
         self.real.next_states = self.real.states + 0.1 * rng.normal(size=(STEPS, D))
         ranges = [np.outer([-width, width], np.full(n, k)) for n, k in ((D, 1), (A, 1), (2, 3))]
         functions = self.change, self.reward, self.ending, self.ending_reward, self.legal
-        self.model = _core.WorldModel(*functions, *ranges)
+        self.parts = *functions, *ranges
+        self.model = _core.WorldModel(*self.parts)
         self.simulator = _core.Simulator(
             self.model, **vars(self.real), units=self.units, reach=REACH, discrete=discrete
         )
@@ -288,3 +290,47 @@ def test_parts_that_do_not_fit_are_refused():
         world.roll_out(paths=5, earlier=world.roll_out())
     with pytest.raises(ValueError, match="columns"):
         world.model.predict(np.zeros((4, D + 1)), np.zeros((4, A - 1)))
+
+
+def test_a_given_reward_replaces_the_models_and_its_residuals():
+    def reward(states, actions, reached):
+        return 4 * states[:, 0] + actions[:, 1] * reached[:, 1]
+
+    world = World(0)
+    world.simulator = _core.Simulator(
+        world.model,
+        **vars(world.real),
+        units=world.units,
+        reach=REACH,
+        discrete=False,
+        reward=reward,
+    )
+    paths = world.roll_out(paths=200)
+    expected = reward(paths.states, paths.actions, paths.next_states).clip(-4.5, 4.5)
+    assert_allclose(paths.rewards, expected, atol=1e-12)
+
+
+def test_a_column_with_a_period_wraps_round():
+    world, periods = World(0, width=1.0), np.r_[2.0, np.zeros(D - 1)]
+    real = world.real
+    real.next_states[:, 0] = (real.next_states[:, 0] + 1) % 2 - 1
+    model = _core.WorldModel(*world.parts, periods)
+    world.simulator = _core.Simulator(
+        model, **vars(real), units=world.units, reach=REACH, discrete=False
+    )
+    paths = world.roll_out(paths=200)
+    misses = (real.next_states - world.predicted(real.states, real.actions) + 1) % 2 - 1
+    reached = world.predicted(paths.states, paths.actions)[:, 0]
+    reached += paths.nearness * misses[paths.anchors, 0]
+    assert (np.abs(reached) > 1).any()
+    assert_allclose(paths.next_states[:, 0], (reached + 1) % 2 - 1, atol=1e-9)
+
+
+def test_actions_that_all_tie_gain_no_score():
+    class Flat:
+        paths = SimpleNamespace(outputs=np.zeros((4, 3)), legal=np.ones((4, 3)))
+
+        def __call__(self, actions):
+            return np.full(4, 0.1)  # The mean of three of these is not 0.1.
+
+    assert not better_scores(Flat(), 0.4).targets.any()

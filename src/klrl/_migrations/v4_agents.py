@@ -48,6 +48,7 @@ def _dyna(kind: str, old: Node) -> Node:
         kind,
         without(old, "pilot")
         | {
+            "needs_reward": False,
             "recorder": python_object("Recorder", recorder),
             "collector": python_object("DynaCollector", collector),
             "knowledge": python_object(
@@ -116,6 +117,10 @@ def _gp_dyna(old: Node) -> Node:
     return python_object("GPDyna", old | {"supervisor": supervisor, "log_report": None})
 
 
+def _model(old: Node) -> Node:
+    return python_object("DynaModel", old | {"periods": np.zeros(old["state_range"].shape[1])})
+
+
 def _adding(kind: str, added: Node) -> Callable[[Node], Node]:
     return lambda old: python_object(kind, old | added)
 
@@ -124,6 +129,7 @@ RULES: Rules = {
     "PolicyMemory": _adding("PolicyMemory", {"limits": None}),
     "KernelPolicy": _adding("KernelPolicy", {"observed_range": None, "is_unproven": False}),
     "GPDynaSettings": _adding("GPDynaSettings", _SUPERVISOR_SETTINGS),
+    "DynaModel": _model,
     "Dyna": partial(_dyna, "Dyna"),
     "TaskDyna": partial(_dyna, "TaskDyna"),
     "GPDyna": _gp_dyna,

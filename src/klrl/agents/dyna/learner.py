@@ -1,5 +1,7 @@
 """Dyna (Sutton, 1991) with Gaussian processes: act, refit the model, plan in it, evaluate."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +14,10 @@ from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
 from klrl.agents.dyna.candidates import Candidates, imagined_score
 from klrl.agents.dyna.collector import Collector
+from klrl.agents.dyna.memory_search import actions_without_effect, longer_memory, process_memory
 from klrl.agents.dyna.novelty import novelty_bonus, novelty_cost
 from klrl.agents.dyna.planner import Plan, imitating, improve, refine
+from klrl.agents.dyna.reward import GivenReward
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.state import LearnerState
 from klrl.agents.dyna.world import World
@@ -29,15 +33,17 @@ from klrl.kernels import Kernel
 from klrl.models.dynamics import Model
 from klrl.models.logs import Transitions
 from klrl.models.memory import TapMemory
-from klrl.models.memory_search import longer_memory, process_memory
 from klrl.models.replay import Replay
+from klrl.models.trends import telling_trends
 from klrl.parts.bounds import ActionBounds
 from klrl.parts.functions import root_mean_square
 
 _MIN_ROWS = 10  # No model is fitted to fewer steps.
+_EARLY_UPDATES = 50, 100, 150, 200, 250, 375, 500
 _LOGGED_HORIZON = 200  # Given only a log, policies are compared over at least this many steps.
 _SEARCH_GROWTH = 1.3  # The exploring steps grow by this factor between searches for memory.
 _MIN_TESTED_STEPS = 200  # From this many exploring steps on, that search does not test on logs.
+_MIN_TELLING_STEPS = 1000  # After this many, an action that has shown no effect is reported.
 _RANGE_MARGIN = 0.1  # A policy's range is the observed one, widened by this fraction on each side.
 _MAX_ROUNDS = 8  # After a log or a late call, one update makes up for at most this many.
 
@@ -46,8 +52,16 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     """The `collector` takes real steps, and `compute_update` turns them into a new `state`."""
 
     _saved = entries(
-        "settings", "kernel", "seed", "recorder", "collector", "next_update", knowledge="state"
+        "settings",
+        "kernel",
+        "seed",
+        "recorder",
+        "collector",
+        "next_update",
+        "needs_reward",
+        knowledge="state",
     )
+    reward: GivenReward | None = None  # Files hold no code, so the agent sets it.
 
     def __init__(
         self, observed: int, actions: Actions, kernel: Kernel, settings: GPDynaSettings, seed: int
@@ -58,7 +72,8 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         bounds = None if actions.count else ActionBounds(actions.low, actions.high)
         buffer = _core.Buffer(observed, actions.count, len(actions.low), settings.buffer_size)
         self.recorder, self.collector = Recorder(buffer, bounds), Collector(len(actions.low), seed)
-        self.next_update = settings.first_update
+        self.next_update = settings.first_update or _EARLY_UPDATES[0]
+        self.needs_reward = False  # It is true once the user has given a reward function.
         centre = bounds.centre if bounds else np.zeros(actions.count)
         width = observed + (settings.memory or 0) * (observed + len(centre))
         if width > MAX_OBSERVATION_SIZE:
@@ -67,8 +82,38 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
                 f"{MAX_OBSERVATION_SIZE}"
             )
         memory = TapMemory.of_length(observed, centre, settings.memory or 0)
-        plan = Plan.blank(kernel, observed + memory.size, centre, settings.step_size)
-        self.state = LearnerState(memory, plan, plan, Candidates({0: plan.policy}))
+        self.state = self._untrained(memory)
+
+    def _untrained(self, memory: TapMemory) -> LearnerState:
+        width = memory.observed + memory.size
+        plan = Plan.blank(self.kernel, width, memory.rest, self.settings.step_size)
+        return LearnerState(memory, plan, plan, Candidates({0: plan.policy}))
+
+    def set_reward(self, reward: GivenReward) -> None:
+        """Drops the policies and the model. If there were any, an update is due."""
+        self.reward, self.needs_reward, old = reward, True, self.state
+        self.state = replace(self._untrained(old.memory), searched_at=old.searched_at)
+        self.collector.evaluation_returns, self.collector.evaluating = {}, None
+        self.next_update = 0 if old.updated_at else self.next_update
+
+    def given_reward(self) -> GivenReward | None:
+        if self.needs_reward and not self.reward:
+            raise RuntimeError(
+                "this agent needs its reward function to learn, and files hold no code; use "
+                "klrl.load(path, reward=...)"
+            )
+        return self.reward
+
+    def priced(self, outcome: Outcome) -> Outcome:
+        if not (reward := self.given_reward()):
+            return outcome
+        assert self.recorder.pending
+        observation, legal, chosen = self.recorder.pending
+        action = self.recorder.as_applied(
+            chosen if outcome.applied is None else outcome.applied, legal
+        )
+        paid = reward.real(observation[None], action[None], outcome.observation[None])
+        return outcome._replace(reward=float(paid[0]))
 
     @property
     def bounds(self) -> ActionBounds | None:
@@ -123,6 +168,8 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     def replay(self, experience: Experience) -> Replay:
         """Its states are bare observations, with no memory."""
         plain = Replay.of(experience.buffer, self.bounds, self.settings.ignored)
+        if reward := self.given_reward():
+            plain = reward.relabelled(plain)
         # A log may be all gaps, and then says nothing of how long episodes are.
         horizon = _LOGGED_HORIZON if self.recorder.logged_steps == experience.steps else 1
         return replace(plain, first_step=experience.steps - len(plain), min_horizon=horizon)
@@ -131,8 +178,11 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         """The planner's inputs, with the current model and no novelty bonus."""
         model, replay = state.model, self.replay(experience).remembering(state.memory)
         assert model is not None
-        simulator = model.simulator(replay, self.settings)
-        return World(replay, model, simulator, self.bounds, self.kernel, None, self.settings)
+        return self._world(replay, model, self.settings)
+
+    def _world(self, replay: Replay, model: Model, settings: GPDynaSettings) -> World:
+        simulator = model.simulator(replay, settings, self.reward.imagined if self.reward else None)
+        return World(replay, model, simulator, self.bounds, self.kernel, None, settings)
 
     def ignore(self, columns: tuple[int, ...]) -> None:
         """Leaves out these observed columns from the next update on, which fits a new model."""
@@ -150,7 +200,14 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     def adopt(self, state: LearnerState) -> None:
         """Acts on an update's result from now on, and schedules the next update."""
         self.state = state
-        self.next_update = self.recorder.next_update(state.updated_at, self.settings.first_update)
+        early = [step for step in self._early_updates if step > state.updated_at]
+        usual = self.recorder.next_update(state.updated_at, self.settings.update_gap)
+        self.next_update = min(early, default=usual)
+
+    @property
+    def _early_updates(self) -> Sequence[int]:
+        """A log gives a model at once, and may bring a supervisor, which needs longer gaps."""
+        return () if self.settings.first_update or self.recorder.logged_steps else _EARLY_UPDATES
 
     def compute_update(
         self, state: LearnerState, experience: Experience, rounds: int = 0
@@ -159,12 +216,22 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         settings, steps = self.settings, experience.steps
         rng = np.random.default_rng(derive_seed(self.seed, Stream.PLANNING, steps))
         replay = self.replay(experience)
+        if self.reward:
+            experience = _with_returns_of(replay, experience)
+        with_trends = replay.trusting(telling_trends(replay, settings))
+        may_search = not self._early_updates or steps >= settings.update_gap
 
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
-        usual_gap = np.clip(state.updated_at, settings.first_update, 4 * settings.first_update)
+        usual_gap = np.clip(state.updated_at, settings.update_gap, 4 * settings.update_gap)
         for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MAX_ROUNDS)):
-            state, world = self._fit_model(state, replay, experience, rng)
+            taps = state.memory.size
+            state, world = self._fit_model(
+                state, with_trends, experience, rng, may_search=may_search
+            )
+            may_search = state.memory.size > taps or state.has_unconfirmed_taps
             state = self._plan(state, world, experience, rng)
+        if settings.memory is None and state.searched_at == experience.explored_steps:
+            self._warn_of_idle_actions(state, world, experience)
 
         observed_range = replay.observed_range(_RANGE_MARGIN, replay.terminated)
         observed_range[:, list(settings.ignored)] = [[-np.inf], [np.inf]]
@@ -177,6 +244,8 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         plain: Replay,
         experience: Experience,
         rng: np.random.Generator,
+        *,
+        may_search: bool,
     ) -> tuple[LearnerState, World]:
         """Refits the model, and sometimes searches for more taps. `plain` has no memory."""
         settings, has_unconfirmed_taps = self.settings, state.has_unconfirmed_taps
@@ -195,7 +264,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
 
         explored = experience.explored_steps
         search_is_due = has_unconfirmed_taps or explored >= _SEARCH_GROWTH * state.searched_at
-        if may_remember and search_is_due:
+        if may_remember and may_search and search_is_due:
             # A log without dither would hide what the agent's own steps show.
             tested = experience.own_steps if explored >= _MIN_TESTED_STEPS else len(replay)
             is_eager = spread is not None or state.memory.size > 0
@@ -209,9 +278,22 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
                 state, replay = state.remembering(memory), plain.remembering(memory)
                 model = Model.fit(None, replay, memory, bounds, settings, rng, setpoints)
 
-        simulator = model.simulator(replay, settings)
-        world = World(replay, model, simulator, self.bounds, self.kernel, None, settings)
-        return replace(state, model=model), world
+        return replace(state, model=model), self._world(replay, model, settings)
+
+    def _warn_of_idle_actions(
+        self, state: LearnerState, world: World, experience: Experience
+    ) -> None:
+        # A controller's log cannot show an effect, and its report has said so.
+        is_supervised = experience.baseline_spread is not None
+        steps = experience.explored_steps if is_supervised else len(world.replay)
+        if steps < _MIN_TELLING_STEPS or state.has_unconfirmed_taps or not self.bounds:
+            return
+        for column in actions_without_effect(world.model, world.replay, self.settings):
+            warnings.warn(
+                f"No effect of action {column} was found. It may have none, or a delay of more "
+                f"than max_delay={self.settings.max_delay} steps, or of half an episode.",
+                stacklevel=2,
+            )
 
     def _plan(
         self,
@@ -281,6 +363,16 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         if self.state.memory.size:
             return None
         return deterministic_actor(self.state.policy, discrete=not self.bounds)
+
+
+def _with_returns_of(replay: Replay, experience: Experience) -> Experience:
+    """Its evaluations' returns are sums of the replay's rewards, and not of the environment's."""
+    evaluation_returns = {}
+    for key, returns in experience.evaluation_returns.items():
+        firsts = replay.rows_of(returns)
+        steps, sums = firsts + replay.first_step, replay.segment_sums(firsts, replay.rewards)
+        evaluation_returns[key] = dict(zip(steps.tolist(), sums.tolist(), strict=True))
+    return experience._replace(evaluation_returns=evaluation_returns)
 
 
 def _takes_any_width(kernel: Kernel) -> bool:
