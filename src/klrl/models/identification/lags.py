@@ -92,6 +92,8 @@ def with_best_lags(guess: Hypothesis, record: Record, depth: int, max_delay: int
     for j in range(p):
         is_own = wide.is_free & (np.arange(p) == j)[:, None]
         hessian, descent = linearise(replace(wide, is_free=is_own), record, errors)
+        if not np.isfinite(hessian).all():  # The filter diverged, and says nothing of the lags.
+            continue
         curvature = hessian + np.diag(1e-11 * hessian.diagonal())
         pull = descent + (curvature * table[j]).sum(axis=1)
         for _ in range(_SWEEPS):
@@ -114,6 +116,7 @@ def with_best_lags(guess: Hypothesis, record: Record, depth: int, max_delay: int
     return with_lags(wide.model.with_parameters(table), is_read.reshape(p, depth, -1), order)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # Rounding can wreck the elimination of a long run.
 def _best_run(
     curvature: Array, pull: Array, others: Mask, places: NDArray[np.intp], latest_start: int
 ) -> NDArray[np.intp]:
@@ -139,6 +142,7 @@ def _best_run(
         pulls = pulls - factors * pulls[:, lag, None]
         blocks = blocks - factors[:, :, None] * blocks[:, None, lag]
     totals = np.cumsum(gains, axis=0).T - _DELAY_COST * np.sqrt(starts)[:, None]
+    totals[~np.isfinite(totals)] = -np.inf
     start, last = np.unravel_index(totals.argmax(), totals.shape)
     return places[start : start + last + 1] if totals[start, last] > 0 else places[:0]
 
