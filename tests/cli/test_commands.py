@@ -208,7 +208,8 @@ def test_flags_and_counts_as_people_type_them(run):
     assert_same_state(klrl.load("b/model.klrl"), agent)
 
 
-def test_json_is_clean_whatever_the_environment_prints(run):
+def test_json_is_clean_whatever_the_environment_prints(run, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     command = "train users_pole:Noisy-v0 --steps 30 --episodes 1 --json"
     done = subprocess.run([sys.executable, "-m", "klrl", *command.split()], capture_output=True)
     assert json.loads(done.stdout)["episodes"] == 1

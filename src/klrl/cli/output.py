@@ -1,5 +1,6 @@
 """Results on standard output, as tables or JSON. No text is read as markup."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -53,6 +54,7 @@ def stdout_diverted() -> Iterator[None]:
             yield
     finally:
         sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)  # C's own buffers too
         os.dup2(original, _STDOUT)
         os.close(original)
 
