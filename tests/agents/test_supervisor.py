@@ -242,6 +242,14 @@ def test_a_clone_that_goes_wrong_on_a_trials_setpoints_cannot_flatter_it(rng):
     assert compare_unpaired(costs, demand, usual, usual).ratio == costs.mean() / usual.mean()
 
 
+def test_after_two_failed_trials_the_next_waits_for_savings():
+    supervisor = logged(proportional(4)).supervisor
+    supervisor.failed, supervisor.credit = [proportional(20), proportional(30)], 100.0
+    assert "must first save" in supervisor.why_no_trial()
+    supervisor.credit = 300.0
+    assert "must first save" not in supervisor.why_no_trial()
+
+
 def test_a_linear_baseline_is_cloned_exactly_even_at_new_setpoints():
     def controller(observation):
         return [3 * observation[1] - 2 * observation[0]]

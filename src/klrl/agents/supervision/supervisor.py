@@ -24,6 +24,7 @@ LEAST_DITHERED_STEPS = 200  # before a trial, unless a log shows what the action
 STAND_IN_STEPS = 25  # that the baseline goes on for, once the plant is back in a policy's range
 _RECOVERY_STEPS = 100  # that the baseline has to itself after harm
 _ADVANCE_STEPS, _SAVED_STEPS = 600, 3000  # whose budget may be spent at first, and saved up
+_RESERVE_STEPS = 1000  # whose budget a trial needs in hand, once some have failed
 _FULL_REFERENCE_STEPS = 2000  # until then, every third stretch or so has no dither
 _INCUMBENT_TOLERANCE = 2.0  # widens the alarms' limits, as a policy in control runs for ever
 _REMEMBERED_FAILURES = 2
@@ -394,6 +395,9 @@ class Supervisor(Stateful, saved_as="Supervisor"):
             return "Another candidate is on trial."
         if reason := self._why_no_experiment():
             return reason
+        has_failed_often = len(self.failed) >= _REMEMBERED_FAILURES
+        if has_failed_often and self.credit < self.settings.budget * _RESERVE_STEPS:
+            return "Trials have failed, so the budget must first save enough to pay for another."
         if not self.is_excited and self.dither.steps < LEAST_DITHERED_STEPS:
             steps = self.dither.steps
             return f"Dither must show what the actions do: {steps} of {LEAST_DITHERED_STEPS} steps."
