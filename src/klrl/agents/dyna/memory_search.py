@@ -146,8 +146,7 @@ def _record(replay: Replay, observed: int, columns: list[int]) -> Record:
 
 
 def _search(record: Record, settings: ModelSettings) -> tuple[Hypothesis, Hypothesis]:
-    with np.errstate(over="ignore"):  # On a strongly nonlinear plant, some filters diverge.
-        return search(record, settings.max_delay, np.random.default_rng(0))
+    return search(record, settings.max_delay, np.random.default_rng(0))
 
 
 def _lags(source: Literal["action", "change"], column: int, depth: int) -> list[Tap]:

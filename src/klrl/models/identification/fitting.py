@@ -87,6 +87,7 @@ def fit_dynamics(start: Hypothesis, record: Record) -> Hypothesis:
     return replace(fit(start.with_fixed_filter(), record, steps=2), is_free=start.is_free)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # A step can make the filter diverge, and is refused.
 def fit(start: Hypothesis, record: Record, *, steps: int = 25) -> Hypothesis:
     """The GPs' variances follow the evidence meanwhile."""
     record = record.counting(record.ages >= start.model.depth)
