@@ -30,6 +30,7 @@ _RICH_GAIN = 0.2  # One that reads more lags must lower it by this much more.
 _RICH_LAGS, _SIMPLE_LAGS, _NO_INPUTS = (2, 6), (1, 1), (1, 0)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # A model whose filter diverges wins no comparison.
 def search(
     record: Record,
     max_delay: int,
@@ -162,4 +163,6 @@ def _simulation_errors(model: Narx, record: Record, depth: int) -> Array:
     paths = model.native.run(states, record.rows[runs[:, :-1], p:].reshape(len(runs), -1))
     errors = record.rows[runs[:, 1:], :p] - paths.reshape(len(runs), steps, p)
     weights = 1 / np.arange(1, steps + 1)
-    return np.average(np.log(root_mean_squares(errors) + 1e-4), axis=0, weights=weights)
+    return np.average(
+        np.log(np.fmin(root_mean_squares(errors), 1e12) + 1e-4), axis=0, weights=weights
+    )
