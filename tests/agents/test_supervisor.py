@@ -250,6 +250,16 @@ def test_after_two_failed_trials_the_next_waits_for_savings():
     assert "must first save" not in supervisor.why_no_trial()
 
 
+def test_a_clone_that_acts_for_a_log_keeps_its_rare_override():
+    def controller(observation):
+        return [3 * observation[1] - 2 * observation[0] - 4 * max(observation[0] - 0.7, 0)]
+
+    agent = ScriptedAgent(proportional(4), baseline=None)
+    agent.add_transitions(*log_of(controller, Heater(), 2000, 0)).improve()
+    hot = np.array([0.78, 0.95])
+    assert agent.supervisor.clone.output_at(hot) == pytest.approx(controller(hot), abs=0.15)
+
+
 def test_a_linear_baseline_is_cloned_exactly_even_at_new_setpoints():
     def controller(observation):
         return [3 * observation[1] - 2 * observation[0]]

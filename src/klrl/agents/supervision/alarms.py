@@ -29,10 +29,8 @@ class Alarms(Stateful, saved_as="Alarms"):
         """An excess is paid out of the allowance first, since a large step is dear for anyone."""
         self.allowance = (1 - 1 / _ALLOWANCE_MEMORY) * self.allowance + new_allowance
         allowed = min(max(excess, 0.0), self.allowance)
-        self.allowance, self.cusum = (
-            self.allowance - allowed,
-            max(self.cusum + excess - allowed, 0.0),
-        )
+        self.allowance -= allowed
+        self.cusum = max(self.cusum + excess - allowed, 0.0)
         return self.cusum
 
     def allow_for_new_setpoint(self) -> None:

@@ -21,7 +21,9 @@ from klrl.parts.bounds import ActionBounds
 # A PI controller is u = K·e + (the exponential mean of u over its integral time).
 _LOG_SPANS = np.log([1, 4, 12, 35, 100, 400])
 _ROUNDING = 1e-3  # in halves of the actions' range
-_MATCHED_SHARE = 0.8  # of the actions, which a linear law must give to within that rounding
+# The share of the actions that a linear law must give to within that rounding. A clone that will
+# act on the plant must also have the controller's rare rules, such as an override.
+_MATCHED_SHARE, _MATCHED_SHARE_TO_ACT = 0.8, 1.0
 _ROWS_PER_SLOPE = 10
 _WORTHWHILE = 0.95  # of the error without them, for taps to be kept
 _LEAST_EXPLAINED = 0.1  # of the variance of a log's actions, if a controller made it
@@ -30,12 +32,18 @@ _AMPLE_STEPS = 200  # with fewer, the observations must explain more than that
 
 
 def clone_controller(
-    replay: Replay, rows: NDArray[np.intp], bounds: ActionBounds | None, rng: np.random.Generator
+    replay: Replay,
+    rows: NDArray[np.intp],
+    bounds: ActionBounds | None,
+    rng: np.random.Generator,
+    *,
+    will_act: bool = False,
 ) -> tuple[FixedPolicy, Array]:
     """The clone, and its root mean square error for each action on held-out steps."""
     memory = _controller_memory(replay, rows, bounds)
     states, actions = replay.remembered(memory)[0][rows], replay.actions[rows]
-    if not (exact := bounds and _linear_clone(states, actions, bounds)):
+    share = _MATCHED_SHARE_TO_ACT if will_act else _MATCHED_SHARE
+    if not (exact := bounds and _linear_clone(states, actions, bounds, share)):
         fit = _regression(states, actions, rng)
     function, errors = exact or (fit.function, fit.errors)
     ends = np.stack([replay.scales.low, replay.scales.high])
@@ -44,9 +52,9 @@ def clone_controller(
 
 
 def _linear_clone(
-    states: Array, actions: Array, bounds: ActionBounds
+    states: Array, actions: Array, bounds: ActionBounds, share: float
 ) -> tuple[_core.KernelFunction, Array] | None:
-    """A linear law and its errors, if one gives nearly every action.
+    """A linear law and its errors, if one gives this share of the actions.
 
     A GP would fit those steps as well, but could be far off at other setpoints.
     """
@@ -59,7 +67,7 @@ def _linear_clone(
     moves = _core.matmul(states - centre, slopes)
     offset = np.nanmedian(np.where(is_free, actions - moves, np.nan), axis=0)
     misses = np.abs(bounds.clip(offset + moves) - actions)
-    if (np.quantile(misses, _MATCHED_SHARE, axis=0) > _ROUNDING * bounds.unit).any():
+    if (np.quantile(misses, share, axis=0) > _ROUNDING * bounds.unit).any():
         return None
     nothing = np.empty((0, width)), np.empty((0, len(offset)))
     scaler = _core.Scaler(centre, np.ones((1, width)))

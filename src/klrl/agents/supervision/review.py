@@ -115,7 +115,9 @@ class Review:
         # The clone that acts for a log's controller is fitted to that log, and never to itself.
         if steps >= 2 * self.cloned_steps and (self.has_baseline or accepted):
             rows = np.concatenate(stretches)
-            clone, errors = clone_controller(replay, rows, self.bounds, rng)
+            clone, errors = clone_controller(
+                replay, rows, self.bounds, rng, will_act=not self.has_baseline
+            )
             if not (self.has_baseline or self.clone or is_feedback(replay, rows, errors, rng)):
                 return replace(review, is_needed=False)
             review = replace(review, clone=clone, cloned_steps=steps)
