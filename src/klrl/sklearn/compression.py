@@ -21,7 +21,7 @@ from klrl.sklearn.expansions import CLASSIFIERS, REGRESSORS, class_pairs, read_e
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-# A quarter of the rows are held out, and at least this many. As many again must be left to fit.
+# A quarter of the rows are held out, and at least this many. Twice as many must be left to fit.
 _MIN_HELD_OUT = 50
 
 
@@ -33,7 +33,7 @@ def compress(
     It drops points while `error_` is within `tol`, and keeps at most `max_size`, which wins.
     Without X, that is the RKHS distance to the estimator's function. With X, it is the root mean
     square difference on rows held out of X, and the points are chosen and refitted on the others.
-    With under 100 distinct rows, it is a bound on that difference, from the RKHS distance.
+    With under 150 distinct rows, it is a bound on that difference, from the RKHS distance.
 
     The result is a `CompressedRegressor` or a `CompressedClassifier`. A `Pipeline` gives a pipeline
     that ends in one, and shares the earlier steps.
@@ -192,7 +192,7 @@ def _prune_for_rows(
     """Its error holds for rows like x that it was not fitted to."""
     # Copies of a row stay on one side of the split.
     distinct, groups = np.unique(x, axis=0, return_inverse=True)
-    if len(distinct) < 2 * _MIN_HELD_OUT:
+    if len(distinct) < 3 * _MIN_HELD_OUT:
         # No value moves by more than the RKHS distance times √k(x, x).
         scale = math.sqrt(kernel.diag(x).mean()) or 1.0
         indices, kept, distance = komp(kernel, points, weights, tol / scale, max_size=max_size)
