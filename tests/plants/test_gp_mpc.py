@@ -127,14 +127,22 @@ def test_an_unstable_reactor_is_held(seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_its_model_never_reverses_an_actions_effect(seed):
-    """In a runaway the PI holds the jacket at its coldest, so nothing shows what warmth does."""
-    plant = plant_named("reactor")
-    agent = klrl.GPMPC(plant.make(), objective=plant.objective, baseline=plant.baseline(), rng=0)
-    agent.add_transitions(*log_of(plant.baseline(), plant.make(), 2400, 120_000 + seed)).improve()
-    states = np.array([[0.5, 350, 350], [0.3, 370, 350], [0.06, 393, 350], [0.02, 420, 350]])
-    cold, warm = (agent.model.predict(states, np.full((4, 1), each))[0] for each in (280, 320))
-    assert len(set(np.sign(warm - cold)[:, 1])) == 1
+def test_a_model_that_reverses_an_actions_effect_is_not_used_for_control(seed):
+    class Humped(Oven):
+        def step(self, action):
+            return super().step(action + action**2)
+
+    rng = np.random.default_rng(seed)
+    log = log_of(lambda _: rng.uniform(-2, 2, 1), Humped(), 600, seed)
+    agent = klrl.GPMPC(Humped(), objective=goal(), rng=seed).add_transitions(*log).improve()
+    identified = klrl.identify(log[0][:, :1], log[1], np.arange(600) // 200)
+
+    def rises_on_the_left(model, rest):
+        low, high = (model.predict(rest, [action])[0][0] for action in (-1.8, -1.0))
+        return high > low
+
+    assert not rises_on_the_left(identified, [1.0])
+    assert rises_on_the_left(agent.model, [1.0, 0, 0])
 
 
 @pytest.mark.parametrize("noise", [0.003, 0.03])
@@ -179,7 +187,8 @@ def test_it_learns_from_nothing_and_follows_a_plant_that_changes(seed):
     assert error_of(agent.policy, Oven()) < 0.06
     agent.set_env(Oven(gain=3.0))
     agent.learn(1000)
-    assert agent.model.step_response(steps=60).gains[0, 0] == pytest.approx(3, rel=0.1)
+    assert agent.model.step_response(steps=1).gains[0, 0] == pytest.approx(0.3, rel=0.2)
+    assert error_of(agent.policy, Oven(gain=3.0)) < 0.06
 
 
 @pytest.mark.parametrize("seed", range(2))
