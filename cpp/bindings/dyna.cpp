@@ -1,11 +1,12 @@
 #include "bindings.hpp"
 #include "fast_calls.hpp"
 #include "klrl/dyna/look_ahead.hpp"
+#include "klrl/dyna/shooting.hpp"
 
 namespace klrl::bindings {
 namespace {
 
-using MaybeFunction = std::optional<KernelFunction>;
+using MaybeStack = std::optional<KernelStack>;
 
 RewardFunction as_reward_function(const py::object& reward) {
   if (reward.is_none()) return {};
@@ -17,9 +18,14 @@ RewardFunction as_reward_function(const py::object& reward) {
 }
 
 void bind_model(py::module_& module) {
+  bind_class<KernelStack>(module, "KernelStack")
+      .def(py::init<std::vector<KernelFunction>, Matrix>(), "parts"_a, "mixing"_a = Matrix())
+      .def("pull_back", &KernelStack::pull_back, "x"_a, "cotangents"_a, ReleaseGil())
+      .def("__call__", &KernelStack::values, "x"_a, ReleaseGil());
+
   bind_class<WorldModel>(module, "WorldModel")
-      .def(py::init([](KernelFunction change, KernelFunction reward, MaybeFunction ending,
-                       KernelFunction ending_reward, MaybeFunction legal, Matrix state_range,
+      .def(py::init([](KernelStack change, KernelStack reward, MaybeStack ending,
+                       KernelStack ending_reward, MaybeStack legal, Matrix state_range,
                        Matrix action_range, Matrix reward_range, std::optional<Vector> periods) {
              WorldModel model{
                  change,        reward,       ending,
@@ -57,7 +63,12 @@ void bind_model(py::module_& module) {
                               units, reach, discrete, std::move(given));
            }),
            "model"_a, "states"_a, "actions"_a, "next_states"_a, "rewards"_a, "terminated"_a,
-           "continues"_a, "legal"_a, "units"_a, "reach"_a, "discrete"_a, "reward"_a = py::none());
+           "continues"_a, "legal"_a, "units"_a, "reach"_a, "discrete"_a, "reward"_a = py::none())
+      .def(py::init([](const WorldModel& model, bool discrete, const py::object& reward) {
+             return Simulator(model, {}, Vector::Zero(model.state_size()), 1, discrete,
+                              as_reward_function(reward));
+           }),
+           "model"_a, "discrete"_a, "reward"_a = py::none());
 
   bind_class<Bonus>(module, "Bonus")
       .def(py::init<KernelFunction, double>(), "visits"_a, "weight"_a)
@@ -79,14 +90,15 @@ void bind_roll_out(py::module_& module) {
       .def_property_readonly("endings", [](const RollOut& r) { return r.steps.payoffs.ending; });
   module.def(
       "roll_out",
-      [](const Simulator& simulator, const KernelFunction& policy, const Indices& starts,
+      [](const Simulator& simulator, const KernelFunction& policy, Matrix starts, Indices anchors,
          Index paths, Index length, Vector noise, double tolerance, double restart_chance,
          std::uint64_t seed, const Bonus* bonus, const RollOut* earlier) {
-        return roll_out(simulator, policy, starts,
+        return roll_out(simulator, policy, {std::move(starts), std::move(anchors)},
                         {paths, length, noise, tolerance, restart_chance, seed}, bonus, earlier);
       },
-      "simulator"_a, "policy"_a, "starts"_a, "paths"_a, "length"_a, "noise"_a, "tolerance"_a,
-      "restart_chance"_a, "seed"_a, "bonus"_a = py::none(), "earlier"_a = py::none(), ReleaseGil());
+      "simulator"_a, "policy"_a, "starts"_a, "anchors"_a, "paths"_a, "length"_a, "noise"_a,
+      "tolerance"_a, "restart_chance"_a, "seed"_a, "bonus"_a = py::none(), "earlier"_a = py::none(),
+      ReleaseGil());
   module.def("imagined_returns", &imagined_returns, "simulator"_a, "policy"_a, "starts"_a,
              "length"_a, "edge_cost"_a = 0.0, ReleaseGil());
   module.def("action_values", &action_values, "simulator"_a, "roll_out"_a, "actions"_a, "value"_a,
@@ -103,11 +115,27 @@ void bind_roll_out(py::module_& module) {
       ReleaseGil());
 }
 
+void bind_shooting(py::module_& module) {
+  module.def(
+      "shoot",
+      [](const Simulator& simulator, const KernelFunction& policy, const KernelFunction& value,
+         ConstMatrixRef states, ConstMatrixRef guess, ConstMatrixRef legal, Index sequences,
+         Index horizon, Index knots, Vector noise, double span, double gamma, std::uint64_t seed,
+         const Bonus* bonus) {
+        return shoot(simulator, policy, value, states, guess, legal,
+                     {sequences, horizon, knots, noise, span, gamma, seed}, bonus);
+      },
+      "simulator"_a, "policy"_a, "value"_a, "states"_a, "guess"_a, "legal"_a, py::kw_only(),
+      "sequences"_a, "horizon"_a, "knots"_a, "noise"_a, "span"_a, "gamma"_a, "seed"_a,
+      "bonus"_a = py::none(), ReleaseGil());
+}
+
 }  // namespace
 
 void bind_dyna(py::module_& module) {
   bind_model(module);
   bind_roll_out(module);
+  bind_shooting(module);
 }
 
 }  // namespace klrl::bindings

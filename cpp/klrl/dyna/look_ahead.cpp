@@ -17,8 +17,7 @@ void require_same_model(const Simulator& simulator, const RollOut& roll_out,
               roll_out.actions.cols() == model.action_size() &&
               std::ranges::max(roll_out.anchors) < simulator.real().states.rows(),
           "the roll-out is from another model");
-  require(value.dimension() == model.state_size() && value.outputs() == 1,
-          "the value function must map a state to one number");
+  simulator.require_value(value);
 }
 
 // 1 where clipping to `range` has left an entry alone.

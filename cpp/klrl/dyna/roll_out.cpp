@@ -1,7 +1,6 @@
 #include "klrl/dyna/roll_out.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "klrl/support/memory.hpp"
 #include "klrl/support/random.hpp"
@@ -15,24 +14,6 @@ constexpr Index kPathsPerTask = 32, kReturnsPerTask = 8;
 // A block of returns stops once all its episodes are this unlikely to be still running.
 constexpr double kLeastSurvival = 1e-3;
 
-// One-hot rows of the legal actions of highest score.
-Matrix greedy_actions(const Matrix& scores, const Matrix& legal) {
-  Matrix actions = Matrix::Zero(scores.rows(), scores.cols());
-  for (Index i = 0, best; i < scores.rows(); ++i) {
-    (legal.row(i).array() > 0)
-        .select(scores.row(i), -std::numeric_limits<double>::infinity())
-        .maxCoeff(&best);
-    actions(i, best) = 1;
-  }
-  return actions;
-}
-
-Matrix to_actions(const Simulator& simulator, Matrix outputs, const Matrix& legal) {
-  if (simulator.discrete()) return greedy_actions(outputs, legal);
-  clip_rows(outputs, simulator.model().action_range);
-  return outputs;
-}
-
 Matrix to_noisy_actions(const Simulator& simulator, Matrix outputs, const Matrix& legal,
                         const Vector& noise, Random& random) {
   for (auto row : outputs.rowwise()) {
@@ -42,7 +23,7 @@ Matrix to_noisy_actions(const Simulator& simulator, Matrix outputs, const Matrix
       for (double& score : row) score = random.uniform();
     }
   }
-  return to_actions(simulator, std::move(outputs), legal);
+  return simulator.actions(std::move(outputs), legal);
 }
 
 // Whether the state has been clipped to the range of those seen, in a column that varies.
@@ -72,9 +53,9 @@ RollOut allocate_roll_out(const Simulator& simulator, Index paths, Index length)
           {Matrix(paths, d), Indices(paths), Vector(paths)}};
 }
 
-void move_to_real_step(PathStates& current, Index i, const RealSteps& real, Index step) {
-  current.states.row(i) = real.states.row(step);
-  current.anchors[i] = step;
+void move_path(PathStates& current, Index i, ConstVectorRef state, Index anchor) {
+  current.states.row(i) = state;
+  current.anchors[i] = anchor;
   current.squared_errors[i] = 0;
 }
 
@@ -86,12 +67,16 @@ void copy_paths(const PathStates& from, Index first, Index count, PathStates& to
 
 }  // namespace
 
-RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const Indices& starts,
+RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const Starts& starts,
                  const RollOutOptions& options, const Bonus* bonus, const RollOut* earlier) {
   const RealSteps& real = simulator.real();
   const Index paths = options.paths, length = options.length, d = policy.dimension();
   simulator.require_policy(policy);
-  simulator.require_steps(starts);
+  require(starts.states.rows() > 0 && starts.states.cols() == d &&
+              std::ssize(starts.anchors) == starts.states.rows(),
+          "there must be a state to start from, and an anchor for each");
+  for (const Index t : starts.anchors)
+    require(t >= kNoAnchor && t < real.states.rows(), "there is no step ", t);
   require(paths > 0 && length > 0, "a roll-out needs a path and a step");
   require(options.noise.size() == (simulator.discrete() ? 1 : policy.outputs()),
           "noise must hold a value for each continuous action, or one for discrete actions");
@@ -103,10 +88,13 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
   const auto run_block = [&](Index task) {
     const Index first = task * kPathsPerTask, count = std::min(kPathsPerTask, paths - first);
     Random random(derive_seed(options.seed, task));
-    const auto draw_start = [&] { return starts[random.below(std::ssize(starts))]; };
     PathStates current{Matrix(count, d), Indices(count), Vector(count)};
+    const auto restart = [&](Index i) {
+      const Index start = random.below(starts.states.rows());
+      move_path(current, i, starts.states.row(start), starts.anchors[start]);
+    };
     if (earlier) copy_paths(earlier->ends, first, count, current, 0);
-    for (Index i = 0; i < count && !earlier; ++i) move_to_real_step(current, i, real, draw_start());
+    for (Index i = 0; i < count && !earlier; ++i) restart(i);
 
     for (Index t = 0; t < length; ++t) {
       const Vector nearness = simulator.nearness(current.states, current.anchors);
@@ -141,8 +129,10 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
             (leaves_model && following == kNoAnchor) || random.uniform() < options.restart_chance;
         out.continues[row] = !leaves_model && !restarts;
         out.rejoins[row] = leaves_model && !restarts;
-        if (leaves_model || restarts) {
-          move_to_real_step(current, i, real, restarts ? draw_start() : following);
+        if (restarts) {
+          restart(i);
+        } else if (leaves_model) {
+          move_path(current, i, real.states.row(following), following);
         } else {
           current.states.row(i) = steps.next_states.row(i);
           current.anchors[i] = following;
@@ -160,23 +150,17 @@ RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const
 }
 
 Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy,
-                        const Indices& starts, Index length, double edge_cost) {
-  const RealSteps& real = simulator.real();
+                        ConstMatrixRef starts, Index length, double edge_cost) {
   simulator.require_policy(policy);
-  simulator.require_steps(starts);
-  const Index paths = std::ssize(starts);
+  const Index paths = starts.rows();
   Vector returns = Vector::Zero(paths);
   const auto run_block = [&](Index task) {
     const Index first = task * kReturnsPerTask, count = std::min(kReturnsPerTask, paths - first);
-    const Indices block_starts(starts.begin() + first, starts.begin() + first + count);
-    const Indices anchors(count, kNoAnchor);
-    const Vector nearness = Vector::Zero(count);
-    Matrix states = real.states(block_starts, Eigen::placeholders::all);
+    Matrix states = starts.middleRows(first, count);
     Vector survival = Vector::Ones(count);
     for (Index t = 0; t < length && survival.maxCoeff() > kLeastSurvival; ++t) {
-      const Matrix legal = simulator.legal(states, anchors, nearness);
-      const Matrix actions = to_actions(simulator, policy.values(states), legal);
-      ImaginedSteps steps = simulator.step(states, actions, anchors, nearness, nullptr);
+      const Matrix actions = simulator.actions(policy.values(states), simulator.legal(states));
+      ImaginedSteps steps = simulator.step(states, actions, nullptr);
       for (Index i = 0; i < count; ++i) {
         if (is_at_edge(simulator, steps.next_states.row(i).data())) steps.rewards[i] -= edge_cost;
       }

@@ -38,14 +38,20 @@ struct RollOut {
   Index size() const { return states.rows(); }
 };
 
+// States to start from, and the real step that each is the state of, or kNoAnchor.
+struct Starts {
+  Matrix states;
+  Indices anchors;
+};
+
 // Paths go on from the ends of an `earlier` roll-out of as many. They start, and start afresh, from
-// real steps drawn from `starts`.
-RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const Indices& starts,
+// states drawn from `starts`.
+RollOut roll_out(const Simulator& simulator, const KernelFunction& policy, const Starts& starts,
                  const RollOutOptions& options, const Bonus* bonus, const RollOut* earlier);
 
 // The undiscounted return of `length` steps from each start, in the model alone and without noise.
 // A step costs `edge_cost` more if it is held at the edge of the states that have been seen.
 Vector imagined_returns(const Simulator& simulator, const KernelFunction& policy,
-                        const Indices& starts, Index length, double edge_cost);
+                        ConstMatrixRef starts, Index length, double edge_cost);
 
 }  // namespace klrl

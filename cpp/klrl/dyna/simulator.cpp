@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "klrl/support/require.hpp"
 
@@ -33,13 +34,14 @@ Simulator::Simulator(WorldModel model, RealSteps real, Vector units, double reac
       discrete_(discrete),
       reward_(std::move(reward)) {
   const Index n = real_.states.rows();
-  require(n > 0 && real_.rewards.size() == n && real_.terminated.size() == n &&
+  require(real_.rewards.size() == n && real_.terminated.size() == n &&
               std::ssize(real_.following) == n && units_.size() == model_.state_size() &&
-              (!model_.legal ||
+              (!model_.legal || n == 0 ||
                (real_.legal.rows() == n && real_.legal.cols() == model_.action_size())),
           "the real steps need a row each of every array, and a unit for each column");
   require(reach > 0, "reach must be positive");
   for (const Index t : real_.following) require(t >= kNoAnchor && t < n, "there is no step ", t);
+  if (n == 0) return;
 
   const Matrix predicted = model_.next_states(real_.states, real_.actions);
   const Payoffs payoffs = model_.payoffs(real_.states, real_.actions, real_.next_states);
@@ -57,14 +59,14 @@ Simulator::Simulator(WorldModel model, RealSteps real, Vector units, double reac
   mean_squared_error_ = squared_errors_.mean();
 }
 
-void Simulator::require_steps(const Indices& numbers) const {
-  require(!numbers.empty(), "there must be a step to start from");
-  for (const Index t : numbers) require(t >= 0 && t < real_.states.rows(), "there is no step ", t);
-}
-
 void Simulator::require_policy(const KernelFunction& policy) const {
   require(policy.dimension() == model_.state_size() && policy.outputs() == model_.action_size(),
           "the policy is for other states or actions than the model's");
+}
+
+void Simulator::require_value(const KernelFunction& value) const {
+  require(value.dimension() == model_.state_size() && value.outputs() == 1,
+          "the value function must map a state to one number");
 }
 
 Vector Simulator::nearness(ConstMatrixRef states, const Indices& anchors) const {
@@ -112,6 +114,30 @@ ImaginedSteps Simulator::step(ConstMatrixRef states, ConstMatrixRef actions, con
       rewards[i] += bonus->weight / std::sqrt(1 + visits[i]);
   }
   return {std::move(next), std::move(payoffs), std::move(rewards)};
+}
+
+Matrix Simulator::legal(ConstMatrixRef states) const {
+  return legal(states, Indices(states.rows(), kNoAnchor), Vector());
+}
+
+ImaginedSteps Simulator::step(ConstMatrixRef states, ConstMatrixRef actions,
+                              const Bonus* bonus) const {
+  return step(states, actions, Indices(states.rows(), kNoAnchor), Vector(), bonus);
+}
+
+Matrix Simulator::actions(Matrix outputs, const Matrix& legal) const {
+  if (!discrete_) {
+    clip_rows(outputs, model_.action_range);
+    return outputs;
+  }
+  for (Index i = 0, best; i < outputs.rows(); ++i) {
+    (legal.row(i).array() > 0)
+        .select(outputs.row(i), -std::numeric_limits<double>::infinity())
+        .maxCoeff(&best);
+    outputs.row(i).setZero();
+    outputs(i, best) = 1;
+  }
+  return outputs;
 }
 
 }  // namespace klrl

@@ -11,7 +11,7 @@ namespace klrl {
 
 constexpr Index kNoAnchor = -1;
 
-// Real steps, a row each.
+// Real steps, a row each. With none, a simulator is the model alone.
 struct RealSteps {
   Matrix states, actions, next_states;  // n × d, n × a and n × d
   Vector rewards, terminated;
@@ -45,8 +45,8 @@ class Simulator {
   const RealSteps& real() const { return real_; }
   const Vector& units() const { return units_; }
   bool discrete() const { return discrete_; }
-  void require_steps(const Indices& numbers) const;
   void require_policy(const KernelFunction& policy) const;
+  void require_value(const KernelFunction& value) const;
 
   // The squared distance by which the model misses a real step; for none, the mean over all.
   double squared_error(Index anchor) const {
@@ -62,6 +62,13 @@ class Simulator {
   ImaginedSteps step(ConstMatrixRef states, ConstMatrixRef actions, const Indices& anchors,
                      const Vector& nearness, const Bonus* bonus) const;
 
+  // The same without anchors.
+  Matrix legal(ConstMatrixRef states) const;
+  ImaginedSteps step(ConstMatrixRef states, ConstMatrixRef actions, const Bonus* bonus) const;
+
+  // A policy's outputs within their range, or one-hot rows of the legal actions of highest score.
+  Matrix actions(Matrix outputs, const Matrix& legal) const;
+
  private:
   WorldModel model_;
   RealSteps real_;
@@ -72,7 +79,7 @@ class Simulator {
   Matrix state_residuals_, legal_residuals_;
   Payoffs payoff_residuals_;
   Vector squared_errors_;
-  double mean_squared_error_;
+  double mean_squared_error_ = 0;
 };
 
 }  // namespace klrl

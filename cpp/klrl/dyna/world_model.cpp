@@ -8,7 +8,7 @@
 namespace klrl {
 namespace {
 
-bool has_shape(const KernelFunction& function, Index inputs, Index outputs) {
+bool has_shape(const KernelStack& function, Index inputs, Index outputs) {
   return function.dimension() == inputs && function.outputs() == outputs;
 }
 

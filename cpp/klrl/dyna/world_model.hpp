@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "klrl/parts/kernel_function.hpp"
+#include "klrl/parts/kernel_stack.hpp"
 
 namespace klrl {
 
@@ -17,11 +17,11 @@ struct Payoffs {
 };
 
 struct WorldModel {
-  KernelFunction change;                 // [s, a] → s′ − s
-  KernelFunction reward;                 // [s′ − s, a, s′] → r
-  std::optional<KernelFunction> ending;  // s′ → the log odds of an ending, once one has been seen
-  KernelFunction ending_reward;          // [s′ − s, a, s′] → r
-  std::optional<KernelFunction> legal;   // s → near 1 for a legal action, and near 0 for another
+  KernelStack change;                 // [s, a] → s′ − s
+  KernelStack reward;                 // [s′ − s, a, s′] → r
+  std::optional<KernelStack> ending;  // s′ → the log odds of an ending, once one has been seen
+  KernelStack ending_reward;          // [s′ − s, a, s′] → r
+  std::optional<KernelStack> legal;   // s → near 1 for a legal action, and near 0 for another
 
   // Predictions stay within these: a row of least values over a row of greatest ones.
   Matrix state_range;   // 2 × d

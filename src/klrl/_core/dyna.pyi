@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from typing import overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,14 +8,19 @@ from klrl._checks import Array
 
 from .parts import KernelFunction
 
+class KernelStack:
+    def __init__(self, parts: Sequence[KernelFunction], mixing: Array = ...) -> None: ...
+    def pull_back(self, x: Array, cotangents: Array) -> Array: ...
+    def __call__(self, x: Array) -> Array: ...
+
 class WorldModel:
     def __init__(
         self,
-        change: KernelFunction,
-        reward: KernelFunction,
-        ending: KernelFunction | None,
-        ending_reward: KernelFunction,
-        legal: KernelFunction | None,
+        change: KernelStack,
+        reward: KernelStack,
+        ending: KernelStack | None,
+        ending_reward: KernelStack,
+        legal: KernelStack | None,
         state_range: Array,
         action_range: Array,
         reward_range: Array,
@@ -23,6 +29,14 @@ class WorldModel:
     def predict(self, states: Array, actions: Array) -> tuple[Array, Array, Array]: ...
 
 class Simulator:
+    @overload
+    def __init__(
+        self,
+        model: WorldModel,
+        discrete: bool,
+        reward: Callable[[Array, Array, Array], Array] | None = None,
+    ) -> None: ...
+    @overload
     def __init__(
         self,
         model: WorldModel,
@@ -59,7 +73,8 @@ class RollOut:
 def roll_out(
     simulator: Simulator,
     policy: KernelFunction,
-    starts: Sequence[int],
+    starts: Array,
+    anchors: Sequence[int],
     paths: int,
     length: int,
     noise: Array,
@@ -72,9 +87,26 @@ def roll_out(
 def imagined_returns(
     simulator: Simulator,
     policy: KernelFunction,
-    starts: Sequence[int],
+    starts: Array,
     length: int,
     edge_cost: float = 0.0,
+) -> Array: ...
+def shoot(
+    simulator: Simulator,
+    policy: KernelFunction,
+    value: KernelFunction,
+    states: Array,
+    guess: Array,
+    legal: Array,
+    *,
+    sequences: int,
+    horizon: int,
+    knots: int,
+    noise: Array,
+    span: float,
+    gamma: float,
+    seed: int,
+    bonus: Bonus | None = None,
 ) -> Array: ...
 def action_values(
     simulator: Simulator,

@@ -75,14 +75,21 @@ class MetricLoss:
     """
 
     def __init__(
-        self, start: Metric, rows: Rows, *, trace: float, fixed_noise: bool, mixed: bool = True
+        self,
+        start: Metric,
+        rows: Rows,
+        *,
+        trace: float,
+        fixed_noise: bool,
+        mixed: bool = True,
+        moves_points: bool = True,
     ) -> None:
         self._start, self._trace, self._fixed_noise = start, trace, fixed_noise
         self._x, self._y, self._weights = rows.x, rows.y[:, 0].copy(), rows.weights
         d = rows.x.shape[1]
         self._with_ones = np.c_[rows.x, np.ones(len(rows.x))]
         self._mixed = mixed and 1 < d <= MAX_MIXED_COLUMNS
-        point_values = 0 if start.points is None else start.points.size
+        point_values = 0 if start.points is None else start.points.size * moves_points
         self._ends = np.cumsum([2, d + 1, d, d * d * self._mixed, point_values])
         self._point_steps = _POINT_STEP * np.minimum(start.lengths, 1.0)
         self._least_noise = _MIN_NOISE * float(rows.weights.mean())
@@ -104,9 +111,9 @@ class MetricLoss:
             linear=start.linear * np.exp(linear),
             lengths=start.lengths * np.exp(lengths),
             mixing=start.mixing + (mixing.reshape(start.mixing.shape) if self._mixed else 0),
-            points=None
-            if points is None
-            else points + moves.reshape(points.shape) * self._point_steps,
+            points=points + moves.reshape(points.shape) * self._point_steps
+            if points is not None and moves.size
+            else points,
         )
 
     def __call__(self, position: Array) -> tuple[float, Array] | None:
@@ -146,7 +153,7 @@ class MetricLoss:
             found.by_log_linear + linear / _LOG_STD,
             lengths / _LOG_STD + by_pooling - (by_matrix * matrix).sum(axis=1),
             by_mixing.ravel() if self._mixed else [],
-            by_points.ravel(),
+            by_points.ravel() if self._ends[-1] > self._ends[-2] else [],
         ]
         return found.value + pooling + (prior + steep * floor**2) / 2, np.concatenate(gradient)
 

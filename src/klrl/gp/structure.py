@@ -83,7 +83,7 @@ class Tuner:
         # A metric says nothing of a column that has only now begun to vary.
         if previous and previous.metric and (_varies(previous.scaling) >= _varies(plain)).all():
             scaling = _standardising(replace(plain, warp=previous.scaling.warp), rows.x)
-            start = _rescaled(with_every_column(previous.metric), previous.scaling, scaling)
+            start = rescaled(with_every_column(previous.metric), previous.scaling, scaling)
             start = replace(start, noise=noise or start.noise)
             return self._with_metric(rows, scaling, start, is_warm=True)
 
@@ -170,7 +170,7 @@ def _rescaled_lengths(lengths: Array, old: Scaling, new: Scaling) -> Array:
     return rescaled
 
 
-def _rescaled(metric: Metric, old: Scaling, new: Scaling) -> Metric:
+def rescaled(metric: Metric, old: Scaling, new: Scaling) -> Metric:
     """The same kernel and noise, for rows that are scaled anew."""
     factor = (old.y_scale / new.y_scale) ** 2
     lengths = _rescaled_lengths(metric.lengths, old, new)

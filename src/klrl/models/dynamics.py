@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit  # type: ignore[import-untyped]
@@ -11,13 +11,16 @@ from scipy.special import expit  # type: ignore[import-untyped]
 from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
+from klrl.models.features import KERNEL
 from klrl.models.memory import TapMemory
 from klrl.models.periods import find_periods, shortest
+from klrl.models.regression import OutputGPs
 from klrl.models.replay import Replay
 from klrl.models.settings import ModelSettings
-from klrl.models.surrogate import Surrogate, constant_surrogate, refit
 from klrl.parts.bounds import ActionBounds
+from klrl.parts.functions import constant_function
 
+_RETUNING_GROWTH = 1.2  # The metrics are tuned again when the steps have grown by this factor.
 _MARGIN = 0.05  # Imagined values may leave the observed range by this fraction of it.
 
 
@@ -34,20 +37,24 @@ class Model(Stateful, saved_as="DynaModel"):
         "reward_range",
         "memory",
         "periods",
+        "irrelevant",
+        "tuned_at",
         ending="termination",
         ending_reward="terminal_reward",
     )
 
-    change: Surrogate
-    reward: Surrogate
-    termination: Surrogate | None
-    terminal_reward: Surrogate
-    legal: Surrogate | None
+    change: OutputGPs
+    reward: OutputGPs
+    termination: OutputGPs | None
+    terminal_reward: OutputGPs
+    legal: OutputGPs | None
     state_range: Array
     action_range: Array
     reward_range: Array
     memory: TapMemory  # `change` predicts only the observation, and the taps follow from that.
     periods: Array  # Each column of the states wraps round at its own, unless that is 0.
+    irrelevant: tuple[int, ...]  # Nothing else is predicted from these observed columns.
+    tuned_at: int  # The metrics were last tuned after this many steps.
 
     @classmethod
     def fit(
@@ -59,20 +66,22 @@ class Model(Stateful, saved_as="DynaModel"):
         settings: ModelSettings,
         rng: np.random.Generator,
         setpoints: Sequence[int] = (),
+        irrelevant: tuple[int, ...] = (),
     ) -> Self:
         """The dynamics leave the observed columns `setpoints` as they are, and do not read them."""
+        steps, width = replay.first_step + len(replay), replay.states.shape[1]
+        is_tuned = earlier and earlier.irrelevant == irrelevant
+        tuned_at = (
+            earlier.tuned_at
+            if earlier and is_tuned and steps < _RETUNING_GROWTH * earlier.tuned_at
+            else steps
+        )
 
-        def fitted(name: str, x: Array, y: Array, size: int, **options: bool) -> Surrogate:
-            zero = constant_surrogate(x.shape[1], np.zeros(y.shape[1]))
-            start = getattr(earlier, name, None) or zero
+        def fitted(name: str, x: Array, y: Array, size: int, **options: Any) -> OutputGPs:
             # A reward's inputs end with the next state, and the others' begin with a state.
-            first = x.shape[1] - replay.states.shape[1] if name.endswith("reward") else 0
-            trends = [first + column for column in replay.trends]
-            return (
-                refit(start, x, y, size, settings, rng, trends=trends, **options)
-                if len(x)
-                else zero
-            )
+            first = x.shape[1] - width if name.endswith("reward") else 0
+            options |= {"retune": tuned_at == steps, "trends": [first + j for j in replay.trends]}
+            return OutputGPs.fit(getattr(earlier, name, None), x, y, size, settings, rng, **options)
 
         states, actions, next_states = replay.states, replay.actions, replay.next_states
         rewards, terminated, inliers = replay.rewards[:, None], replay.terminated, replay.is_inlier
@@ -84,13 +93,19 @@ class Model(Stateful, saved_as="DynaModel"):
         inputs = np.hstack([states, actions])
         changes = shortest((next_states - states)[:, : memory.observed], periods)
         inputs[:, [*setpoints]] = changes[:, [*setpoints]] = 0
-        change = fitted("change", inputs[inliers], changes[inliers], size, robust=True)
+        change = fitted(
+            "change", inputs[inliers], changes[inliers], size, likelihood="robust", idle=irrelevant
+        )
+        is_read = ~np.isin(np.arange(width), irrelevant)
+        states, next_states = states * is_read, next_states * is_read
         inputs = reward_inputs(states, actions, next_states)
         ordinary = inliers & ~terminated
         reward = fitted("reward", inputs[ordinary], rewards[ordinary], size // 2)
         if terminated.any():
             labels = terminated[:, None].astype(float)
-            termination = fitted("termination", next_states, labels, size // 3, logistic=True)
+            termination = fitted(
+                "termination", next_states, labels, size // 3, likelihood="logistic"
+            )
         terminal_reward = fitted(
             "terminal_reward", inputs[terminated], rewards[terminated], size // 4
         )
@@ -98,11 +113,22 @@ class Model(Stateful, saved_as="DynaModel"):
             legal = fitted("legal", states, replay.legal.astype(float), size // 2)
 
         ranges = _ranges(replay, memory.observed, bounds, periods)
-        return cls(change, reward, termination, terminal_reward, legal, *ranges, memory, periods)
+        return cls(
+            change,
+            reward,
+            termination,
+            terminal_reward,
+            legal,
+            *ranges,
+            memory,
+            periods,
+            irrelevant,
+            tuned_at,
+        )
 
     def changes(self, states: Array, actions: Array) -> Array:
         """The expected change of the observation."""
-        changes = self.change.function(np.hstack([states, actions]))
+        changes = self.change(np.hstack([states, actions]))
         return changes + self.wraps(states[:, : self.memory.observed] + changes)
 
     def wraps(self, observations: Array) -> Array:
@@ -114,11 +140,11 @@ class Model(Stateful, saved_as="DynaModel"):
     def payoffs(self, states: Array, actions: Array, next_states: Array) -> tuple[Array, Array]:
         """Each step's expected reward, and the chance that it terminates the episode."""
         inputs, (usual, last) = reward_inputs(states, actions, next_states), self.reward_range.T
-        rewards = self.reward.function(inputs)[:, 0].clip(*usual)
+        rewards = self.reward(inputs)[:, 0].clip(*usual)
         if not self.termination:
             return rewards, np.zeros(len(rewards))
-        chances = expit(self.termination.function(next_states)[:, 0])
-        terminal_rewards = self.terminal_reward.function(inputs)[:, 0].clip(*last)
+        chances = expit(self.termination(next_states)[:, 0])
+        terminal_rewards = self.terminal_reward(inputs)[:, 0].clip(*last)
         return rewards + chances * (terminal_rewards - rewards), chances
 
     # As `Dynamics`.
@@ -139,32 +165,29 @@ class Model(Stateful, saved_as="DynaModel"):
         return []
 
     def step(self, states: Array, actions: Array) -> tuple[Array, Array, Array]:
-        next_states, rewards, chances = self._native.predict(states, actions)
+        next_states, rewards, chances = self.native.predict(states, actions)
         return next_states[:, : self.memory.observed], rewards, chances
 
     def deviations(self, states: Array, actions: Array) -> tuple[Array, Array]:
-        inputs = reward_inputs(states, actions, self._native.predict(states, actions)[0])
+        inputs = reward_inputs(states, actions, self.native.predict(states, actions)[0])
         changes = self.change.deviations(np.hstack([states, actions]))
         return changes, self.reward.deviations(inputs)[:, 0]
 
     def free_run(self, states: Array, actions: Array, observations: Array) -> Array:
         path = np.empty_like(observations)
         for step in range(actions.shape[1]):
-            states = self._native.predict(states, np.ascontiguousarray(actions[:, step]))[0]
+            states = self.native.predict(states, np.ascontiguousarray(actions[:, step]))[0]
             path[:, step] = states[:, : self.memory.observed]
         return path
 
     @cached_property
-    def _native(self) -> _core.WorldModel:
-        return self.native()
-
     def native(self) -> _core.WorldModel:
         return _core.WorldModel(
-            _with_taps(self.change.function, self.memory),
-            self.reward.function,
-            self.termination.function if self.termination else None,
-            self.terminal_reward.function,
-            self.legal.function if self.legal else None,
+            _with_taps(self.change.functions, self.memory),
+            self.reward.stack,
+            self.termination.stack if self.termination else None,
+            self.terminal_reward.stack,
+            self.legal.stack if self.legal else None,
             self.state_range,
             self.action_range,
             self.reward_range,
@@ -181,7 +204,7 @@ class Model(Stateful, saved_as="DynaModel"):
         factors = replay.inverse_spreads
         factors[self.memory.observed :] = 0  # The taps' errors only repeat the observation's.
         return _core.Simulator(
-            self.native(),
+            self.native,
             replay.states,
             replay.actions,
             replay.next_states,
@@ -228,22 +251,20 @@ def _ranges(
     return states, actions, rewards
 
 
-def _with_taps(change: _core.KernelFunction, memory: TapMemory) -> _core.KernelFunction:
+def _with_taps(change: list[_core.KernelFunction], memory: TapMemory) -> _core.KernelStack:
     """Adds outputs for m′ − m = [x, a]·transition + (o + change)·coupling − m."""
     if not memory.size:
-        return change
+        return _core.KernelStack(change)
     d, linear = memory.observed, memory.transition.copy()
     linear[:d] += memory.coupling
     linear[d : d + memory.size] -= np.eye(memory.size)
-    linear, outputs = np.pad(linear, [(0, 0), (d, 0)]), np.hstack([np.eye(d), memory.coupling])
-    return _core.KernelFunction(
-        change.kernel,
-        change.scaler,
-        change.points,
-        change.coefficients @ outputs,
-        change.offset @ outputs + change.scaler.centre @ linear,
-        linear + (change.slopes @ outputs if change.slopes.size else 0),
+    zero = constant_function(KERNEL, len(linear), np.zeros(memory.size))
+    taps = _core.KernelFunction(
+        zero.kernel, zero.scaler, zero.points, zero.coefficients, zero.offset, linear
     )
+    mixing = np.eye(d + memory.size)
+    mixing[:d, d:] = memory.coupling
+    return _core.KernelStack([*change, taps], mixing)
 
 
 def _widened(ends: Array) -> Array:

@@ -97,6 +97,14 @@ class Replay:
         in_order = np.vstack([self.states, self.next_states[-1:]])
         return replace(self, scales=column_scales(in_order, trends), trends=trends)
 
+    def disregarding(self, columns: tuple[int, ...]) -> Self:
+        """The same steps, with scales that take these columns for constants."""
+        if not columns:
+            return self
+        in_order = np.vstack([self.states, self.next_states[-1:]])
+        in_order[:, list(columns)] = 0
+        return replace(self, scales=column_scales(in_order, self.trends))
+
     def latest(self, steps: int) -> Self:
         """Its last rows, with the scales of them all."""
         parts = {each.name: getattr(self, each.name) for each in fields(self)}

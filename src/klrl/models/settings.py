@@ -9,11 +9,11 @@ from klrl.parts.settings import Settings, setting
 class ModelSettings(Settings, saved_as="ModelSettings"):
     """The settings of every agent that learns a model include these."""
 
-    model_size: int = setting(400, least=8)  # The dynamics get this many points, and rewards half.
+    # Each output has this many points. With more than eight outputs, they share that many's.
+    model_size: int = setting(256, least=8)
     model_rows: int = setting(6000, least=20)  # One fit reads at most this many steps.
-    metric_floor: float = setting(0.01, above=True)  # The metric is the learned one plus this·I/d.
     # A row's weight halves when its error is this many times the upper quartile of the errors.
-    outlier_error: float = setting(10.0, above=True)
+    outlier_error: float = setting(5.0, above=True)
     # Rows are held out in runs of this fraction of the data, and of at least 4 rows.
     held_out_run: float = setting(0.0, most=0.1)
     ridge_tolerance: float = setting(0.0)  # A smoother fit may add this fraction of held-out error.

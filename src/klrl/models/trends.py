@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from klrl.models.regression import OutputGPs
 from klrl.models.replay import Replay
 from klrl.models.settings import ModelSettings
-from klrl.models.surrogate import constant_surrogate, refit
 from klrl.parts.functions import even_sample
 
 _MIN_STEPS, _FITTED_ROWS, _POINTS = 500, 1500, 60
@@ -25,10 +25,12 @@ def telling_trends(replay: Replay, settings: ModelSettings) -> tuple[int, ...]:
     x, y = np.hstack([replay.states, replay.actions]), np.c_[changes, replay.rewards]
     split = int((1 - _TESTED_SHARE) * len(replay))
     rows = np.sort(even_sample(split, _FITTED_ROWS))
-    start, errors = constant_surrogate(x.shape[1], np.zeros(y.shape[1])), []
+    errors = []
     for trends in ((), drifting):
         rng = np.random.default_rng(0)
-        fit = refit(start, x[rows], y[rows], _POINTS, settings, rng, robust=True, trends=trends)
-        misses = np.abs(fit.function(x[split:]) - y[split:]).mean(axis=0)
+        fit = OutputGPs.fit(
+            None, x[rows], y[rows], _POINTS, settings, rng, likelihood="robust", trends=trends
+        )
+        misses = np.abs(fit(x[split:]) - y[split:]).mean(axis=0)
         errors.append(misses + _NEGLIGIBLE * y.std(axis=0))
     return drifting if (errors[0] > _LEAST_GAIN * errors[1]).any() else ()

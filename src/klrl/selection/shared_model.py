@@ -12,15 +12,13 @@ from klrl._state import entries
 from klrl.agents.connection import Log
 from klrl.agents.dyna.agent import GPDyna
 from klrl.agents.dyna.candidates import imagined_score
-from klrl.agents.dyna.planner import improve, refine
+from klrl.agents.dyna.policy_iteration import improve, refine
 from klrl.agents.dyna.world import World
 from klrl.agents.learner import Diagnostics
 from klrl.envs.adapter import Env
 from klrl.kernels import RBF, Kernel, Matern
-from klrl.models.replay import Replay
 from klrl.selection.population import Context, Population
 from klrl.selection.priors import LogUniform
-from klrl.selection.relevance import irrelevant_columns
 from klrl.selection.settings import DynaSettings
 
 # A smoothness below 2 stands for Matérn 3/2, one below 4 for Matérn 5/2, and any other for an RBF.
@@ -31,10 +29,9 @@ _SMOOTHNESS = 1.0, 8.0
 class SharedModelPopulation(Population[DynaSettings], saved_as="SharedModelPopulation"):
     """One `GPDyna` learns as usual. Whenever its steps have doubled, there is a generation:
 
-    1. Held-out likelihood says which observed values it is to ignore.
-    2. Each particle, a kind of kernel and a length scale, improves its policy in the model, and is
+    1. Each particle, a kind of kernel and a length scale, improves its policy in the model, and is
        scored by its returns there.
-    3. The best one's policy challenges the champion, in the agent's usual evaluations. The agent
+    2. The best one's policy challenges the champion, in the agent's usual evaluations. The agent
        continues with the kernel at the particles' weighted centre.
     """
 
@@ -54,9 +51,7 @@ class SharedModelPopulation(Population[DynaSettings], saved_as="SharedModelPopul
         for name in ("baseline", "reward"):
             if agent_options.get(name) is not None:
                 raise ValueError(f"{name} is only for a GPDyna by itself, not under RKRL")
-        # Early updates would have too few steps to tell which observations are useless.
-        first_update = agent_options.get("first_update") or GPDyna.Settings().update_gap
-        agent_options = agent_options | {"first_update": first_update}
+        agent_options = {"finds_irrelevant": settings.expanded} | agent_options
         self._agent = GPDyna(env, rng=seed, **agent_options)
         self._given_kernel = self._agent.kernel if agent_options.get("kernel") else None
         self._length_scale, self._selected_at = self._agent.settings.length_scale, 0
@@ -78,23 +73,24 @@ class SharedModelPopulation(Population[DynaSettings], saved_as="SharedModelPopul
                 agent.count(log := Log.take(environment))
                 context.count(log)
         if learner.update_is_due:
-            is_generation = learner.buffer.added >= 2 * self._selected_at
+            is_generation = learner.buffer.added >= max(
+                2 * self._selected_at, learner.settings.update_gap
+            )
             diagnostics = self._generation() if is_generation else learner.update()
-            context.report(diagnostics | {"ignored": len(learner.settings.ignored)})
+            context.report(diagnostics | {"ignored": len(agent.ignored)})
 
     def _generation(self) -> Diagnostics:
         learner = self._agent.learner
-        if self.settings.expanded:
-            learner.ignore(irrelevant_columns(Replay.of(learner.buffer, learner.bounds)))
         diagnostics = learner.update()
         experience, state = learner.experience(), learner.state
         if not state.is_rewarded:
             return diagnostics
 
-        world, plans = learner.world(state, experience), []
+        seed = derive_seed(learner.seed, Stream.TRIAL, experience.steps)
+        world, plans = learner.world(state, experience, np.random.default_rng(seed)), []
         for particle in self.sampler.parameters:
             # The particles use common random numbers, so that noise does not decide their ranks.
-            rng = np.random.default_rng(derive_seed(learner.seed, Stream.TRIAL, experience.steps))
+            rng = np.random.default_rng(seed)
             own = self._with_kernel(world, particle)
             plan = improve(state.refined, own, self.settings.particle_sweeps, rng)
             plans.append(refine(plan, own, rng))

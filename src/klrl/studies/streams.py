@@ -172,7 +172,7 @@ def stored_size(learner: LifelongPG) -> int:
     state = learner.latest_agent.learner.state
     model = state.model
     parts = [model.change, model.reward, model.termination, model.terminal_reward] if model else []
-    return sum(map(size_of, [state.policy, *(part.function for part in parts if part)]))
+    return sum(map(size_of, [state.policy, *(f for part in parts if part for f in part.functions)]))
 
 
 def sizes(learner: LifelongPG) -> dict[str, int]:

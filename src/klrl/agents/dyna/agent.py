@@ -130,6 +130,12 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
         return self.learner.kernel
 
     @property
+    def ignored(self) -> tuple[int, ...]:
+        """The columns that the policy leaves out: the setting's, and any found irrelevant."""
+        model = self.learner.state.model
+        return tuple(sorted({*self.settings.ignored, *(model.irrelevant if model else ())}))
+
+    @property
     def model(self) -> DynamicsModel:
         """What the agent has learned of the dynamics, rewards and terminations."""
         with self.lock:

@@ -13,7 +13,7 @@ from klrl._state import Stateful, entries
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.experience import EvaluationReturns, Experience
 from klrl.models.replay import Replay
-from klrl.parts.functions import with_unused_inputs
+from klrl.parts.functions import even_sample, with_unused_inputs
 from klrl.parts.race import Entrant, best_of
 
 _IMAGINED_STEPS = 10_000  # Each policy is simulated for about this many steps.
@@ -100,7 +100,10 @@ class Candidates(Stateful, saved_as="DynaGuard"):
             self,
             policies={key: policy for key, policy in policies.items() if key in kept},
             champion=champion,
-            score=float(simulated[champion].mean() + corrections[champion]),
+            score=float(
+                simulated[champion][np.isin(starts, replay.segment_starts)].mean()
+                + corrections[champion]
+            ),
             model_bias=bias,
             judged_at=judged_at,
         )
@@ -122,11 +125,14 @@ def _imagined_returns(
 ) -> Array:
     """A policy that leaves the observed range must not tie with one that stays inside it."""
     edge_cost = _OUT_OF_RANGE_COST * replay.reward_deviation
-    return _core.imagined_returns(simulator, policy, starts.tolist(), horizon, edge_cost)
+    return _core.imagined_returns(simulator, policy, replay.states[starts], horizon, edge_cost)
 
 
 def _starts_and_horizon(replay: Replay) -> tuple[NDArray[np.intp], int]:
-    """The first steps of the latest segments, and the number of steps to simulate from each."""
+    """The first steps of the latest segments, and the number of steps to simulate from each.
+
+    While there are few segments, other steps stand in for the starts that are yet to come.
+    """
     firsts = replay.segment_starts
     lengths = np.diff(firsts, append=len(replay))
     # A better policy may outlast an episode that terminated, but not the time limit.
@@ -134,4 +140,5 @@ def _starts_and_horizon(replay: Replay) -> tuple[NDArray[np.intp], int]:
     if not (lengths[:-1][~ended[:-1]] == lengths.max()).any():
         lengths *= 1 + ended
     horizon = min(max(int(lengths.max()), replay.min_horizon), SEGMENT_STEPS)
-    return firsts[-np.clip(_IMAGINED_STEPS // horizon, _MIN_STARTS, _MAX_STARTS) :], horizon
+    firsts = firsts[-np.clip(_IMAGINED_STEPS // horizon, _MIN_STARTS, _MAX_STARTS) :]
+    return np.union1d(firsts, even_sample(len(replay), max(_MIN_STARTS - len(firsts), 0))), horizon

@@ -7,6 +7,7 @@ from klrl._seeds import Stream, derive_seed
 from klrl._state import Stateful, entries
 from klrl.agents.connection import SEGMENT_STEPS
 from klrl.agents.dyna.exploration import Exploration
+from klrl.agents.dyna.planner import Planner, Trust
 from klrl.agents.dyna.settings import GPDynaSettings
 from klrl.agents.dyna.state import LearnerState
 from klrl.agents.experience import EvaluationReturns
@@ -16,6 +17,7 @@ from klrl.control.policy import best_legal
 _INITIAL_NOISE = 0.8  # The first, random actions have a σ of this share of half the action range.
 _NOISE_SPAN = 4.0  # The largest σ of exploration is this many times the smallest.
 _KEPT_EVALUATIONS = 8
+_RANDOM_STEPS = 100
 
 
 def is_warming_up(recorder: Recorder, settings: GPDynaSettings) -> bool:
@@ -24,16 +26,22 @@ def is_warming_up(recorder: Recorder, settings: GPDynaSettings) -> bool:
     An early policy would soon keep to one route, and leave the model blind to the other states.
     """
     has_early_updates = settings.first_update is None and not recorder.logged_steps
-    return has_early_updates and recorder.buffer.added < settings.update_gap
+    return has_early_updates and recorder.buffer.added < _RANDOM_STEPS
 
 
 class Collector(Stateful, saved_as="DynaCollector"):
-    """Each segment either explores, or evaluates one of the candidate policies without noise."""
+    """Each segment either evaluates one of the candidate policies without noise, or explores.
+
+    It explores by the planner or by the explorer's policy, as the `trust` in the planner decides.
+    """
 
     _saved = entries(
         "exploration",
         "segment_return",
         "noise_drawn_at",
+        "trust",
+        "may_plan",
+        "sequence",
         checks="evaluation_returns",
         checked_steps="evaluation_steps",
         playing="evaluating",
@@ -43,34 +51,45 @@ class Collector(Stateful, saved_as="DynaCollector"):
         self.exploration = Exploration(derive_seed(seed, Stream.EXPLORATION), action_size)
         self.evaluation_returns: EvaluationReturns = {}
         self.evaluation_steps = 0
+        self.trust = Trust()
         self._start_segment(None)
 
     def _start_segment(self, evaluating: int | None) -> None:
         self.segment_return = 0.0
         self.evaluating = evaluating  # This is a policy's key, or None while exploring.
         self.noise_drawn_at: int | None = None  # This is `updated_at` at the last draw of σ.
+        self.may_plan = False
+        self.sequence: Array | None = None  # This is the planner's latest, from the last step on.
 
     def choose(
         self,
         recorder: Recorder,
         state: LearnerState,
         settings: GPDynaSettings,
+        planner: Planner | None,
         observation: Array,
         legal: Mask,
     ) -> Array:
-        candidates = state.candidates
+        rng, candidates = self.exploration.rng, state.candidates
         if not recorder.segment_steps and not recorder.pending:
             is_due = self.evaluation_steps < settings.check_share * recorder.own_steps
             is_due &= not is_warming_up(recorder, settings)
             key = candidates.next_to_evaluate(self.evaluation_returns)
             self._start_segment(key if is_due and state.is_rewarded else None)
+            self.may_plan = self.evaluating is None and self.trust.draw(rng)
         elif self.evaluating not in candidates.policies:
             self.evaluating = None  # An update has dropped that policy, so its evaluation stops.
 
         policy = state.explorer.policy
         if self.evaluating is not None:
             policy = candidates.policies[self.evaluating]
-        outputs = policy.at(recorder.trail.state_at(state.memory, observation))
+        current = recorder.trail.state_at(state.memory, observation)
+        if planner and self.may_plan and not is_warming_up(recorder, settings):
+            guess = np.empty(0) if self.sequence is None else self.sequence[1:]
+            self.sequence = planner.best_sequence(current, guess, legal, rng)
+            outputs = self.sequence[0]
+        else:
+            outputs = policy.at(current)
         if self.evaluating is None:
             action = self._explore(recorder, state, settings, outputs, legal)
         elif recorder.bounds:
@@ -107,6 +126,8 @@ class Collector(Stateful, saved_as="DynaCollector"):
         self.segment_return += outcome.reward
         if recorder.segment_steps:
             return
+        if state.explorer.policy.size:
+            self.trust.observe(self.segment_return, was_planned=self.sequence is not None)
         if self.evaluating is not None:
             # The dict is replaced and never changed, because an update may be reading it.
             policies = state.candidates.policies

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from klrl._state import Stateful, entries
 from klrl.agents.dyna.candidates import Candidates, imagined_score
 from klrl.agents.dyna.collector import Collector
 from klrl.agents.dyna.memory_search import actions_without_effect, longer_memory, process_memory
-from klrl.agents.dyna.novelty import novelty_bonus, novelty_cost
-from klrl.agents.dyna.planner import Plan, imitating, improve, refine
+from klrl.agents.dyna.novelty import count_visits, novelty_weight
+from klrl.agents.dyna.planner import Planner
+from klrl.agents.dyna.policy_iteration import Plan, imitating, improve, refine
 from klrl.agents.dyna.reward import GivenReward
 from klrl.agents.dyna.settings import GPDynaSettings
+from klrl.agents.dyna.starts import crossovers
 from klrl.agents.dyna.state import LearnerState
 from klrl.agents.dyna.world import World
 from klrl.agents.experience import Experience
@@ -33,6 +36,7 @@ from klrl.kernels import Kernel
 from klrl.models.dynamics import Model
 from klrl.models.logs import Transitions
 from klrl.models.memory import TapMemory
+from klrl.models.relevance import irrelevant_columns
 from klrl.models.replay import Replay
 from klrl.models.trends import telling_trends
 from klrl.parts.bounds import ActionBounds
@@ -41,6 +45,7 @@ from klrl.parts.functions import root_mean_square
 _MIN_ROWS = 10  # No model is fitted to fewer steps.
 _EARLY_UPDATES = 50, 100, 150, 200, 250, 375, 500
 _LOGGED_HORIZON = 200  # Given only a log, policies are compared over at least this many steps.
+_SCREENED_STEPS = 250  # Irrelevant columns are sought at this step, and whenever that has doubled.
 _SEARCH_GROWTH = 1.3  # The exploring steps grow by this factor between searches for memory.
 _MIN_TESTED_STEPS = 200  # From this many exploring steps on, that search does not test on logs.
 _MIN_TELLING_STEPS = 1000  # After this many, an action that has shown no effect is reported.
@@ -62,6 +67,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         knowledge="state",
     )
     reward: GivenReward | None = None  # Files hold no code, so the agent sets it.
+    _planner: tuple[LearnerState, Planner | None] | None = None  # It is made once for each state.
 
     def __init__(
         self, observed: int, actions: Actions, kernel: Kernel, settings: GPDynaSettings, seed: int
@@ -137,7 +143,21 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         return segments
 
     def choose(self, observation: Array, legal: Mask, forecast: Array | None = None) -> Array:
-        return self.collector.choose(self.recorder, self.state, self.settings, observation, legal)
+        state, settings = self.state, self.settings
+        if not self._planner or self._planner[0] is not state:
+            self._planner = state, self._planner_for(state)
+        planner = self._planner[1]
+        return self.collector.choose(self.recorder, state, settings, planner, observation, legal)
+
+    def _planner_for(self, state: LearnerState) -> Planner | None:
+        if not (state.model and state.novelty):
+            return None
+        reward = given.imagined if (given := self.given_reward()) else None
+        simulator = _core.Simulator(state.model.native, not self.bounds, reward)
+        unit = self.bounds.unit if self.bounds else np.ones(len(state.policy.offset))
+        bonus = _core.Bonus(*state.novelty)
+        planner = Planner(simulator, state.explorer, bonus, unit, self.settings)
+        return planner if planner.horizon else None
 
     def observe(self, outcome: Outcome) -> None:
         self.collector.observe(self.recorder, self.state, outcome)
@@ -174,21 +194,22 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         horizon = _LOGGED_HORIZON if self.recorder.logged_steps == experience.steps else 1
         return replace(plain, first_step=experience.steps - len(plain), min_horizon=horizon)
 
-    def world(self, state: LearnerState, experience: Experience) -> World:
-        """The planner's inputs, with the current model and no novelty bonus."""
+    def world(self, state: LearnerState, experience: Experience, rng: np.random.Generator) -> World:
+        """The inputs of policy iteration, with the current model and no novelty bonus."""
         model, replay = state.model, self.replay(experience).remembering(state.memory)
         assert model is not None
-        return self._world(replay, model, self.settings)
+        return self._world(replay, model, self.settings, rng)
 
-    def _world(self, replay: Replay, model: Model, settings: GPDynaSettings) -> World:
+    def _world(
+        self, replay: Replay, model: Model, settings: GPDynaSettings, rng: np.random.Generator
+    ) -> World:
+        replay = replay.disregarding(model.irrelevant)
         simulator = model.simulator(replay, settings, self.reward.imagined if self.reward else None)
-        return World(replay, model, simulator, self.bounds, self.kernel, None, settings)
-
-    def ignore(self, columns: tuple[int, ...]) -> None:
-        """Leaves out these observed columns from the next update on, which fits a new model."""
-        if columns != self.settings.ignored:
-            settings = replace(self.settings, ignored=columns)
-            self.settings, self.state = settings, replace(self.state, model=None)
+        visits = count_visits(replay, model.memory.observed, settings, rng)
+        starts = crossovers(replay, visits, rng)
+        return World(
+            replay, model, simulator, visits, starts, self.bounds, self.kernel, None, settings
+        )
 
     def adopt_kernel(
         self, kernel: Kernel, length_scale: float, plan: Plan, candidates: Candidates
@@ -260,7 +281,21 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
             if may_remember and self.bounds and not state.model:
                 state = state.remembering(process_memory(state.memory, setpoints))
         replay, bounds = plain.remembering(state.memory), self.bounds
-        model = Model.fit(state.model, replay, state.memory, bounds, settings, rng, setpoints)
+        irrelevant = state.model.irrelevant if state.model else ()
+        doublings = [
+            (n // _SCREENED_STEPS).bit_length() for n in (state.updated_at, experience.steps)
+        ]
+        if settings.finds_irrelevant and doublings[1] > doublings[0]:
+            irrelevant = irrelevant_columns(plain)
+        fit = partial(
+            Model.fit,
+            bounds=bounds,
+            settings=settings,
+            rng=rng,
+            setpoints=setpoints,
+            irrelevant=irrelevant,
+        )
+        model = fit(state.model, replay, state.memory)
 
         explored = experience.explored_steps
         search_is_due = has_unconfirmed_taps or explored >= _SEARCH_GROWTH * state.searched_at
@@ -276,9 +311,9 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
             )
             if is_confirmed:
                 state, replay = state.remembering(memory), plain.remembering(memory)
-                model = Model.fit(None, replay, memory, bounds, settings, rng, setpoints)
+                model = fit(None, replay, memory)
 
-        return replace(state, model=model), self._world(replay, model, settings)
+        return replace(state, model=model), self._world(replay, model, settings, rng)
 
     def _warn_of_idle_actions(
         self, state: LearnerState, world: World, experience: Experience
@@ -304,15 +339,14 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     ) -> LearnerState:
         """Improves the explorer, refines the better plan, and lets that challenge the champion."""
         settings, replay, simulator = world.settings, world.replay, world.simulator
-        explorer, observed = state.explorer, state.memory.observed
-        bonus = None
-        if experience.baseline_spread is not None:  # Both plans are penalised for new states.
+        explorer, is_cautious = state.explorer, experience.baseline_spread is not None
+        novelty = world.visits, novelty_weight(replay, settings, is_cautious=is_cautious)
+        exploring = world._replace(bonus=_core.Bonus(*novelty))
+        if is_cautious:  # Both plans pay for new states. Otherwise only the explorer gains by them.
+            world = exploring
             explorer = explorer if explorer.policy.size else imitating(explorer, world)
-            bonus = novelty_cost(replay, observed, settings, rng)
-            world = world._replace(bonus=bonus)
-        elif settings.bonus:  # Only the explorer is rewarded for new states.
-            bonus = novelty_bonus(replay, observed, settings, rng)
-        explorer = improve(explorer, world._replace(bonus=bonus), settings.sweeps, rng)
+        explorer = improve(explorer, exploring, settings.sweeps, rng)
+        state = replace(state, novelty=novelty)
         if not replay.reward_deviation:  # No reward yet tells one policy from another.
             return replace(state, explorer=explorer, is_rewarded=False)
         plans = [explorer, state.refined] if state.refined.policy.size else [explorer]

@@ -22,9 +22,9 @@ from klrl.models.identification.search import search
 from klrl.models.memory import Tap, TapMemory
 from klrl.models.periods import shortest
 from klrl.models.replay import Replay
+from klrl.models.ridge import robust_weights
 from klrl.models.settings import ModelSettings
 from klrl.models.step_response import StepResponse
-from klrl.models.surrogate import outlier_weights
 from klrl.models.trace import Trace
 
 Rows: TypeAlias = NDArray[np.intp]
@@ -50,9 +50,10 @@ def longer_memory(
     If `eager`, a smaller and earlier gain will do. That suits a plant known to hide something, and
     steps under a controller, whose actions reveal the hidden state to an open-loop test.
     """
-    memory, replay = model.memory, replay.latest(settings.model_rows)
+    memory = model.memory
+    replay = replay.disregarding(model.irrelevant).latest(settings.model_rows)
     fitted, paths = _split(replay, tested)
-    if not model.change.function.size or paths.shape[1] < _MIN_PATHS:
+    if not model.change.gps or paths.shape[1] < _MIN_PATHS:
         return memory
     # Among more columns, one is more likely to gain by chance.
     min_gain = np.log(settings.memory_gain) * np.sqrt(memory.observed)
@@ -105,7 +106,7 @@ def actions_without_effect(model: Model, replay: Replay, settings: ModelSettings
     """The continuous actions that vary, and whose effect neither the model nor the search finds."""
     memory, replay = model.memory, replay.latest(_SEARCHED_STEPS)
     d, states, actions = memory.observed, replay.states, replay.actions
-    moving = np.flatnonzero(model.change.errors > 0).tolist()
+    moving = [j for j in model.change.gps if j not in model.irrelevant]
     if not 0 < len(moving) <= MAX_OUTPUTS or actions.shape[1] > MAX_INPUTS:
         return []
     changes = model.changes(states, actions)
@@ -165,8 +166,9 @@ def _whole_past(model: Model, replay: Replay, rows: int, max_delay: int) -> Iter
     depth = min(max_delay, max(min(rows // _ROWS_PER_TAP, _MAX_TAPS) // actions, 1))
     for column in range(actions):
         yield from _lags("action", column, depth)
-    worst = np.argsort(-model.change.errors * replay.inverse_spreads[:observed])[:_SCREENED_COLUMNS]
-    for column in worst[model.change.errors[worst] > 0].tolist():
+    errors = model.change.errors * replay.inverse_spreads[:observed]
+    worst = np.argsort(-errors)[:_SCREENED_COLUMNS]
+    for column in worst[errors[worst] > 0].tolist():
         yield from _lags("change", column, 2) + _load_taps(column, actions)
 
 
@@ -219,26 +221,28 @@ class _PathTest:
         bank: TapMemory,
         settings: ModelSettings,
     ) -> None:
-        self.surrogate, self.bank, self.known = model.change, bank, model.memory.size
+        self.model, self.bank, self.known = model, bank, model.memory.size
         self.replay, self.observed, self.paths = replay, bank.observed, paths
         self.states, next_states = replay.remembered(bank)
         inputs = self._inputs(self.states[rows], replay.actions[rows])
-        self.model = model
         changes = shortest((next_states - self.states)[rows, : self.observed], model.periods)
-        weights = outlier_weights(self.surrogate.function(inputs) - changes, changes, settings)
         taps = self.states[rows, self.observed :]
         self.centre, self.unit = taps.mean(axis=0), taps.std(axis=0) + 1e-300
-        # What the model's own features explain is taken out of the changes and of the taps, so
-        # each choice of taps needs only a small solve (Frisch–Waugh–Lovell).
-        self.features_at = self.surrogate.feature_map()
-        features = self.features_at(inputs)
-        targets = np.hstack([changes, (taps - self.centre) / self.unit])
-        regression = _core.Regression()
-        regression.add(features, weights)
-        regression.factorize(float(np.exp(np.log(self.surrogate.ridges).mean())))
-        self.fits = regression.fit(features, targets, weights)
-        left = (targets - _core.matmul(features, self.fits)) * weights[:, None]
-        self.moments = _core.matmul(left, targets, transpose_a=True)
+        taps, errors = (taps - self.centre) / self.unit, changes - model.change(inputs)
+        # What a GP's own features explain is taken out of its output and of the taps, so each
+        # choice of taps needs only a small solve (Frisch–Waugh–Lovell).
+        self.parts = {}
+        for j, gp in model.change.gps.items():
+            features, targets = gp.features, np.c_[changes[:, j], taps]
+            weights = robust_weights(
+                errors[:, [j]] / (changes[:, j].std() or 1), settings.outlier_error
+            )
+            values, regression = features(inputs), _core.Regression()
+            regression.add(values, weights)
+            regression.factorize(gp.ridge)
+            fits = regression.fit(values, targets, weights)
+            left = (targets - _core.matmul(values, fits)) * weights[:, None]
+            self.parts[j] = features, fits, _core.matmul(left, targets, transpose_a=True)
 
     def _inputs(self, states: Array, actions: Array) -> Array:
         return np.hstack([states[:, : self.observed + self.known], actions])
@@ -247,15 +251,18 @@ class _PathTest:
         """log(mean open-loop error in spreads + a negligible one), as steps × observed."""
         bank, replay, d = self.bank, self.replay, self.observed
         used = np.array([bank.taps.index(tap) for tap in taps[self.known :]], np.intp)
-        gram = self.moments[np.ix_(d + used, d + used)] + 1e-2 * np.eye(len(used))
-        slopes = np.linalg.solve(gram, self.moments[d + used, :d])
-        fits = self.fits[:, :d] - self.fits[:, d + used] @ slopes
+        functions, slopes = [*self.model.change.functions], np.zeros((len(used), d))
+        for j, (features, fits, moments) in self.parts.items():
+            gram = moments[np.ix_(1 + used, 1 + used)] + 1e-2 * np.eye(len(used))
+            slopes[:, j] = np.linalg.solve(gram, moments[1 + used, 0])
+            functions[j] = features.function(fits[:, :1] - fits[:, 1 + used] @ slopes[:, [j]])
+        change = _core.KernelStack(functions)
 
         states, deviations = self.states[self.paths[0]], []
         low, high = replay.scales.low[:d], replay.scales.high[:d]
         for rows in self.paths:
             actions = replay.actions[rows]
-            changes = _core.matmul(self.features_at(self._inputs(states, actions)), fits)
+            changes = change(self._inputs(states, actions))
             changes += ((states[:, d:] - self.centre) / self.unit)[:, used] @ slopes
             observations = states[:, :d] + changes
             observations = (observations + self.model.wraps(observations)).clip(low, high)

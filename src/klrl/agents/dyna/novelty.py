@@ -16,26 +16,20 @@ _COUNTED, _CANDIDATES, _CELLS = 6000, 2000, 300
 _CELL_NOVELTY = 0.3
 
 
-def novelty_bonus(
-    replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
-) -> _core.Bonus:
-    """weight/√(1 + visits nearby), which approximates the posterior σ of a short-range GP."""
+def novelty_weight(replay: Replay, settings: GPDynaSettings, *, is_cautious: bool) -> float:
+    """A step earns weight/√(1 + visits nearby), which is about the σ of a short-range GP.
+
+    A cautious weight is negative, and keeps a policy where the model has been tried.
+    """
+    if is_cautious:
+        return -settings.caution * replay.reward_deviation
     # While all rewards are alike, the bonus is all there is, and any weight will do.
-    weight = settings.bonus * (replay.reward_deviation or abs(replay.rewards[0]) or 1.0)
-    if replay.reward_deviation and _only_actions_matter(replay):
-        weight *= settings.search_boost
-    return _core.Bonus(_visits(replay, observed, settings, rng), weight)
+    weight = settings.bonus * (replay.reward_deviation or abs(float(replay.rewards[0])) or 1.0)
+    is_searching = weight and replay.reward_deviation and _only_actions_matter(replay)
+    return weight * settings.search_boost if is_searching else weight
 
 
-def novelty_cost(
-    replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
-) -> _core.Bonus:
-    """A negative bonus, which keeps a policy where the model has been tried."""
-    weight = settings.caution * replay.reward_deviation
-    return _core.Bonus(_visits(replay, observed, settings, rng), -weight)
-
-
-def _visits(
+def count_visits(
     replay: Replay, observed: int, settings: GPDynaSettings, rng: np.random.Generator
 ) -> _core.KernelFunction:
     """The number of real steps near a state: Σ k(state, a cell's centre)·that cell's count.

@@ -26,21 +26,23 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
 
     buffer_size: int = setting(100_000, least=20)  # The replay buffer keeps this many transitions.
     ignored: tuple[int, ...] = ()  # These columns of the flattened observation are not used.
+    finds_irrelevant: bool = True  # The policy leaves out columns that nothing of interest needs.
     # The policy sees this many past steps. With None, it searches for the ones that help.
     memory: int | None = setting(None, most=32, whole=True)
 
-    model_tolerance: float = setting(0.05)  # A path rejoins the replay at this accumulated error.
+    model_tolerance: float = setting(0.15)  # A path rejoins the replay at this accumulated error.
     path_length: int = setting(16, least=1)  # Each sweep extends a path by this many steps.
-    restart_chance: float = setting(0.04, most=1)  # A path restarts with this chance at each step.
+    restart_chance: float = setting(0.02, most=1)  # A path restarts with this chance at each step.
     steps_per_point: int = setting(10, least=1)  # A sweep imagines this many for each point of V.
-    path_noise: float = setting(0.33)  # Paths explore with σ or ε of this many step sizes.
+    crossover_share: float = setting(0.3, most=1)  # These starts are mixes of two real states.
+    path_noise: float = setting(0.8)  # Paths explore with σ or ε of this many step sizes.
 
     gamma: float = setting(0.985, most=1, below=True)  # This is the discount factor.
     trace_decay: float = setting(0.9, most=1)  # This is λ of the λ-returns.
     trace_reach: float = setting(0.4, above=True)  # Rejoining from this far away divides λ by √e.
     slope_decay: float = setting(0.8, most=1)  # This is λ of the value gradients.
     backups: int = setting(4, least=1)  # Each sweep refits V this many times.
-    pessimism: float = setting(0.5)  # Far from the paths, V is this many σ below their mean return.
+    pessimism: float = setting(1.0)  # Far from the paths, V is this many σ below their mean return.
 
     # The value function and the policy share one kernel ridge regression.
     ridge: float = setting(6e-6, above=True)  # The penalty is this times the number of rows.
@@ -52,6 +54,10 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
     step_size: float = setting(0.4, above=True)  # A sweep moves an action by at most this much.
     least_step_size: float = setting(0.05, above=True)  # The step size adapts down to this.
     averaging: float = setting(0.2, above=True, most=1)  # This is a sweep's weight in the mean.
+
+    # The planner tries this many sequences of this many steps. With a horizon of 0 it is off.
+    planner_sequences: int = setting(32, least=2, most=10_000)
+    planner_horizon: int = setting(16, most=1000)
 
     bonus: float = setting(0.5)  # An unseen state earns this many σ of the reward.
     search_boost: float = setting(50.0)  # It multiplies the bonus while only actions affect reward.
@@ -100,6 +106,8 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
             "held_out_run": UNDER_FEEDBACK.held_out_run,
             "ridge_tolerance": UNDER_FEEDBACK.ridge_tolerance,
             "max_delay": UNDER_FEEDBACK.max_delay,
+            "crossover_share": 0.0,
+            "finds_irrelevant": False,
             "step_size": step_size,
             "least_step_size": step_size / 2,
         }

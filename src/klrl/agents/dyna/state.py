@@ -6,7 +6,7 @@ from klrl import _core
 from klrl._checks import Array
 from klrl._state import Stateful, entries
 from klrl.agents.dyna.candidates import Candidates
-from klrl.agents.dyna.planner import Plan
+from klrl.agents.dyna.policy_iteration import Plan
 from klrl.models.dynamics import Model
 from klrl.models.memory import TapMemory
 
@@ -22,6 +22,7 @@ class LearnerState(Stateful, saved_as="DynaKnowledge"):
         "is_rewarded",
         "updated_at",
         "searched_at",
+        "novelty",
         guard="candidates",
         suspects="has_unconfirmed_taps",
     )
@@ -36,6 +37,8 @@ class LearnerState(Stateful, saved_as="DynaKnowledge"):
     updated_at: int = 0  # This is the number of steps at the last update.
     searched_at: int = 0  # This is the number of exploring steps at the last search for memory.
     has_unconfirmed_taps: bool = False  # That search found taps, and the next must confirm them.
+    # The explorer was trained with the bonus of this count of visits, and this weight.
+    novelty: tuple[_core.KernelFunction, float] | None = None
 
     @property
     def policy(self) -> _core.KernelFunction:
@@ -56,4 +59,5 @@ class LearnerState(Stateful, saved_as="DynaKnowledge"):
             refined=self.refined.widened(extra),
             candidates=self.candidates.widened(extra),
             model=None,
+            novelty=None,
         )

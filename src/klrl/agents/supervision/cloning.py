@@ -13,9 +13,9 @@ from klrl._checks import Array
 from klrl.control.fixed_policy import FixedPolicy
 from klrl.kernels import RBF
 from klrl.models.memory import MAX_TAPS, Tap, TapMemory
+from klrl.models.regression import OutputGPs
 from klrl.models.replay import Replay
 from klrl.models.settings import UNDER_FEEDBACK
-from klrl.models.surrogate import Surrogate, constant_surrogate, refit
 from klrl.parts.bounds import ActionBounds
 
 # A PI controller is u = K·e + (the exponential mean of u over its integral time).
@@ -45,7 +45,7 @@ def clone_controller(
     share = _MATCHED_SHARE_TO_ACT if will_act else _MATCHED_SHARE
     if not (exact := bounds and _linear_clone(states, actions, bounds, share)):
         fit = _regression(states, actions, rng)
-    function, errors = exact or (fit.function, fit.errors)
+    function, errors = exact or (fit.merged(states, UNDER_FEEDBACK.model_size, rng), fit.errors)
     ends = np.stack([replay.scales.low, replay.scales.high])
     ends[:, replay.scales.drifting] = [[-np.inf], [np.inf]]
     return FixedPolicy(function, memory.limited_to(ends)), errors
@@ -129,9 +129,8 @@ def is_feedback(
     return min(unexplained(clone_errors), seeing) < (1 - needed) * blind
 
 
-def _regression(x: Array, actions: Array, rng: np.random.Generator) -> Surrogate:
-    constant = constant_surrogate(x.shape[1], actions.mean(axis=0))
-    return refit(constant, x, actions, UNDER_FEEDBACK.model_size, UNDER_FEEDBACK, rng)
+def _regression(x: Array, actions: Array, rng: np.random.Generator) -> OutputGPs:
+    return OutputGPs.fit(None, x, actions, UNDER_FEEDBACK.model_size, UNDER_FEEDBACK, rng)
 
 
 def _controller_memory(

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from klrl import _core
 from klrl._checks import Array
 from klrl.agents.dyna.agent import GPDyna
 from klrl.kernels import RBF
@@ -14,9 +13,11 @@ from klrl.lifelong.models.library import ModelLibrary
 from klrl.lifelong.models.rehearsal import pruned
 from klrl.lifelong.models.settings import LifelongDynaSettings
 from klrl.lifelong.models.task import ModelledTask, Steps, pack
+from klrl.models.features import Features
 from klrl.models.memory import TapMemory
+from klrl.models.regression import OutputGPs
 from klrl.models.replay import Replay
-from klrl.models.surrogate import constant_surrogate, outlier_weights, refit
+from klrl.models.ridge import robust_weights
 from klrl.parts.functions import even_sample
 from klrl.parts.task_names import TaskName
 
@@ -84,17 +85,14 @@ def _sample_and_metrics(
     steps: Steps, settings: LifelongDynaSettings, rng: np.random.Generator
 ) -> tuple[Steps, list[Array]]:
     """The steps worth keeping, and the metrics of small models of the dynamics and the payoffs."""
-    options, functions, metrics = settings.agent.cautious(0), [], []
-    for part, (x, y) in enumerate(steps.rows):
-        blank = constant_surrogate(x.shape[1], np.zeros(y.shape[1]))
-        function = refit(blank, x, y, _METRIC_POINTS, options, rng, robust=part == 0).function
-        root = function.scaler.metric if function.size else np.zeros((x.shape[1], 1))
-        functions.append(function)
-        metrics.append(_core.matmul(root, root.T))
-    x, y = steps.rows[0]
-    usual = np.flatnonzero(outlier_weights(functions[0](x) - y, y, options) > _OUTLIER_WEIGHT)
-    rows = usual[_spread_sample(functions[0].scaler(x[usual]), settings.task_states, rng)]
-    return steps.at(rows), metrics
+    options, ((x, y), payoffs) = settings.agent.cautious(0), steps.rows
+    change = OutputGPs.fit(None, x, y, _METRIC_POINTS, options, rng, likelihood="robust")
+    paid = OutputGPs.fit(None, *payoffs, _METRIC_POINTS, options, rng)
+    errors = (change(x) - y) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf)
+    usual = np.flatnonzero(robust_weights(errors, 2 * options.outlier_error) > _OUTLIER_WEIGHT)
+    points = Features.spanning(x, change.shared_metric, 1, 0.0, rng).scaler(x[usual])
+    rows = usual[_spread_sample(points, settings.task_states, rng)]
+    return steps.at(rows), [change.shared_metric, paid.shared_metric]
 
 
 def _spread_sample(points: Array, count: int, rng: np.random.Generator) -> NDArray[np.intp]:

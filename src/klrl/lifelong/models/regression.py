@@ -13,15 +13,16 @@ import numpy as np
 from klrl import _core
 from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
-from klrl.lifelong.models.features import Features, Rows, pruned_features
-from klrl.models.surrogate import ridge_fit, robust_weights, smoothest_within
+from klrl.lifelong.models.features import Rows, pruned_features
+from klrl.models.features import Features
+from klrl.models.ridge import ridge_fit, robust_weights, smoothest_within
 from klrl.parts.functions import even_sample
 from klrl.parts.scaling import gradient_metric, metric_scaler
 
 # Each row is a ridge for the mean and one for the atoms. The smoothest fit is chosen whose held-out
 # error is within the tolerance of the best.
 _RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 0.02
-_RESIDUAL_TOLERANCE = 0.05
+_RESIDUAL_RIDGES, _RESIDUAL_TOLERANCE = 10.0 ** np.arange(-8, 4.1, 1.5), 0.05
 _OUTLIER = 2.0  # Errors beyond this multiple of their upper quartile are down-weighted.
 _ANCHOR_WEIGHT = 5.0  # All the anchors together weigh as much as this many steps.
 _GRADIENTS_PER_TASK, _METRIC_FLOOR = 60, 0.01
@@ -63,6 +64,7 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
                 np.pad(errors, [(0, count), (0, 0)]),
                 np.r_[robust_weights(errors, _OUTLIER), np.full(count, _ANCHOR_WEIGHT / count)],
                 np.pad(held_out, (0, count)),
+                _RESIDUAL_RIDGES,
                 _RESIDUAL_TOLERANCE,
             ).weights
         weights *= self.units

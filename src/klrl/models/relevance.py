@@ -13,8 +13,8 @@ from scipy.sparse.csgraph import shortest_path  # type: ignore[import-untyped]
 
 from klrl import _core
 from klrl._checks import Array
+from klrl.models.features import KERNEL
 from klrl.models.replay import Replay
-from klrl.models.surrogate import KERNEL
 from klrl.parts.functions import even_sample, root_mean_square
 
 _MAX_ROWS, _INDUCING_POINTS, _RIDGE, _LENGTH_SCALE = 900, 40, 1e-2, 2.0
@@ -61,6 +61,8 @@ def irrelevant_columns(replay: Replay) -> tuple[int, ...]:
         for ridge in (_RIDGE, _RIDGE / 100)
     ]
     is_relevant |= np.minimum(*errors) < math.exp(-2 * _MIN_GAIN) * unexplained.std(axis=0)
+    # A goal changes too seldom to show its worth, and a trend has been tested already.
+    is_relevant[[*replay.held_columns, *replay.trends]] = True
     return tuple(np.flatnonzero(~is_relevant).tolist())
 
 
