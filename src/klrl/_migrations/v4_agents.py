@@ -1,4 +1,5 @@
-"""From format 3 to 4: a supervisor takes the baseline out of GPDyna's learner.
+"""From format 3 to 4: a supervisor takes the baseline out of GPDyna's learner, and its
+model has a GP for each output.
 
 No policy of format 3 won a trial on its plant, so one that had taken over becomes the candidate.
 """
@@ -8,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from klrl._migrations.tree import Node, Rules, python_object, without
+from klrl._migrations.tree import Node, Rules, core_object, python_object, without
 
 _BASELINE, _LOG = -1, -2  # their names among a pilot's checks
 _NAN = {"$float": "nan"}
@@ -41,6 +42,11 @@ def _dyna(kind: str, old: Node) -> Node:
         },
         "playing": None if knowledge["deference"] else pilot["playing"],
         "noise_drawn_at": pilot["stretch"],
+        "trust": python_object(
+            "PlannerTrust", {"chance": 1.0, "latest_returns": np.full(2, np.nan)}
+        ),
+        "may_plan": False,
+        "sequence": None,
     }
     has_unread_log = recorder["log_end"] > knowledge["updated_at"] and not knowledge["is_rewarded"]
     is_supervised = knowledge["deference"] or has_unread_log
@@ -52,7 +58,8 @@ def _dyna(kind: str, old: Node) -> Node:
             "recorder": python_object("Recorder", recorder),
             "collector": python_object("DynaCollector", collector),
             "knowledge": python_object(
-                "DynaKnowledge", without(knowledge, "deference") | {"observed_range": None}
+                "DynaKnowledge",
+                without(knowledge, "deference") | {"observed_range": None, "novelty": None},
             ),
             "supervisor": _supervisor(old, checks) if is_supervised else None,
         },
@@ -118,7 +125,40 @@ def _gp_dyna(old: Node) -> Node:
 
 
 def _model(old: Node) -> Node:
-    return python_object("DynaModel", old | {"periods": np.zeros(old["state_range"].shape[1])})
+    added = {"periods": np.zeros(old["state_range"].shape[1]), "irrelevant": {"$tuple": []}}
+    return python_object("DynaModel", old | added | {"tuned_at": 0})
+
+
+def _output_gps(old: Node) -> Node:
+    """One function of all the outputs becomes one for each, with the same values and deviations."""
+    function, gps = old["function"]["state"], []
+    for j in range(len(function["offset"]) if len(function["points"]) else 0):
+        own = {name: function[name][..., [j]] for name in ("coefficients", "offset", "slopes")}
+        gp = {
+            "function": core_object("KernelFunction", function | own),
+            "factors": old["factors"],
+            "error": float(old["errors"][j]),
+            "ridge": float(old["ridges"][j]),
+            "regression": old["regression"],
+            "metric": None,
+            "scaling": None,
+        }
+        gps.append([j, python_object("OutputGP", gp)])
+    state = {"inputs": len(old["factors"]), "constants": function["offset"], "gps": {"$dict": gps}}
+    return python_object("OutputGPs", state)
+
+
+def _settings(old: Node) -> Node:
+    """`model_size` was shared by the outputs, and its default was 400."""
+    added = {
+        "model_size": max(old["model_size"] * 256 // 400, 8),
+        "finds_irrelevant": True,
+        "crossover_share": 0.3,
+        "planner_sequences": 32,
+        "planner_horizon": 16,
+    }
+    kept = without(old, "metric_floor")
+    return python_object("GPDynaSettings", kept | added | _SUPERVISOR_SETTINGS)
 
 
 def _adding(kind: str, added: Node) -> Callable[[Node], Node]:
@@ -128,7 +168,8 @@ def _adding(kind: str, added: Node) -> Callable[[Node], Node]:
 RULES: Rules = {
     "PolicyMemory": _adding("PolicyMemory", {"limits": None}),
     "KernelPolicy": _adding("KernelPolicy", {"observed_range": None, "is_unproven": False}),
-    "GPDynaSettings": _adding("GPDynaSettings", _SUPERVISOR_SETTINGS),
+    "GPDynaSettings": _settings,
+    "Surrogate": _output_gps,
     "DynaModel": _model,
     "Dyna": partial(_dyna, "Dyna"),
     "TaskDyna": partial(_dyna, "TaskDyna"),
