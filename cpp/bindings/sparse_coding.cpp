@@ -46,12 +46,14 @@ Eigen::Map<const Vector> borrowed_vector(py::handle given) {
   return {row.data(), row.size()};
 }
 
-// tol, max_iter, l1_ratio, positive, intercept
-using LassoSettings = std::tuple<double, Index, double, bool, bool>;
+// tol, max_iter, l1_ratio, positive, intercept, factors
+using LassoSettings = std::tuple<double, Index, double, bool, bool, py::handle>;
 
+// It borrows the factors, and needs the GIL.
 LassoOptions lasso_options(const LassoSettings& settings) {
-  const auto [tol, max_iter, l1_ratio, positive, intercept] = settings;
-  return {tol, max_iter, Interrupt::kPoll, l1_ratio, positive, intercept};
+  const auto [tol, max_iter, l1_ratio, positive, intercept, given] = settings;
+  const auto factors = given.is_none() ? std::span<const double>() : borrowed_values<double>(given);
+  return {tol, max_iter, Interrupt::kPoll, l1_ratio, positive, intercept, factors};
 }
 
 }  // namespace
@@ -64,9 +66,9 @@ void bind_sparse_coding(py::module_& module) {
     const AnyDesign design = borrowed_design(x);
     const auto rows = borrowed_rows(y, targets), first = borrowed_rows(starts, targets);
     const auto row_weights = borrowed_vector(weights);
+    const LassoOptions options = lasso_options(settings);
     const WithoutGil release;
-    LassoPaths paths =
-        lasso_paths(design, rows, row_weights, alphas, first, lasso_options(settings));
+    LassoPaths paths = lasso_paths(design, rows, row_weights, alphas, first, options);
     return std::tuple(std::move(paths.coefs), std::move(paths.intercepts), std::move(paths.gaps),
                       std::move(paths.iterations), std::move(paths.converged));
   });
@@ -74,8 +76,9 @@ void bind_sparse_coding(py::module_& module) {
                                        const LassoSettings& settings) {
     const AnyDesign design = borrowed_design(x);
     const auto row_weights = borrowed_vector(weights);
+    const LassoOptions options = lasso_options(settings);
     const WithoutGil release;
-    return largest_lasso_alpha(design, y, row_weights, lasso_options(settings));
+    return largest_lasso_alpha(design, y, row_weights, options);
   });
   module.def("cross_validate_lasso",
              [](const py::tuple& x, ConstVectorRef y, py::handle weights,
@@ -88,9 +91,10 @@ void bind_sparse_coding(py::module_& module) {
                  folds.push_back({Indices(train.data(), train.data() + train.size()),
                                   Indices(test.data(), test.data() + test.size())});
                }
+               const LassoOptions options = lasso_options(settings);
                const WithoutGil release;
-               LassoErrors found = cross_validate_lasso(design, y, row_weights, folds, l1_ratios,
-                                                        alphas, lasso_options(settings));
+               LassoErrors found =
+                   cross_validate_lasso(design, y, row_weights, folds, l1_ratios, alphas, options);
                return std::pair(std::move(found.errors), found.worst_gap);
              });
   module.def(
@@ -100,14 +104,13 @@ void bind_sparse_coding(py::module_& module) {
       },
       ReleaseGil());
   module.def(
-      "lasso_gram",
-      [](ConstMatrixRef gram, ConstVectorRef xty, double alpha, double yty, double n_samples,
-         ConstVectorRef start, const LassoSettings& settings) {
-        LassoResult result =
-            lasso_gram(gram, xty, alpha, yty, n_samples, start, lasso_options(settings));
+      "lasso_gram", [](ConstMatrixRef gram, ConstVectorRef xty, double alpha, double yty,
+                       double n_samples, ConstVectorRef start, const LassoSettings& settings) {
+        const LassoOptions options = lasso_options(settings);
+        const WithoutGil release;
+        LassoResult result = lasso_gram(gram, xty, alpha, yty, n_samples, start, options);
         return std::tuple(std::move(result.coef), result.gap, result.iterations, result.converged);
-      },
-      ReleaseGil());
+      });
 }
 
 }  // namespace klrl::bindings

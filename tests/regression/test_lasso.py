@@ -31,7 +31,7 @@ def assert_same_attributes(name, options, *data, rtol=1e-5):
         getattr(package, name)(tol=1e-12, max_iter=100_000, **options).fit(*data)
         for package in (klrl.sklearn, linear_model)
     )
-    assert ours.get_params().keys() == theirs.get_params().keys()
+    assert ours.get_params().keys() == theirs.get_params().keys() | {"penalty_factor"}
     for attribute in (key for key in vars(theirs) if key.endswith("_")):
         found, expected = getattr(ours, attribute), getattr(theirs, attribute)
         assert np.shape(found) == np.shape(expected), attribute

@@ -36,7 +36,7 @@ bool ActiveSet::match_support(ConstMatrixRef gram, const LassoIterate& iterate,
       if (w[j] != 0) members_.push_back(j), signs_.push_back(std::copysign(1.0, w[j]));
     }
     l2_ = penalty.l2;
-    return factorize(gram, interrupt);
+    return factorize(gram, penalty, interrupt);
   }
   std::vector<bool> held(w.size());
   for (Index i = size() - 1; i >= 0; --i) {
@@ -45,12 +45,12 @@ bool ActiveSet::match_support(ConstMatrixRef gram, const LassoIterate& iterate,
     if (w[members_[i]] == 0) remove(i);
   }
   for (Index j = 0; j < w.size(); ++j) {
-    if (w[j] != 0 && !held[j]) append(gram, j, std::copysign(1.0, w[j]));
+    if (w[j] != 0 && !held[j]) append(gram, j, std::copysign(1.0, w[j]), penalty[j].l2);
   }
   return true;
 }
 
-bool ActiveSet::factorize(ConstMatrixRef gram, Interrupt interrupt) {
+bool ActiveSet::factorize(ConstMatrixRef gram, const LassoPenalty& penalty, Interrupt interrupt) {
   const Indices members = std::exchange(members_, {});  // none until the factor is whole
   const Index m = std::ssize(members);
   factor_ = {};
@@ -58,7 +58,7 @@ bool ActiveSet::factorize(ConstMatrixRef gram, Interrupt interrupt) {
   ScratchMatrix block(m, m);
   for (ridge_ = kLeastRidge; ridge_ < 1; ridge_ *= 10) {
     block.noalias() = gram(members, members);
-    block.diagonal().array() = block.diagonal().array() * (1 + ridge_) + l2_;
+    for (Index i = 0; i < m; ++i) block(i, i) = block(i, i) * (1 + ridge_) + penalty[members[i]].l2;
     if (!cholesky(block, interrupt)) continue;
     factor_.reserve(std::min(m + m / 4 + 16, gram.rows()));
     factor_.extend(block);
@@ -79,16 +79,16 @@ void ActiveSet::add_violators(ConstMatrixRef gram, const LassoIterate& iterate,
   auto end = violators_.begin();
   for (Index j = 0; j < g.size(); ++j) {
     end->second = j;  // kept only if `end` advances, which spares a branch
-    end += (penalty.kkt_score(g[j]) > penalty.l1) & (w[j] == 0);
+    end += penalty[j].violates(g[j]) & (w[j] == 0);
   }
   for (auto& [score, j] : std::span(violators_.begin(), end)) {
-    const double excess = penalty.kkt_score(g[j]) - penalty.l1;
-    score = gram(j, j) > 0 ? -excess * (excess / (gram(j, j) + l2_)) : INFINITY;
+    const double excess = penalty[j].kkt_score(g[j]) - penalty[j].l1;
+    score = gram(j, j) > 0 ? -excess * (excess / (gram(j, j) + penalty[j].l2)) : INFINITY;
   }
   const Index count = std::min(end - violators_.begin(), kMinJoining + size() / kColumnsPerJoiner);
   std::partial_sort(violators_.begin(), violators_.begin() + count, end);
   for (const auto& [score, j] : std::span(violators_).first(count)) {
-    if (score <= 0) append(gram, j, std::copysign(1.0, g[j]));
+    if (score <= 0) append(gram, j, std::copysign(1.0, g[j]), penalty[j].l2);
   }
 }
 
@@ -97,7 +97,7 @@ void ActiveSet::minimize(LassoIterate& iterate, const LassoPenalty& penalty, Int
   reset_workspace();
   for (Index i = 0; i < size(); ++i) {
     const Index j = members_[i];
-    whitened_[i] = iterate.correlations[j] - penalty.l2 * w[j] - penalty.l1 * signs_[i];
+    whitened_[i] = iterate.correlations[j] - penalty[j].l2 * w[j] - penalty[j].l1 * signs_[i];
   }
   factor_.solve_lower(whitened_.data());  // L⁻¹ times the downhill slope
   for (;;) {
@@ -133,15 +133,15 @@ void ActiveSet::renumber(const Indices& moved) {
   }
 }
 
-void ActiveSet::append(ConstMatrixRef gram, Index column, double sign) {
+void ActiveSet::append(ConstMatrixRef gram, Index column, double sign, double l2) {
   reset_workspace();
   const double* const row = gram.row(column).data();
   for (Index i = 0; i < size(); ++i) whitened_[i] = row[members_[i]];
   factor_.solve_lower(whitened_.data());
   const double schur_complement =
-      row[column] + l2_ - squared_norm(whitened_.data(), whole_packets(size()));
+      row[column] + l2 - squared_norm(whitened_.data(), whole_packets(size()));
   factor_.append(whitened_.data(),
-                 std::sqrt(std::max(schur_complement, l2_) + ridge_ * row[column]));
+                 std::sqrt(std::max(schur_complement, l2) + ridge_ * row[column]));
   members_.push_back(column);
   signs_.push_back(sign);
 }

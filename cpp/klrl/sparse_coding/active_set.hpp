@@ -1,5 +1,5 @@
 // The columns whose coefficients are free to move, their signs, and the Cholesky factor of their
-// block of G + l2·I. Along a path few columns come and go, so the factor is kept and updated.
+// block of G + l2·diag(f). Along a path few columns come and go, so the factor is kept and updated.
 #pragma once
 
 #include "klrl/linalg/cholesky_factor.hpp"
@@ -30,8 +30,8 @@ class ActiveSet {
   void renumber(const Indices& moved);
 
  private:
-  bool factorize(ConstMatrixRef gram, Interrupt interrupt);
-  void append(ConstMatrixRef gram, Index column, double sign);
+  bool factorize(ConstMatrixRef gram, const LassoPenalty& penalty, Interrupt interrupt);
+  void append(ConstMatrixRef gram, Index column, double sign, double l2);
   const std::vector<Rotation>& remove(Index position);
   void reset_workspace();
 

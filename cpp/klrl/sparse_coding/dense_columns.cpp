@@ -122,7 +122,7 @@ class DenseWorkingSet final : public WorkingSet {
           change == 0 ? dot(column(j), residual.data(), n_)
                       : axpy_then_dot(-change, column(j - 1), residual.data(), column(j), n_);
       const double old = part.coef[j];
-      part.coef[j] = penalty.best_coordinate(old, part.correlations[j], squared_norms_[j]);
+      part.coef[j] = penalty[j].best_coordinate(old, part.correlations[j], squared_norms_[j]);
       change = part.coef[j] - old;
     }
     if (change != 0) axpy(-change, column(size() - 1), residual.data(), n_);

@@ -1,6 +1,7 @@
 #include "klrl/sparse_coding/design_solver.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -55,15 +56,22 @@ class DesignSolver final : public LassoSolver {
         yty_(squared_norm(y_.data(), y_.size())),
         options_(options),
         tolerance_(gap_tolerance(yty_, options)),
-        working_set_(x_.working_set()) {
+        working_set_(x_.working_set()),
+        free_(x_, options) {
     whole_.coef = feasible_start(start, x_.features(), options);
     whole_.correlations.resize(x_.features());
-    Indices support;
+    Indices held;
     for (Index j = 0; j < x_.features(); ++j) {
-      if (whole_.coef[j] != 0) support.push_back(j);
+      if (whole_.coef[j] != 0 || (!options.factors.empty() && options.factors[j] == 0)) {
+        held.push_back(j);
+      }
     }
-    working_set_->assign(support);
+    for (const double factor : options.factors) {
+      if (factor > 0) least_factor_ = std::min(least_factor_, factor);
+    }
+    working_set_->assign(held);
     compute_residual();
+    free_.fit_with_residual(whole_.coef, residual_);
   }
 
   LassoResult solve(double alpha) override {
@@ -72,6 +80,7 @@ class DesignSolver final : public LassoSolver {
     if (whole_.objective(penalty) > yty_ / 2) {  // a start worse than zeros
       whole_.coef.setZero();
       compute_residual();
+      free_.fit_with_residual(whole_.coef, residual_);
       correlate_all();
     }
     extrapolate_path(alpha);
@@ -85,6 +94,7 @@ class DesignSolver final : public LassoSolver {
         return {whole_.coef, gap / weight_, iterations, gap <= tolerance_};
       }
       iterations += solve_working_set(penalty, goal, options_.max_iterations - iterations);
+      free_.fit_with_residual(whole_.coef, residual_);
       if (!correlate_quantized(penalty)) correlate_all();
     }
   }
@@ -118,10 +128,12 @@ class DesignSolver final : public LassoSolver {
   }
 
   // Solves on a fresh working set, and returns the iterations taken.
-  Index solve_working_set(const LassoPenalty& penalty, double tolerance, Index max_iterations) {
-    const Index support_size = whole_.support(), violators = whole_.count_violators(penalty);
-    const bool complete = choose_columns(penalty, support_size);
+  Index solve_working_set(const LassoPenalty& on_all, double tolerance, Index max_iterations) {
+    const Index support_size = whole_.support(), violators = whole_.count_violators(on_all);
+    const bool complete = choose_columns(on_all, support_size);
     const Indices& members = working_set_->members();
+    std::vector<double> factors;
+    const LassoPenalty penalty = on_all.on(members, factors);
     LassoIterate part{whole_.coef(members), whole_.correlations(members), whole_.squared_residual};
     // A working set at most doubles in a round, so many violators mean many rounds.
     rounds_ += violators > kManyWorkingSets * working_set_->size() ? kRoundsToQuantize : 1;
@@ -215,20 +227,24 @@ class DesignSolver final : public LassoSolver {
     }
   }
 
-  // The support, and then the columns most correlated with the residual. False if some that are
-  // near the penalty were left out.
+  // The support and the free columns, and then those most correlated with the residual for their
+  // factor. False if some that are near the penalty were left out.
   bool choose_columns(const LassoPenalty& penalty, Index support_size) {
     const double share = guess_.size() > 0 ? kNearPenaltyOnPath : kNearPenalty;
     const double least = x_.features() <= kMinWorkingSet ? -INFINITY : share * penalty.l1;
-    const auto rank = [&](Index j) {
-      return whole_.coef[j] != 0 ? INFINITY : penalty.kkt_score(whole_.correlations[j]);
+    const auto rank = [&](Index j) -> double {
+      const double score = penalty[j].kkt_score(whole_.correlations[j]);
+      if (penalty.factors.empty()) return whole_.coef[j] != 0 ? INFINITY : score;
+      const double factor = penalty.factors[j];
+      return whole_.coef[j] != 0 || factor == 0 ? INFINITY : std::min(score / factor, DBL_MAX);
     };
     Indices chosen(x_.features());
     Index near = 0;
     for (Index j = 0; j < x_.features(); ++j) chosen[near] = j, near += rank(j) > least;
     chosen.resize(near);
-    if (const Index most = std::max(kMinWorkingSet, kWorkingSetGrowth * support_size);
-        near > most) {
+    const Index most =
+        std::max(kMinWorkingSet, kWorkingSetGrowth * support_size) + std::ssize(free_.members());
+    if (near > most) {
       std::ranges::nth_element(chosen, chosen.begin() + most, [&](Index a, Index b) {
         return rank(a) > rank(b) || (rank(a) == rank(b) && a < b);
       });
@@ -262,7 +278,8 @@ class DesignSolver final : public LassoSolver {
   // their error, so the gap is still a bound.
   bool correlate_quantized(const LassoPenalty& penalty) {
     if (rounds_ < kRoundsToQuantize || 4 * working_set_->size() > x_.features()) return false;
-    if (relative_error_ * residual_.norm() > kMaxQuantizationError * penalty.l1) return false;
+    const double max_error = kMaxQuantizationError * penalty.l1 * least_factor_;
+    if (relative_error_ * residual_.norm() > max_error) return false;
     const QuantizedColumns* const quantized = x_.quantized();
     if (!quantized) return false;
     Vector& g = whole_.correlations;
@@ -270,9 +287,9 @@ class DesignSolver final : public LassoSolver {
     relative_error_ = error / residual_.norm();
     if (!all_finite(g.data(), g.size())) return false;  // the exact pass raises the error
     g(working_set_->members()).setZero();
-    const double excess = (penalty.positive ? g.maxCoeff() : g.cwiseAbs().maxCoeff()) - penalty.l1;
+    const double excess = (penalty.largest_score(g) - penalty.l1) * least_factor_;
     // The error must be too small to leave in doubt whether there is a violator.
-    if (!(error <= kMaxQuantizationError * penalty.l1 && std::abs(excess) > error)) return false;
+    if (!(error <= max_error && std::abs(excess) > error)) return false;
     for (double& value : g) value += penalty.positive ? error : std::copysign(error, value);
     Vector exact(working_set_->size());
     working_set_->correlate(as_one_row(residual_), as_one_row(exact));
@@ -287,10 +304,11 @@ class DesignSolver final : public LassoSolver {
   const double yty_;
   const LassoOptions options_;
   const double tolerance_;                         // of the duality gap
-  const std::unique_ptr<WorkingSet> working_set_;  // always holds the support
-  ActiveSet active_set_;                           // of the working set's slots
-  LassoIterate whole_;  // over all p columns; a `part` is over the working set
-  Vector residual_;     // y − Xw (n)
+  const std::unique_ptr<WorkingSet> working_set_;  // always holds the support and the free columns
+  FreeColumns free_;
+  ActiveSet active_set_;  // of the working set's slots
+  LassoIterate whole_;    // over all p columns; a `part` is over the working set
+  Vector residual_;       // y − Xw (n)
 
   double rate_ = INFINITY;     // how far a sweep last lowered the gap's logarithm
   double cost_of_sweeps_ = 0;  // since the Gram matrix was last completed
@@ -298,6 +316,7 @@ class DesignSolver final : public LassoSolver {
 
   Index rounds_ = 0;           // so far, and more if many are to come
   double relative_error_ = 0;  // of the last quantized pass, over |r|
+  double least_factor_ = options_.factors.empty() ? 1 : DBL_MAX;  // of those above 0
 
   double last_alpha_ = NAN, earlier_alpha_ = NAN;
   Vector earlier_coef_;  // the solution at earlier_alpha_

@@ -20,22 +20,16 @@ constexpr Index kSupportPerSweep = 16;
 // only if there is no factor to update, or if there are many violators.
 constexpr Index kSmallSupport = 64;
 
-// Recomputes the rest of `iterate` from its coefficients, so that rounding does not build up.
-void refresh_iterate(ConstMatrixRef gram, const LassoIterate& origin, LassoIterate& iterate) {
-  const auto change = iterate.coef - origin.coef;
-  iterate.correlations = origin.correlations;
-  add_combination(
-      gram.rows(), [&](Index j) { return -change[j]; }, [&](Index j) { return gram.row(j).data(); },
-      iterate.correlations.data(), gram.cols());
-  iterate.squared_residual =
-      origin.squared_residual - change.dot(origin.correlations + iterate.correlations);
+const ConstMatrixRef& checked_gram(const ConstMatrixRef& gram, Index p) {
+  require(gram.rows() == p && gram.cols() == p, "gram must have shape (", p, ", ", p, ")");
+  return gram;
 }
 
 void sweep_gram(ConstMatrixRef gram, const LassoPenalty penalty, LassoIterate& iterate) {
   Vector &w = iterate.coef, &g = iterate.correlations;
   for (Index j = 0; j < w.size(); ++j) {
-    if (w[j] == 0 && penalty.kkt_score(g[j]) <= penalty.l1) continue;
-    const double curvature = gram(j, j), best = penalty.best_coordinate(w[j], g[j], curvature);
+    if (w[j] == 0 && !penalty[j].violates(g[j])) continue;
+    const double curvature = gram(j, j), best = penalty[j].best_coordinate(w[j], g[j], curvature);
     const double change = best - w[j];
     if (change == 0) continue;
     w[j] = best;
@@ -45,6 +39,16 @@ void sweep_gram(ConstMatrixRef gram, const LassoPenalty penalty, LassoIterate& i
 }
 
 }  // namespace
+
+void refresh_iterate(ConstMatrixRef gram, const LassoIterate& origin, LassoIterate& iterate) {
+  const auto change = iterate.coef - origin.coef;
+  iterate.correlations = origin.correlations;
+  add_combination(
+      gram.rows(), [&](Index j) { return -change[j]; }, [&](Index j) { return gram.row(j).data(); },
+      iterate.correlations.data(), gram.cols());
+  iterate.squared_residual =
+      origin.squared_residual - change.dot(origin.correlations + iterate.correlations);
+}
 
 Index solve_gram_lasso(ConstMatrixRef gram, const LassoIterate& origin, const LassoPenalty& penalty,
                        double tolerance, Index max_iterations, Interrupt interrupt,
@@ -103,10 +107,12 @@ Index solve_gram_lasso(ConstMatrixRef gram, const LassoIterate& origin, const La
 
 GramSolver::GramSolver(ConstMatrixRef gram, ConstVectorRef xty, double yty, double weight,
                        ConstVectorRef start, const LassoOptions& options)
-    : gram_(gram), weight_(weight), options_(options), zeros_{Vector::Zero(xty.size()), xty, yty} {
-  const Index p = xty.size();
-  require(gram.rows() == p && gram.cols() == p, "gram must have shape (", p, ", ", p, ")");
-  iterate_.coef = feasible_start(start, p, options);
+    : gram_(gram),
+      weight_(weight),
+      options_(options),
+      zeros_{Vector::Zero(xty.size()), xty, yty},
+      free_(checked_gram(gram, xty.size()), options) {
+  iterate_.coef = feasible_start(start, xty.size(), options);
   refresh_iterate(gram_, zeros_, iterate_);
 }
 
@@ -114,24 +120,35 @@ LassoResult GramSolver::solve(double alpha) {
   const LassoPenalty penalty(alpha, weight_, options_);
   const double tolerance = gap_tolerance(zeros_.squared_residual, options_);
   if (!(iterate_.objective(penalty) < zeros_.squared_residual / 2)) iterate_ = zeros_;
+  fit_free_columns();
   Index iterations = 0;
+  LassoProgress progress;
   for (double goal = tolerance;;) {
     iterations +=
         solve_gram_lasso(gram_, zeros_, penalty, goal / 2, options_.max_iterations - iterations,
                          options_.interrupt, active_, iterate_);
-    const double gap = iterate_.gap(penalty);
-    const double stricter = strict_gap_tolerance(tolerance, iterate_.objective(penalty), options_);
-    if (!(gap <= goal && gap > stricter)) {
+    double gap = iterate_.gap(penalty);
+    const bool reached = gap <= goal;
+    if (fit_free_columns()) gap = iterate_.gap(penalty);
+    const double objective = iterate_.objective(penalty);
+    goal = strict_gap_tolerance(tolerance, objective, options_);
+    if (!(reached && gap > goal) || progress.stalled(objective, gap)) {
       return {iterate_.coef, gap / weight_, iterations, gap <= tolerance};
     }
-    goal = stricter;
   }
+}
+
+bool GramSolver::fit_free_columns() {
+  if (free_.members().empty()) return false;
+  free_.fit(iterate_.coef, iterate_.correlations, zeros_.squared_residual);
+  refresh_iterate(gram_, zeros_, iterate_);
+  return true;
 }
 
 double spanned_squared_norm(ConstMatrixRef gram, ConstVectorRef xty, Interrupt interrupt) {
   constexpr double kFirstRidge = 1e-13;  // relative to G's diagonal
   const Index p = xty.size();
-  require(gram.rows() == p && gram.cols() == p, "gram must have shape (", p, ", ", p, ")");
+  checked_gram(gram, p);
   require_memory(16.0 * p * p, "finding yty");
   Vector ridge = kFirstRidge * (gram.diagonal().array() > 0).select(gram.diagonal(), 1);
   ScratchMatrix upper(p, p);

@@ -66,13 +66,16 @@ LassoPaths lasso_paths(const AnyDesign& x, ConstMatrixRef y, ConstVectorRef weig
 double largest_lasso_alpha(const AnyDesign& x, ConstMatrixRef y, ConstVectorRef weights,
                            const LassoOptions& options) {
   const CentredData data(x, y, weights, options);
+  const LassoPenalty penalty(0, 1, options);
+  FreeColumns free(*data.columns, options);
   Vector correlations(count_features(x));
   double largest = 0;
   for (Index t = 0; t < y.rows(); ++t) {
     if (options.interrupt == Interrupt::kPoll) check_interrupt();
-    data.columns->correlate(data.targets.row(t), correlations);
-    largest = std::max(
-        {largest, correlations.maxCoeff(), options.positive ? 0 : -correlations.minCoeff()});
+    Vector coef = Vector::Zero(correlations.size()), residual = data.targets.row(t);
+    free.fit_with_residual(coef, residual);
+    data.columns->correlate(residual, correlations);
+    largest = std::max(largest, penalty.largest_score(correlations));
   }
   return largest / data.rows.weight();
 }

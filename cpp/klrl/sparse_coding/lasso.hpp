@@ -1,6 +1,6 @@
-// Minimises |y − Xw − b|²/(2n) + alpha·(l1_ratio·|w|₁ + (1 − l1_ratio)·|w|²/2) until the duality
-// gap is at most tol·|y|²/(2n), and at most √tol of the objective. With weights, the squares are
-// weighted and n is their sum. With an intercept b, |y| is that of the centred y.
+// Minimises |y − Xw − b|²/(2n) + alpha·Σ fⱼ·(l1_ratio·|wⱼ| + (1 − l1_ratio)·wⱼ²/2) until the
+// duality gap is at most tol·|y|²/(2n), and at most √tol of the objective. With weights, the
+// squares are weighted and n is their sum. With an intercept b, |y| is that of the centred y.
 #pragma once
 
 #include "klrl/sparse_coding/design.hpp"
@@ -32,7 +32,7 @@ LassoPaths lasso_paths(const AnyDesign& x, ConstMatrixRef y, ConstVectorRef weig
                        const std::vector<double>& alphas, ConstMatrixRef starts,
                        const LassoOptions& options);
 
-// The least alpha·l1_ratio at which every target's coefficients are all zero.
+// The least alpha·l1_ratio at which every target's coefficients are zero, but for the free columns.
 double largest_lasso_alpha(const AnyDesign& x, ConstMatrixRef y, ConstVectorRef weights,
                            const LassoOptions& options);
 

@@ -5,9 +5,34 @@
 #include "klrl/support/require.hpp"
 
 namespace klrl {
+namespace {
+
+// Calls `use` with the p factors as an array expression. Ones then cost no pass over memory.
+double with_factors(const LassoPenalty& penalty, Index p, const auto& use) {
+  if (penalty.factors.empty()) return use(Eigen::ArrayXd::Ones(p));
+  return use(Eigen::ArrayXd::Map(penalty.factors.data(), p));
+}
+
+// values/f, and 0 where f is 0.
+auto per_factor(const auto& values, const Eigen::Map<const Eigen::ArrayXd>& f) {
+  return (f > 0).select(values / f, 0);
+}
+auto per_factor(const auto& values, const Eigen::ArrayXd::ConstantReturnType&) { return values; }
+
+// The sum of the terms where f is 0.
+double free_sum(const auto& terms, const Eigen::Map<const Eigen::ArrayXd>& f) {
+  return (f > 0).select(0, terms).sum();
+}
+double free_sum(const auto&, const Eigen::ArrayXd::ConstantReturnType&) { return 0; }
+
+double largest_score(const auto& slopes, const auto& f, bool positive) {
+  return positive ? per_factor(slopes, f).maxCoeff() : per_factor(slopes.abs(), f).maxCoeff();
+}
+
+}  // namespace
 
 LassoPenalty::LassoPenalty(double alpha, double weight, const LassoOptions& options)
-    : positive(options.positive) {
+    : positive(options.positive), factors(options.factors) {
   require(alpha >= 0 && weight > 0, "the LASSO needs alpha ≥ 0 and at least one sample");
   require(options.l1_ratio >= 0 && options.l1_ratio <= 1, "l1_ratio must be between 0 and 1");
   const double total = std::min(alpha * weight, std::numeric_limits<double>::max());
@@ -15,8 +40,26 @@ LassoPenalty::LassoPenalty(double alpha, double weight, const LassoOptions& opti
   l2 = total * (1 - options.l1_ratio);
 }
 
+LassoPenalty LassoPenalty::on(const Indices& columns, std::vector<double>& storage) const {
+  if (factors.empty()) return *this;
+  storage.clear();
+  for (const Index j : columns) storage.push_back(factors[j]);
+  LassoPenalty part = *this;
+  part.factors = storage;
+  return part;
+}
+
 double LassoPenalty::value(const Vector& coef) const {
-  return l1 * coef.lpNorm<1>() + (l2 > 0 ? l2 * coef.squaredNorm() / 2 : 0);
+  const auto w = coef.array();
+  return with_factors(*this, w.size(), [&](const auto& f) {
+    return l1 * (f * w.abs()).sum() + (l2 > 0 ? l2 * (f * w * w).sum() / 2 : 0);
+  });
+}
+
+double LassoPenalty::largest_score(const Vector& correlations) const {
+  return with_factors(*this, correlations.size(), [&](const auto& f) {
+    return klrl::largest_score(correlations.array(), f, positive);
+  });
 }
 
 double LassoIterate::objective(const LassoPenalty& penalty) const {
@@ -26,19 +69,24 @@ double LassoIterate::objective(const LassoPenalty& penalty) const {
 double LassoIterate::gap(const LassoPenalty& penalty) const {
   const double l1 = penalty.l1, l2 = penalty.l2;
   const auto w = coef.array(), g = correlations.array();
-  const auto slopes = g - l2 * w;
-  if (l1 == 0 && l2 > 0) {  // ridge regression, whose dual point is r itself
-    if (!penalty.positive) return slopes.square().sum() / (2 * l2);
-    return (g.max(0.0) - l2 * w).square().sum() / (2 * l2) - (w * g.min(0.0)).sum();
-  }
-  // The L2 term is p more rows √l2·I, with targets of 0. The dual point is the residual times s,
-  // and the gap is |r|²(1 − s)²/2 + Σ (l1·|wⱼ| − s·wⱼ·slopeⱼ): no term is negative, so nothing
-  // cancels.
-  const double largest = penalty.positive ? slopes.maxCoeff() : slopes.abs().maxCoeff();
-  const double scale = largest > l1 ? l1 / largest : 1;
-  const double slack = (l1 * w.abs() - scale * w * slopes).sum();
-  const double squares = std::max(squared_residual, 0.0) + (l2 > 0 ? l2 * coef.squaredNorm() : 0);
-  return squares * (1 - scale) * (1 - scale) / 2 + std::max(slack, 0.0);
+  return with_factors(penalty, w.size(), [&](const auto& f) {
+    const auto slopes = g - l2 * (f * w);
+    // The free columns' Σ wⱼgⱼ is 0 once they are fitted. Until then its size is added to the gap.
+    const double unfitted = free_sum(w * g, f);
+    if (l1 == 0 && l2 > 0) {  // ridge regression, whose dual point is r itself
+      const auto pulls = g.max(penalty.positive ? 0.0 : -INFINITY);
+      const auto terms = (pulls - l2 * (f * w)).square() / (2 * l2) - f * w * (g - pulls);
+      return per_factor(terms, f).sum() + std::abs(unfitted);
+    }
+    // The L2 term is p more rows √(l2·f), with targets of 0. The dual point is the residual times
+    // s, and the gap is |r|²(1 − s)²/2 + Σ (l1·fⱼ·|wⱼ| − s·wⱼ·slopeⱼ) over the columns with a
+    // penalty: no term is negative, so nothing cancels.
+    const double largest = largest_score(slopes, f, penalty.positive);
+    const double scale = largest > l1 ? l1 / largest : 1;
+    const double slack = (l1 * (f * w.abs()) - scale * w * slopes).sum() + scale * unfitted;
+    const double squares = std::max(squared_residual, 0.0) + (l2 > 0 ? l2 * (f * w * w).sum() : 0);
+    return squares * (1 - scale) * (1 - scale) / 2 + std::max(slack, 0.0) + std::abs(unfitted);
+  });
 }
 
 Index LassoIterate::support() const {
@@ -48,7 +96,7 @@ Index LassoIterate::support() const {
 Index LassoIterate::count_violators(const LassoPenalty& penalty) const {
   Index count = 0;
   for (Index j = 0; j < coef.size(); ++j) {
-    count += (coef[j] == 0) & (penalty.kkt_score(correlations[j]) > penalty.l1);
+    count += (coef[j] == 0) & penalty[j].violates(correlations[j]);
   }
   return count;
 }

@@ -148,7 +148,7 @@ class SparseWorkingSet final : public WorkingSet {
       const SparseColumn& column = columns_[j];
       part.correlations[j] = column.dot(residual.data()) + pending * column.shift * x_.weight_;
       const double best =
-          penalty.best_coordinate(part.coef[j], part.correlations[j], column.squared_norm);
+          penalty[j].best_coordinate(part.coef[j], part.correlations[j], column.squared_norm);
       const double change = best - part.coef[j];
       if (change == 0) continue;
       part.coef[j] = best;

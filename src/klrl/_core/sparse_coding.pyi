@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from klrl._checks import Array
 
-_LassoSettings: TypeAlias = tuple[float, int, float, bool, bool]
+_LassoSettings: TypeAlias = tuple[float, int, float, bool, bool, Array | None]
 
 def lasso_paths(
     x: tuple[Any, ...],

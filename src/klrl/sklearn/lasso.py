@@ -5,6 +5,7 @@ They inherit their parameters and `predict`, and so follow the scikit-learn that
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,6 +21,29 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 X_CHECKS = {"accept_sparse": "csc", "dtype": [np.float64, np.float32]}
+
+
+class PenaltyFactor:
+    """Adds the parameter `penalty_factor` to those of the installed scikit-learn's class."""
+
+    penalty_factor: ArrayLike | None = None  # for pickles from before it existed
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if PenaltyFactor not in cls.__bases__:
+            return
+        inherited = cls.__init__
+
+        def initialize(self: Any, *args: Any, penalty_factor: Any = None, **others: Any) -> None:
+            inherited(self, *args, **others)
+            self.penalty_factor = penalty_factor
+
+        # scikit-learn finds an estimator's parameters in this signature.
+        old = inspect.signature(inherited)
+        added = inspect.Parameter("penalty_factor", inspect.Parameter.KEYWORD_ONLY, default=None)
+        new = old.replace(parameters=[*old.parameters.values(), added])
+        vars(initialize)["__signature__"] = new
+        cls.__init__ = initialize  # type: ignore[method-assign]
 
 
 class OnnxConvertible:
@@ -39,11 +63,13 @@ class OnnxConvertible:
         return calculate_linear_regressor_output_shapes
 
 
-class ElasticNet(OnnxConvertible, linear_model.ElasticNet):  # type: ignore[misc]
+class ElasticNet(PenaltyFactor, OnnxConvertible, linear_model.ElasticNet):  # type: ignore[misc]
     """Minimises |y − Xw − b|²/(2n) + alpha·(l1_ratio·|w|₁ + (1 − l1_ratio)·|w|²/2).
 
     The parameters and attributes are those of `sklearn.linear_model.ElasticNet`. `precompute`,
     `copy_X`, `selection` and `random_state` have no effect, and X is never written.
+
+    The added parameter `penalty_factor` (p,) multiplies each column's penalty, and may hold zeros.
     """
 
     def fit(
@@ -54,11 +80,13 @@ class ElasticNet(OnnxConvertible, linear_model.ElasticNet):  # type: ignore[misc
         return self
 
 
-class Lasso(OnnxConvertible, linear_model.Lasso):  # type: ignore[misc]
+class Lasso(PenaltyFactor, OnnxConvertible, linear_model.Lasso):  # type: ignore[misc]
     """Minimises |y − Xw − b|²/(2n) + alpha·|w|₁.
 
     The parameters and attributes are those of `sklearn.linear_model.Lasso`. `precompute`, `copy_X`,
     `selection` and `random_state` have no effect, and X is never written.
+
+    The added parameter `penalty_factor` (p,) multiplies each column's penalty, and may hold zeros.
     """
 
     def fit(
@@ -84,7 +112,8 @@ def solver_settings(model: Any, l1_ratio: float) -> Settings:
     """scikit-learn allows a gap of tol·|y|²/n, which is twice what klrl's `tol` does."""
     max_iter = min(int(model.max_iter or MAX_COUNT), MAX_COUNT)
     flags = bool(model.positive), bool(model.fit_intercept)
-    return Settings(2 * float(model.tol), max_iter, float(l1_ratio), *flags)
+    settings = Settings(2 * float(model.tol), max_iter, float(l1_ratio), *flags)
+    return settings.with_factors(model.penalty_factor, model.n_features_in_)
 
 
 def set_solution(

@@ -13,19 +13,28 @@ from sklearn.utils.validation import validate_data
 
 from klrl import _core
 from klrl._checks import Array, as_array
-from klrl.sklearn.lasso import X_CHECKS, OnnxConvertible, set_solution, solver_settings, warn_of_gap
+from klrl.sklearn.lasso import (
+    X_CHECKS,
+    OnnxConvertible,
+    PenaltyFactor,
+    set_solution,
+    solver_settings,
+    warn_of_gap,
+)
 from klrl.sparse_coding.problem import Problem
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-class ElasticNetCV(OnnxConvertible, linear_model.ElasticNetCV):  # type: ignore[misc]
+class ElasticNetCV(PenaltyFactor, OnnxConvertible, linear_model.ElasticNetCV):  # type: ignore[misc]
     """`ElasticNet` at the alpha and l1_ratio whose error on held-out rows is least.
 
     The parameters and attributes are those of `sklearn.linear_model.ElasticNetCV`. The folds share
     klrl's threads. `n_jobs`, `verbose`, `precompute`, `copy_X`, `selection` and `random_state` have
     no effect.
+
+    The added parameter `penalty_factor` (p,) multiplies each column's penalty, and may hold zeros.
 
     It also has `alpha_1se_`, the largest alpha at `l1_ratio_` whose error is within one standard
     error of the least.
@@ -39,12 +48,14 @@ class ElasticNetCV(OnnxConvertible, linear_model.ElasticNetCV):  # type: ignore[
         return self
 
 
-class LassoCV(OnnxConvertible, linear_model.LassoCV):  # type: ignore[misc]
+class LassoCV(PenaltyFactor, OnnxConvertible, linear_model.LassoCV):  # type: ignore[misc]
     """`Lasso` at the alpha whose error on held-out rows is least.
 
     The parameters and attributes are those of `sklearn.linear_model.LassoCV`. The folds share
     klrl's threads. `n_jobs`, `verbose`, `precompute`, `copy_X`, `selection` and `random_state` have
     no effect.
+
+    The added parameter `penalty_factor` (p,) multiplies each column's penalty, and may hold zeros.
 
     It also has `alpha_1se_`, the largest alpha whose error is within one standard error of the
     least.

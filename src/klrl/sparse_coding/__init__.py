@@ -55,6 +55,7 @@ def lasso(
     *,
     l1_ratio: float = _L1_RATIO,
     positive: bool = False,
+    penalty_factor: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     tol: float = _TOL,
     max_iter: int = _MAX_ITER,
@@ -63,11 +64,14 @@ def lasso(
     """Solves for a dense or sparse X (n, p) and y of shape (n,) or (n, targets), with no intercept.
 
     The penalty is alpha·(l1_ratio·|w|₁ + (1 − l1_ratio)·|w|²/2), and `positive` requires w ≥ 0.
+    `penalty_factor` (p,) multiplies each column's penalty, and a factor of 0 leaves it unpenalised.
     `warm_start` holds coefficients to start from.
     """
     alphas = [as_real(alpha, "alpha", minimum=0)]
     settings = _as_settings(tol, max_iter, l1_ratio, positive)
-    (result,) = _results(Problem(X, y, sample_weight), alphas, warm_start, settings)
+    problem = Problem(X, y, sample_weight)
+    settings = settings.with_factors(penalty_factor, problem.features)
+    (result,) = _results(problem, alphas, warm_start, settings)
     _warn_unless_converged(result)
     return result
 
@@ -80,6 +84,7 @@ def lasso_path(
     eps: float = 1e-3,
     l1_ratio: float = _L1_RATIO,
     positive: bool = False,
+    penalty_factor: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     tol: float = _TOL,
     max_iter: int = _MAX_ITER,
@@ -87,10 +92,11 @@ def lasso_path(
     """Solves for each of `alphas`, in any order, with warm starts from the largest down.
 
     An integer gives that many values on a log scale, from the smallest alpha at which all
-    coefficients are zero down to `eps` times that alpha.
+    penalised coefficients are zero down to `eps` times that alpha.
     """
     settings = _as_settings(tol, max_iter, l1_ratio, positive)
     problem = Problem(X, y, sample_weight)
+    settings = settings.with_factors(penalty_factor, problem.features)
     if isinstance(alphas, Integral):
         count, eps = as_count(alphas, "alphas"), as_real(eps, "eps", positive=True)
         values = problem.automatic_alphas(count, eps, [settings.l1_ratio], settings)[0]
@@ -116,6 +122,7 @@ def lasso_gram(
     n_samples: int = 1,
     l1_ratio: float = _L1_RATIO,
     positive: bool = False,
+    penalty_factor: ArrayLike | None = None,
     tol: float = _TOL,
     max_iter: int = _MAX_ITER,
     warm_start: ArrayLike | None = None,
@@ -131,6 +138,7 @@ def lasso_gram(
     if yty is None:
         yty = _core.spanned_squared_norm(matrix, products)
     settings = _as_settings(tol, max_iter, l1_ratio, positive)
+    settings = settings.with_factors(penalty_factor, len(products))
     result = LassoResult(
         *_core.lasso_gram(
             matrix,
@@ -142,7 +150,8 @@ def lasso_gram(
             settings,
         )
     )
-    _require_real_residual(matrix, products, yty, result.coef, n_samples * alpha * l1_ratio)
+    l1 = n_samples * alpha * l1_ratio
+    _require_real_residual(matrix, products, yty, result.coef, l1, settings.factors)
     _warn_unless_converged(result)
     return result
 
@@ -199,18 +208,18 @@ def _require_gram(gram: Array, p: int) -> None:
 
 
 def _require_real_residual(
-    gram: Array, xty: Array, yty: float, coef: Array, penalty: float
+    gram: Array, xty: Array, yty: float, coef: Array, l1: float, factors: Array | None
 ) -> None:
     """Raises if no X and y could have given these products.
 
     The residual r = y − Xw must satisfy |Xⱼ·r| ≤ |Xⱼ|·|r|, and a solution w must satisfy
-    penalty·|w|₁ ≤ |y|².
+    l1·Σ factorⱼ·|wⱼ| ≤ |y|².
     """
     with np.errstate(all="ignore"):
         lengths, correlations = np.sqrt(gram.diagonal()), xty - gram @ coef
         rounding = 1e-5 * (yty + (np.abs(coef) @ lengths) ** 2)
         residual = np.sqrt(yty - coef @ (xty + correlations) + rounding)
-        diverged = penalty * np.abs(coef).sum() > yty
+        diverged = l1 * np.abs(coef if factors is None else factors * coef).sum() > yty
         if diverged or not (np.abs(correlations) <= lengths * residual).all():
             raise ValueError("gram, xty and yty must be XᵀX, Xᵀy and |y|² of one X and y")
 

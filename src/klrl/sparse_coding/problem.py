@@ -27,6 +27,21 @@ class Settings(NamedTuple):
     l1_ratio: float = 1.0
     positive: bool = False
     intercept: bool = False
+    factors: Array | None = None
+
+    def with_factors(self, penalty_factor: ArrayLike | None, features: int) -> Settings:
+        """These settings, with a checked penalty factor for each of the columns."""
+        if penalty_factor is None:
+            return self
+        factors = as_array(penalty_factor, "penalty_factor")
+        if factors.shape != (features,):
+            raise ValueError(
+                f"penalty_factor must have shape ({features},), one value for each column, "
+                f"got {factors.shape}"
+            )
+        if factors.min() < 0:
+            raise ValueError(f"penalty_factor must not be negative, got {factors.min()}")
+        return self._replace(factors=factors)
 
 
 class Problem:
@@ -63,7 +78,8 @@ class Problem:
     ) -> Array:
         """A row of `count` alphas for each of `l1_ratios`, on a log scale.
 
-        A row runs from the smallest alpha at which all coefficients are zero to `eps` times that.
+        A row runs from the smallest alpha at which all penalised coefficients are zero to `eps`
+        times that.
         """
         if min(l1_ratios) == 0:
             raise ValueError("no alpha gives zeros at l1_ratio=0, so alphas must list its values")
