@@ -69,7 +69,7 @@ bool ActiveSet::factorize(ConstMatrixRef gram, const LassoPenalty& penalty, Inte
 }
 
 void ActiveSet::add_violators(ConstMatrixRef gram, const LassoIterate& iterate,
-                              const LassoPenalty& penalty) {
+                              const LassoPenalty penalty) {
   const Vector &w = iterate.coef, &g = iterate.correlations;
   for (Index i = size() - 1; i >= 0; --i) {
     if (w[members_[i]] == 0) remove(i);

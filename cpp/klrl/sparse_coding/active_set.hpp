@@ -20,7 +20,7 @@ class ActiveSet {
 
   // Adds the worst of the columns that violate the KKT conditions. minimize() drops those that its
   // first step would move the wrong way, which is never all of them.
-  void add_violators(ConstMatrixRef gram, const LassoIterate& iterate, const LassoPenalty& penalty);
+  void add_violators(ConstMatrixRef gram, const LassoIterate& iterate, LassoPenalty penalty);
 
   // Newton steps with the signs held, to the minimum. A step that would change a sign stops at
   // zero, and that column leaves. Only the iterate's coefficients are updated.

@@ -7,23 +7,24 @@
 namespace klrl {
 namespace {
 
-// Calls `use` with the p factors as an array expression. Ones then cost no pass over memory.
-double with_factors(const LassoPenalty& penalty, Index p, const auto& use) {
-  if (penalty.factors.empty()) return use(Eigen::ArrayXd::Ones(p));
-  return use(Eigen::ArrayXd::Map(penalty.factors.data(), p));
+// The factors as an array, or a stand-in for all ones, which costs nothing to apply.
+using Factors = Eigen::Map<const Eigen::ArrayXd>;
+struct Ones {};
+
+double with_factors(const LassoPenalty& penalty, const auto& use) {
+  if (penalty.factors.empty()) return use(Ones());
+  return use(Factors(penalty.factors.data(), std::ssize(penalty.factors)));
 }
+
+auto operator*(Ones, const auto& values) { return values; }
 
 // values/f, and 0 where f is 0.
-auto per_factor(const auto& values, const Eigen::Map<const Eigen::ArrayXd>& f) {
-  return (f > 0).select(values / f, 0);
-}
-auto per_factor(const auto& values, const Eigen::ArrayXd::ConstantReturnType&) { return values; }
+auto per_factor(const auto& values, const Factors& f) { return (f > 0).select(values / f, 0); }
+auto per_factor(const auto& values, Ones) { return values; }
 
 // The sum of the terms where f is 0.
-double free_sum(const auto& terms, const Eigen::Map<const Eigen::ArrayXd>& f) {
-  return (f > 0).select(0, terms).sum();
-}
-double free_sum(const auto&, const Eigen::ArrayXd::ConstantReturnType&) { return 0; }
+double free_sum(const auto& terms, const Factors& f) { return (f > 0).select(0, terms).sum(); }
+double free_sum(const auto&, Ones) { return 0; }
 
 double largest_score(const auto& slopes, const auto& f, bool positive) {
   return positive ? per_factor(slopes, f).maxCoeff() : per_factor(slopes.abs(), f).maxCoeff();
@@ -51,15 +52,14 @@ LassoPenalty LassoPenalty::on(const Indices& columns, std::vector<double>& stora
 
 double LassoPenalty::value(const Vector& coef) const {
   const auto w = coef.array();
-  return with_factors(*this, w.size(), [&](const auto& f) {
+  return with_factors(*this, [&](const auto& f) {
     return l1 * (f * w.abs()).sum() + (l2 > 0 ? l2 * (f * w * w).sum() / 2 : 0);
   });
 }
 
 double LassoPenalty::largest_score(const Vector& correlations) const {
-  return with_factors(*this, correlations.size(), [&](const auto& f) {
-    return klrl::largest_score(correlations.array(), f, positive);
-  });
+  return with_factors(
+      *this, [&](const auto& f) { return klrl::largest_score(correlations.array(), f, positive); });
 }
 
 double LassoIterate::objective(const LassoPenalty& penalty) const {
@@ -69,7 +69,7 @@ double LassoIterate::objective(const LassoPenalty& penalty) const {
 double LassoIterate::gap(const LassoPenalty& penalty) const {
   const double l1 = penalty.l1, l2 = penalty.l2;
   const auto w = coef.array(), g = correlations.array();
-  return with_factors(penalty, w.size(), [&](const auto& f) {
+  return with_factors(penalty, [&](const auto& f) {
     const auto slopes = g - l2 * (f * w);
     // The free columns' Σ wⱼgⱼ is 0 once they are fitted. Until then its size is added to the gap.
     const double unfitted = free_sum(w * g, f);

@@ -71,7 +71,7 @@ def lasso(
     settings = _as_settings(tol, max_iter, l1_ratio, positive)
     problem = Problem(X, y, sample_weight)
     settings = settings.with_factors(penalty_factor, problem.features)
-    (result,) = _results(problem, alphas, warm_start, settings)
+    _, (result,) = _solve(problem, alphas, warm_start, settings)
     _warn_unless_converged(result)
     return result
 
@@ -106,11 +106,10 @@ def lasso_path(
         raise ValueError(
             f"alphas must be a count or a sequence of numbers that are at least 0, got {alphas!r}"
         )
-    _core.require_memory(16 * len(values) * len(problem.targets) * problem.features, "the path")
-    results = _results(problem, values.tolist(), None, settings)
+    coefs, results = _solve(problem, values.tolist(), None, settings)
     _warn_unless_converged(*results)
-    coef, gap, n_iter, converged = map(np.array, zip(*results, strict=True))
-    return LassoPath(values.copy(), coef, gap, n_iter, converged)
+    gap, n_iter, converged = map(np.array, zip(*(each[1:] for each in results), strict=True))
+    return LassoPath(values.copy(), coefs, gap, n_iter, converged)
 
 
 def lasso_gram(
@@ -156,21 +155,21 @@ def lasso_gram(
     return result
 
 
-def _results(
+def _solve(
     problem: Problem, alphas: list[float], warm_start: ArrayLike | None, settings: Settings
-) -> list[LassoResult]:
-    """Solves the problem, and returns one result for each alpha."""
+) -> tuple[Array, list[LassoResult]]:
+    """Returns all the coefficients, with alphas along the first axis, and a result for each."""
     starts, count = None, len(problem.targets)
     if warm_start is not None:
         shape = (problem.features,) if problem.flat else (problem.features, count)
         starts = np.ascontiguousarray(_as_start(warm_start, shape).T)
     coefs, _, gaps, iterations, converged = problem.solve(alphas, starts, settings)
     if problem.flat:
-        return [
+        return coefs, [
             LassoResult(coefs[a], gaps[a], iterations[a], bool(converged[a]))
             for a in range(len(alphas))
         ]
-    return [
+    return coefs.reshape(len(alphas), count, -1).swapaxes(1, 2), [
         LassoResult(coefs[part].T, max(gaps[part]), sum(iterations[part]), all(converged[part]))
         for part in (slice(first, first + count) for first in range(0, len(coefs), count))
     ]
