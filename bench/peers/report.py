@@ -13,7 +13,7 @@ import klrl
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 SAVED = DOCS.parent / "build" / "peers"
-PACKAGES = ["numpy", "scipy", "scikit-learn", "torch", "celer", "skglm"]
+PACKAGES = ["numpy", "scipy", "scikit-learn", "torch", "celer", "skglm", "glmstar", "adelie"]
 
 
 def machine() -> str:

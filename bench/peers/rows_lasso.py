@@ -1,17 +1,18 @@
 """The LASSO to a duality gap of 1e-8·|y|²/(2n), on X in the column order that the peers prefer."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from harness import Case, Row
+from lasso_peers import PATHS, loosest, step_tols
 
 import klrl
 from problems import alpha_max, collinear_design, correlated_design
 
 TOL = 1e-8
+STEPS = 10  # glmnet and adelie reach a small alpha much sooner by a path from α_max
 
 
 def meets_gap(x: Any, y: Any, alpha: float, coef: Any) -> bool:
@@ -38,21 +39,22 @@ def compare(make: Callable[[int, int], Any], n: int, p: int, divisor: int) -> Ca
     def estimator(package: Any, tol: float) -> Any:
         return package.Lasso(alpha, tol=tol, fit_intercept=False).fit(x, y).coef_
 
-    def loosest(solve: Callable[[float], Any], first: float) -> Callable[[], Any]:
-        """Each peer's `tol` means something else, so it gets the loosest that meets the gap."""
-        with warnings.catch_warnings(action="ignore"):
-            for tol in first * 0.3 ** np.arange(8):
-                if meets_gap(x, y, alpha, solve(tol)):
-                    break
-        return partial(solve, tol)
+    def last_of(path: Callable[..., Any], tol: float) -> Any:
+        return path(tol, x, y, alpha * np.geomspace(divisor, 1, STEPS), intercept=False)[:, -1]
 
+    def at_the_gap(solve: Callable[[float], Any], tols: Any) -> Callable[[], Any]:
+        return partial(solve, loosest(solve, tols, partial(meets_gap, x, y, alpha)))
+
+    tols = TOL * 0.3 ** np.arange(8)
     peers = {
-        "scikit-learn": loosest(scikit_learn, TOL / 2),
-        "celer": loosest(partial(estimator, celer), TOL / 2),
-        "skglm": loosest(partial(estimator, skglm), 100 * TOL * alpha),
+        "scikit-learn": at_the_gap(scikit_learn, tols / 2),
+        "celer": at_the_gap(partial(estimator, celer), tols / 2),
+        "skglm": at_the_gap(partial(estimator, skglm), 100 * alpha * tols),
     }
+    for name, path in PATHS.items():
+        peers[name] = at_the_gap(partial(last_of, path), step_tols(TOL / 2))
     if n > p:
-        peers["scikit-learn (Gram)"] = loosest(partial(scikit_learn, gram=True), TOL / 2)
+        peers["scikit-learn (Gram)"] = at_the_gap(partial(scikit_learn, gram=True), tols / 2)
     return Case(
         lambda: klrl.lasso(x, y, alpha).coef,
         peers,

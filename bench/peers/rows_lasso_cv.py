@@ -1,12 +1,12 @@
 """`LassoCV` with scikit-learn's defaults, and the sparse coding of image patches."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from harness import Case, Row
+from lasso_peers import PATHS, loosest, relative_gaps, step_tols
 
 from problems import correlated_design, image_patches, sparse_design
 
@@ -15,18 +15,6 @@ SLACK = 2  # celer certifies with a better dual point than the one checked here
 
 # (X, y, alphas) → coefficients (p, alphas), with an intercept.
 PathSolver = Callable[[Any, Any, Any], Any]
-
-
-def relative_gaps(x: Any, y: Any, alpha: Any, coefs: Any, *, centre: bool = True) -> Any:
-    """Each column's duality gap over |y|²/n, which scikit-learn compares with `tol`."""
-    y, penalty = y.reshape(len(y), -1), len(y) * alpha
-    residuals = y - x @ coefs
-    if centre:
-        y, residuals = y - y.mean(axis=0), residuals - residuals.mean(axis=0)
-    duals = residuals * np.minimum(1, penalty / np.abs(x.T @ residuals).max(axis=0).clip(1e-300))
-    primal = (residuals**2).sum(axis=0) / 2 + penalty * np.abs(coefs).sum(axis=0)
-    gaps = primal - (duals * (y - duals / 2)).sum(axis=0)
-    return gaps / (y**2).sum(axis=0).clip(1e-300)  # a flat patch is all zeros
 
 
 def celer_path(tol: float, x: Any, y: Any, alphas: Any) -> Any:
@@ -70,14 +58,14 @@ def compare_cv(make: Callable[[int, int], Any], n: int, p: int) -> Case:
         model = kind(tol=TOL, cv=FOLDS, **options).fit(x, y)
         return model.mse_path_.mean(axis=1), model.alpha_, model.coef_
 
-    def loosest(path: Callable[..., Any], first: float) -> Callable[[], Any]:
+    def at_the_gap(path: Callable[..., Any], tols: Any) -> Callable[[], Any]:
         """With the loosest `tol` that meets the gap along the first fold's path."""
-        rows, targets = x[n // FOLDS :], y[n // FOLDS :]
-        with warnings.catch_warnings(action="ignore"):
-            for tol in first * 0.5 ** np.arange(12):
-                coefs = path(tol, rows, targets, alphas)
-                if relative_gaps(rows, targets, alphas, coefs).max() <= SLACK * TOL:
-                    break
+        fold = x[n // FOLDS :], y[n // FOLDS :], alphas
+        tol = loosest(
+            lambda tol: path(tol, *fold),
+            tols,
+            lambda coefs: relative_gaps(*fold, coefs).max() <= SLACK * TOL,
+        )
         return partial(cross_validate, partial(path, tol), x, y, alphas)
 
     def agrees(answer: Any, ours: Any) -> bool:
@@ -85,10 +73,12 @@ def compare_cv(make: Callable[[int, int], Any], n: int, p: int) -> Case:
         certified = relative_gaps(x, y, alpha, coef[:, None])[0] <= SLACK * TOL
         return bool(certified and np.allclose(errors, ours[0], rtol=0.05, atol=0))
 
+    tols = TOL * 0.5 ** np.arange(12)
     peers = {
         "scikit-learn": partial(estimator, linear_model.LassoCV, max_iter=100_000),
-        "celer": loosest(celer_path, TOL),
-        "skglm": loosest(skglm_path, 2 * TOL * alphas[0]),
+        "celer": at_the_gap(celer_path, tols),
+        "skglm": at_the_gap(skglm_path, 2 * alphas[0] * tols),
+        **{name: at_the_gap(path, step_tols(TOL)) for name, path in PATHS.items()},
     }
     return Case(partial(estimator, LassoCV), peers, agrees)
 
