@@ -20,6 +20,16 @@ AVX2_SETTINGS = {
 }
 
 
+def prepare_libraries(*, avx2: bool) -> None:
+    """The libraries read these as they load. OpenBLAS must be free to pick its best kernels."""
+    for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
+        os.environ[f"{library}_NUM_THREADS"] = "1"
+    for setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(setting, None)
+    if avx2:
+        os.environ.update(AVX2_SETTINGS)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefixes", nargs="*", help="run the rows whose names start so")
@@ -35,13 +45,7 @@ def main() -> None:
     if options.publish and (options.prefixes or options.avx2):
         parser.error("--publish writes the whole table, so it takes no row names and no --avx2")
 
-    # The libraries read these as they load. OpenBLAS must be free to pick its best kernels.
-    for library in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
-        os.environ[f"{library}_NUM_THREADS"] = "1"
-    for setting in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-        os.environ.pop(setting, None)
-    if options.avx2:
-        os.environ.update(AVX2_SETTINGS)
+    prepare_libraries(avx2=options.avx2)
     import harness
     import report
 
