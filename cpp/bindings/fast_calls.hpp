@@ -49,16 +49,18 @@ PyObject* descriptor_of() {
   return descriptor;
 }
 
-// `value`'s fields if it is an aligned, C-contiguous ndarray of T, and else null.
+// `value`'s fields if it is an aligned ndarray of T, C-contiguous unless `any_layout`, and else
+// null.
 template <class T>
-const py::detail::PyArray_Proxy* plain_array(py::handle value) {
+const py::detail::PyArray_Proxy* plain_array(py::handle value, bool any_layout = false) {
   const auto& numpy = py::detail::npy_api::get();
   if (Py_TYPE(value.ptr()) != numpy.PyArray_Type_) return nullptr;
   const auto* const array = py::detail::array_proxy(value.ptr());
-  constexpr int kPlain = int{py::array::c_style} | py::detail::npy_api::NPY_ARRAY_ALIGNED_;
+  const int flags =
+      (any_layout ? 0 : int{py::array::c_style}) | py::detail::npy_api::NPY_ARRAY_ALIGNED_;
   PyObject* const wanted = descriptor_of<T>();
   const bool is_t = array->descr == wanted || numpy.PyArray_EquivTypes_(array->descr, wanted);
-  return is_t && (array->flags & kPlain) == kPlain ? array : nullptr;
+  return is_t && (array->flags & flags) == flags ? array : nullptr;
 }
 
 // Uninitialised, and of shape (rows) if `flat`.

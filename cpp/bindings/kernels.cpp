@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "fast_calls.hpp"
+#include "klrl/kernels/bulk_derivatives.hpp"
 #include "klrl/kernels/custom.hpp"
 #include "klrl/kernels/derivatives.hpp"
 #include "klrl/kernels/expansion.hpp"
@@ -23,46 +24,111 @@ Eigen::Map<MatrixOf<T>> map_matrix(const py::array& array) {
   return {static_cast<T*>(const_cast<void*>(array.data())), array.shape(0), array.shape(1)};
 }
 
+// `value` as a matrix, if it is an ndarray of T that the core can read in place. 1-D is a column.
+template <class T>
+std::optional<Strided<const T>> view_of(py::handle value) {
+  const auto* const array = plain_array<T>(value, /*any_layout=*/true);
+  if (!array || array->nd < 1 || array->nd > 2) return {};
+  constexpr Index kBytes = sizeof(T);
+  const Index rows = array->dimensions[0], cols = array->nd == 2 ? array->dimensions[1] : 1;
+  const Index col_step = cols > 1 && rows > 0 ? array->strides[1] / kBytes : 1;
+  const Index row_step =
+      rows > 1 && cols > 0 ? array->strides[0] / kBytes : std::max<Index>(cols, 1) * col_step;
+  if (row_step <= 0 || col_step <= 0) return {};
+  return Strided<const T>{reinterpret_cast<const T*>(array->data), rows, cols, row_step, col_step};
+}
+
+bool is_readable(py::handle value) { return view_of<double>(value) || view_of<float>(value); }
+
+template <class T>
+Input<T> input(py::handle value, const char* name) {
+  const auto view = view_of<T>(value);
+  require(view.has_value(), "expected matrices of one floating type");
+  return {*view, name};
+}
+
 // Calls body(T{}) with the element type of `array`.
 template <class Body>
 py::object with_element_type(const py::array& array, Body body) {
   return array.itemsize() == sizeof(float) ? body(float{}) : body(double{});
 }
 
+template <class T>
+py::object gram_of(const Kernel& kernel, Input<T> x, Input<T> y, std::optional<py::array> out) {
+  if (!out) {
+    require_memory(1.0 * sizeof(T) * x.rows * y.rows, "the Gram matrix");
+    out = new_array<T>(x.rows, y.rows);
+  }
+  require(out->writeable(), "out is read-only");
+  auto values = map_matrix<T>(*out);
+  {
+    std::optional<WithoutGil> release;
+    if (values.size() * (x.cols + kProfileWork) >= kMinWorkToReleaseGil) release.emplace();
+    bulk_gram<T>(kernel, x, y, values, Interrupt::kPoll);
+  }
+  return *out;
+}
+
 py::object gram_matrix(const Kernel& kernel, const py::array& x, const py::array& y,
                        std::optional<py::array> out) {
-  return with_element_type(x, [&]<class T>(T) -> py::object {
-    const auto rows = map_matrix<T>(x), columns = map_matrix<T>(y);
-    if (!out) {
-      require_memory(1.0 * sizeof(T) * rows.rows() * columns.rows(), "the Gram matrix");
-      out = new_array<T>(rows.rows(), columns.rows());
-    }
-    require(out->writeable(), "out is read-only");
-    auto values = map_matrix<T>(*out);
-    {
-      std::optional<WithoutGil> release;
-      if (values.size() * (rows.cols() + kProfileWork) >= kMinWorkToReleaseGil) release.emplace();
-      bulk_gram<T>(kernel, rows, columns, values, Interrupt::kPoll);
-    }
-    return *out;
+  return with_element_type(x, [&]<class T>(T) {
+    Input<T> rows = input<T>(x, "X"), columns = input<T>(y, "Y");
+    if (out)
+      rows = rows.checked(), columns = columns.checked();  // so that an error leaves it as it is
+    return gram_of<T>(kernel, rows, columns, out);
   });
+}
+
+// k(x, y) if both are matrices that go together, and None if they need Python's conversions.
+py::object gram_if_readable(const Kernel& kernel, py::handle x, py::handle y) {
+  const auto attempt = [&]<class T>(T) -> py::object {
+    const auto columns = view_of<T>(y), rows = columns ? view_of<T>(x) : columns;
+    if (!rows || rows->cols != columns->cols || rows->cols == 0) return {};
+    return gram_of<T>(kernel, {*rows, "X"}, {*columns, "Y"}, {});
+  };
+  py::object gram = attempt(double{});
+  if (!gram) gram = attempt(float{});
+  return gram ? gram : py::none();
 }
 
 py::object diagonal(const Kernel& kernel, const py::array& x) {
   return with_element_type(
-      x, [&]<class T>(T) { return py::cast(gram_diagonal<T>(kernel, map_matrix<T>(x))); });
+      x, [&]<class T>(T) { return py::cast(bulk_gram_diagonal<T>(kernel, input<T>(x, "X"))); });
 }
 
-py::object matvec(const Kernel& kernel, const py::array& x, const py::array& y,
-                  const py::array& weights) {
-  return with_element_type(x, [&]<class T>(T) {
-    const auto rows = map_matrix<T>(x), columns = map_matrix<T>(y), w = map_matrix<T>(weights);
-    MatrixOf<T> out;
-    {
-      const WithoutGil release;
-      out = bulk_gram_product<T>(kernel, rows, columns, w, Interrupt::kPoll);
-    }
-    return py::cast(std::move(out));
+// routine(kernel, x, y, weights), without the GIL.
+template <class T, class Routine>
+py::object weighted(Routine routine, const Kernel& kernel, py::handle x, py::handle y,
+                    py::handle weights, const char* name) {
+  const Input<T> rows = input<T>(x, "X"), columns = input<T>(y, "Y"), w = input<T>(weights, name);
+  return py::cast([&] {
+    const WithoutGil release;
+    return routine(kernel, rows, columns, w, Interrupt::kPoll);
+  }());
+}
+
+py::object matvec(const Kernel& kernel, const py::array& x, py::handle y, py::handle weights) {
+  return with_element_type(
+      x, [&]<class T>(T) { return weighted<T>(bulk_gram_product<T>, kernel, x, y, weights, "W"); });
+}
+
+py::object gradient(const Kernel& kernel, py::handle x, py::handle y, py::handle weights) {
+  return weighted<double>(bulk_gradient, kernel, x, y, weights, "w");
+}
+
+py::object parameter_gradient(const Kernel& kernel, py::handle x, py::handle y,
+                              py::handle weights) {
+  return weighted<double>(bulk_parameter_gradient, kernel, x, y, weights, "W");
+}
+
+// A C-contiguous copy of a matrix that is_readable().
+py::object contiguous(const py::array& matrix) {
+  return with_element_type(matrix, [&]<class T>(T) -> py::object {
+    const Input<T> from = input<T>(matrix, nullptr);
+    const py::array to = new_array<T>(from.rows, from.cols, matrix.ndim() == 1);
+    copy_matrix<T>(
+        from, {static_cast<T*>(const_cast<void*>(to.data())), from.rows, from.cols, from.cols, 1});
+    return to;
   });
 }
 
@@ -76,16 +142,6 @@ bool is_clean_array_of(py::handle value) {
 // True for a plain ndarray of float32 or float64 without NaN or infinity.
 bool is_clean(py::handle value) {
   return is_clean_array_of<double>(value) || is_clean_array_of<float>(value);
-}
-
-// k(x, y) if both are clean matrices that go together, and None if they need Python's checks.
-py::object gram_if_clean(const Kernel& kernel, py::handle x, py::handle y) {
-  if (!is_clean(y) || !is_clean(x)) return py::none();
-  const auto rows = py::reinterpret_borrow<py::array>(x),
-             columns = py::reinterpret_borrow<py::array>(y);
-  const bool fit = rows.ndim() == 2 && columns.ndim() == 2 && rows.shape(1) == columns.shape(1) &&
-                   rows.shape(1) > 0 && rows.itemsize() == columns.itemsize();
-  return fit ? gram_matrix(kernel, rows, columns, {}) : py::none();
 }
 
 GramFunction compiled_gram(std::uintptr_t address, std::shared_ptr<PyObject> owner) {
@@ -120,30 +176,17 @@ GramFunction find_custom_kernel(const State& state) {
 
 void bind_kernels(py::module_& module) {
   set_custom_kernel_finder(find_custom_kernel);
-  module.def("is_clean", &is_clean);
+  module.def("is_clean", &is_clean).def("is_readable", &is_readable).def("contiguous", &contiguous);
   auto bound = bind_stateful<Kernel>(module, "Kernel");
-  def_fast<gram_if_clean, 2>(bound, "gram_if_clean");
+  def_fast<gram_if_readable, 2>(bound, "gram_if_readable");
   bound.def("gram", &gram_matrix).def("diagonal", &diagonal).def("matvec", &matvec);
-  using Packed = PackedPoints<double>;
-  bound
-      .def(
-          "gradient",
-          [](const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y, ConstMatrixRef weights) {
-            return gram_product_gradient(kernel, x, Packed(y), weights, Interrupt::kPoll);
-          },
-          ReleaseGil())
-      .def(
-          "parameter_gradient",
-          [](const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y, ConstMatrixRef weights) {
-            return gram_parameter_gradient(kernel, x, Packed(y), weights, Interrupt::kPoll);
-          },
-          ReleaseGil())
-      .def(
-          "parameter_slopes",
-          [](const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y) {
-            return gram_parameter_slopes(kernel, x, Packed(y), Interrupt::kPoll);
-          },
-          ReleaseGil());
+  bound.def("gradient", &gradient).def("parameter_gradient", &parameter_gradient);
+  bound.def(
+      "parameter_slopes",
+      [](const Kernel& kernel, ConstMatrixRef x, ConstMatrixRef y) {
+        return gram_parameter_slopes(kernel, x, PackedPoints<double>(y), Interrupt::kPoll);
+      },
+      ReleaseGil());
 }
 
 }  // namespace klrl::bindings

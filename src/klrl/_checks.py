@@ -26,6 +26,8 @@ def as_floats(value: ArrayLike, name: str) -> Floats:
     """A finite, C-contiguous array: float32 if `value` is, else float64. It may be `value`."""
     if _core.is_clean(value):
         return value
+    if _core.is_readable(value) and _core.is_clean(copy := _core.contiguous(value)):
+        return copy
     if isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill or drop them")
     try:
@@ -42,9 +44,17 @@ def as_floats(value: ArrayLike, name: str) -> Floats:
     return array
 
 
+def as_readable(value: ArrayLike, name: str) -> Floats:
+    """Floats in any layout, for a routine of the core that itself refuses NaN and infinity."""
+    return value if _core.is_readable(value) else as_floats(value, name)
+
+
 def as_float_points(value: ArrayLike, name: str, width: int | None = None) -> Floats:
     """Points as rows; a 1-D array is n scalar points. Keeps float32."""
-    points = as_floats(value, name)
+    return shaped_as_points(as_floats(value, name), name, width)
+
+
+def shaped_as_points(points: Floats, name: str, width: int | None = None) -> Floats:
     flat = points.ndim == 1
     if flat:
         points = points[:, None]

@@ -2,6 +2,7 @@
 
 #include "klrl/dictionary/dictionary.hpp"
 #include "klrl/gp/metric_evidence.hpp"
+#include "klrl/kernels/expansion.hpp"
 #include "klrl/linalg/dense.hpp"
 #include "klrl/linalg/scratch.hpp"
 #include "klrl/linalg/vector_ops.hpp"
@@ -126,7 +127,10 @@ void BatchPosterior::require_queries(ConstMatrixRef u, ConstMatrixRef linear) co
 
 Vector BatchPosterior::means(ConstMatrixRef u, ConstMatrixRef linear, Interrupt interrupt) const {
   require_queries(u, linear);
-  Vector means = gram_product<double>(kernel_, u, packed_, as_column(coefficients_), interrupt);
+  const auto weights = as_column(coefficients_);
+  Vector means = repays_bulk(u.rows(), points_.rows(), u.cols())
+                     ? bulk_gram_product<double>(kernel_, u, points_, weights, interrupt)
+                     : gram_product<double>(kernel_, u, packed_, weights, interrupt);
   for (Index i = 0; i < u.rows(); ++i) {
     means[i] += dot(linear.data() + i * linear.outerStride(), slopes_.data(), slopes_.size());
   }
@@ -138,9 +142,14 @@ std::pair<Matrix, Matrix> BatchPosterior::factors(ConstMatrixRef u, ConstMatrixR
   const Index n = u.rows(), m = points_.rows();
   require_memory(16.0 * n * spread_.rows(), "the queries' features");
   Matrix features(n, m);
-  gram<double>(kernel_, u, packed_, features);
-  if (n == 1) {  // which cannot repay packing the triangle
-    solve_upper_transposed(upper_, Eigen::Map<Matrix>(features.data(), m, 1));
+  if (repays_bulk(n, m, u.cols())) {
+    bulk_gram<double>(kernel_, u, points_, features);
+  } else {
+    gram<double>(kernel_, u, packed_, features);
+  }
+  if (n <= kThinProduct) {  // which cannot repay packing the triangle
+    for (Index i = 0; i < n; ++i)
+      solve_upper_transposed(upper_, Eigen::Map<Matrix>(&features(i, 0), m, 1));
   } else {
     solve_upper_right(upper_, features);
   }

@@ -1,9 +1,12 @@
 // What the online GP knows beyond means and deviations: covariances, draws and gradients.
 #include "klrl/gp/online_gp.hpp"
+#include "klrl/kernels/bulk_derivatives.hpp"
 #include "klrl/kernels/derivatives.hpp"
+#include "klrl/kernels/expansion.hpp"
 #include "klrl/linalg/dense.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
+#include "klrl/support/thread_pool.hpp"
 
 namespace klrl {
 
@@ -11,12 +14,31 @@ namespace klrl {
 Matrix OnlineGP::covariance(ConstMatrixRef x, Interrupt interrupt) const {
   require_points(x);
   require_memory(8.0 * x.rows() * x.rows(), "the covariance");
-  Matrix out = gram(dictionary_.kernel(), x, x, interrupt);
-  if (size() == 0 || x.rows() == 0) return out;
-  const Matrix features = dictionary_.features(x, interrupt);
-  Matrix shrunk = -features;
-  add_product(shrunk, 1, features, posterior_.covariance(), Product::kAB, interrupt);
-  add_product(out, 1, shrunk, features, Product::kABt, interrupt);
+  const Index n = x.rows(), m = size();
+  Matrix out(n, n);
+  bulk_gram<double>(dictionary_.kernel(), x, x, out, interrupt);
+  if (m == 0 || n == 0) return out;
+  const Matrix features = query_features(x, interrupt);
+  Matrix shrunk(n, m);
+  const bool batched = n >= kMinBatchRows;
+  const auto shrink_rows = [&](Index task) {
+    const Index first = task * Posterior::kBlock, count = std::min(Posterior::kBlock, n - first);
+    if (batched)
+      posterior_.begin_products(features.middleRows(first, count), shrunk.middleRows(first, count));
+    Vector psi = Vector::Zero(padded(m)), gain = psi;
+    for (Index i = first; i < first + count; ++i) {
+      psi.head(m) = features.row(i);
+      if (batched) {
+        gain.head(m) = shrunk.row(i);
+        posterior_.finish_product(psi.data(), gain.data());
+      } else {
+        posterior_.covariance_times(psi.data(), gain.data());
+      }
+      shrunk.row(i) = (gain - psi).head(m);
+    }
+  };
+  parallel_for(ceil_div(n, Posterior::kBlock), 0.5 * n * m * m, shrink_rows, interrupt);
+  add_upper_product(out, shrunk, features, interrupt);
   mirror_upper(out);
   out.diagonal() = out.diagonal().cwiseMax(0);
   return out;
@@ -24,6 +46,9 @@ Matrix OnlineGP::covariance(ConstMatrixRef x, Interrupt interrupt) const {
 
 Matrix OnlineGP::mean_gradient(ConstMatrixRef x, Interrupt interrupt) {
   require_points(x);
+  if (x.rows() >= kMinBatchRows) {
+    return bulk_gradient(dictionary_.kernel(), x, dictionary_.points(), coefficients(), interrupt);
+  }
   return gram_product_gradient(dictionary_.kernel(), x, dictionary_.packed(), coefficients(),
                                interrupt);
 }

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "klrl/dictionary/least_rank.hpp"
+#include "klrl/kernels/expansion.hpp"
 #include "klrl/linalg/dense.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
@@ -12,8 +13,8 @@
 namespace klrl {
 namespace {
 
-// Rows whose features are found in one matrix solve. Below the first, single steps are faster.
-constexpr Index kMinBatchRows = 8, kMaxBatchRows = 10 * Posterior::kBlock;
+// Rows whose features are found in one matrix solve.
+constexpr Index kMaxBatchRows = 10 * Posterior::kBlock;
 
 // A full dictionary takes a point only if its residual is this share of the noise or more.
 constexpr double kMinNoiseShareToEvict = 0.1;
@@ -84,9 +85,10 @@ void OnlineGP::require_options() const {
 
 void OnlineGP::require_points(const ConstMatrixRef& x) const {
   require(x.cols() == dimension(), "X has ", x.cols(), " columns, expected ", dimension());
-  for (Index i = 0; i < x.rows(); ++i) {
+  Input<double>(strided(x), "X").checked();
+  const bool varies = dictionary_.kernel().node().kind != Kernel::Kind::kStationary;
+  for (Index i = 0; i < x.rows() && (i == 0 || varies); ++i) {
     const double* const point = x.row(i).data();
-    require(all_finite(point, x.cols()), "X must be finite, but holds NaN or infinity");
     require(dictionary_.kernel().self(point, x.cols()) <= kMaxMagnitude, "row ", i,
             " of X has k(x, x) above 1e150; rescale X or the kernel");
   }
@@ -296,7 +298,10 @@ void OnlineGP::predict(ConstMatrixRef x, Predictions out, Interrupt interrupt) {
   require_points(x);
   if (out.means) {
     Eigen::Map<Matrix>(out.means, n, outputs()) =
-        dictionary_.evaluate(x, coefficients(), interrupt);
+        repays_bulk(n, size(), dimension())
+            ? bulk_gram_product<double>(dictionary_.kernel(), x, dictionary_.points(),
+                                        coefficients(), interrupt)
+            : dictionary_.evaluate(x, coefficients(), interrupt);
   }
   if (!out.stds) return;
   const Index rows = rows_between_polls(size(), kMaxBatchRows);
@@ -307,24 +312,42 @@ void OnlineGP::predict(ConstMatrixRef x, Predictions out, Interrupt interrupt) {
   parallel_for(ceil_div(n, rows), 1.5 * n * size() * size(), predict_batch, interrupt);
 }
 
+// Dictionary::features(), in the quickest way for this many rows.
+Matrix OnlineGP::query_features(ConstMatrixRef x, Interrupt interrupt) const {
+  const Index n = x.rows(), m = size();
+  if (n >= kMinBatchRows && (n > kMaxBatchRows || !repays_bulk(n, m, dimension()))) {
+    return dictionary_.features(x, interrupt);
+  }
+  Matrix features(n, m);
+  if (n >= kMinBatchRows) {
+    bulk_gram<double>(dictionary_.kernel(), x, dictionary_.points(), features);
+    solve_upper_right(dictionary_.upper(), features);
+    return features;
+  }
+  Vector psi = Vector::Zero(padded(m));
+  for (Index i = 0; i < n; ++i) {
+    dictionary_.project(x.row(i).data(), psi.data());
+    features.row(i) = psi.head(m);
+  }
+  return features;
+}
+
 void OnlineGP::predict_stds(ConstMatrixRef x, double* out) const {
   const Index m = size();
-  const bool batched = x.rows() >= kMinBatchRows;
-  const Matrix features = batched ? dictionary_.features(x) : Matrix();
-  Matrix gains(features.rows(), m);
-  if (batched) posterior_.begin_products(features, gains);
-  Vector psi = Vector::Zero(padded(m)), gain = psi;
-  for (Index i = 0; i < x.rows(); ++i) {
-    if (batched) {
-      psi.head(m) = features.row(i);
-      gain.head(m) = gains.row(i);
-      posterior_.finish_product(psi.data(), gain.data());
-    } else {
-      dictionary_.project(x.row(i).data(), psi.data());
+  if (x.rows() < kMinBatchRows) {
+    Vector psi = Vector::Zero(padded(m)), gain = psi;
+    for (Index i = 0; i < x.rows(); ++i) {
+      const Novelty novelty = dictionary_.project(x.row(i).data(), psi.data());
       posterior_.covariance_times(psi.data(), gain.data());
+      out[i] = latent_std(novelty, dot(psi.data(), gain.data(), m));
     }
-    const Novelty novelty = dictionary_.novelty(x.row(i).data(), squared_norm(psi.data(), m));
-    out[i] = latent_std(novelty, dot(psi.data(), gain.data(), m));
+    return;
+  }
+  const Matrix features = query_features(x);
+  posterior_.variances(features, out);
+  for (Index i = 0; i < x.rows(); ++i) {
+    const double explained = squared_norm(features.data() + i * m, m);
+    out[i] = latent_std(dictionary_.novelty(x.row(i).data(), explained), out[i]);
   }
 }
 

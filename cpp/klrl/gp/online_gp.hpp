@@ -72,6 +72,9 @@ class OnlineGP {
   const Matrix& coefficients();
 
  private:
+  // Below this many rows, single steps are faster than a matrix solve.
+  static constexpr Index kMinBatchRows = 8;
+
   void require_options() const;
   void require_points(const ConstMatrixRef& x) const;
   Predictions at_row(Predictions all, Index row) const;
@@ -87,6 +90,7 @@ class OnlineGP {
   void learn(const double* x, const double* y, Novelty novelty, Predictions before,
              RowNoise row_noise);
   void admit(const double* x, const double* features, Novelty novelty);
+  Matrix query_features(ConstMatrixRef x, Interrupt interrupt = Interrupt::kDefer) const;
   void predict_stds(ConstMatrixRef x, double* out) const;
 
   Options options_;

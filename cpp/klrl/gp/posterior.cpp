@@ -120,6 +120,18 @@ void Posterior::finish_product(const double* v, double* out) const {
   }
 }
 
+void Posterior::variances(ConstMatrixRef v, double* out) const {
+  off_diagonal_.quadratic_forms(v, out);
+  const Matrix shares = product(v, delayed_.topLeftCorner(delayed_count_, size()), Product::kABt);
+  Vector squares(size());
+  for (Index i = 0; i < v.rows(); ++i) {
+    squares = v.row(i).cwiseAbs2();
+    out[i] = scale_ * out[i] + dot(squares.data(), diagonal_.data(), size());
+    for (Index k = 0; k < delayed_count_; ++k)
+      out[i] -= precisions_[k] * shares(i, k) * shares(i, k);
+  }
+}
+
 void Posterior::update(const double* h, const double* innovations, double variance) {
   const Index m = whole_packets(size());
   const double precision = 1 / variance;

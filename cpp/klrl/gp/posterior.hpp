@@ -38,6 +38,9 @@ class Posterior {
   void begin_products(ConstMatrixRef v, MatrixRef out) const { off_diagonal_.times(v, out); }
   void finish_product(const double* v, double* out) const;
 
+  // out[i] = vᵢᵀ·P·vᵢ for each row of v.
+  void variances(ConstMatrixRef v, double* out) const;
+
   // begin_products() for at most kBlock rows, where exactly one update() follows each finish.
   // forget() may come between too.
   void begin_updates(ConstMatrixRef v, MatrixRef out);

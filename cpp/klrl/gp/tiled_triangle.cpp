@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "klrl/linalg/strided.hpp"
 #include "klrl/support/memory.hpp"
 
 namespace klrl {
@@ -126,7 +127,8 @@ void TiledTriangle::times(ConstMatrixRef x, MatrixRef out) const {
   Matrix lanes = Matrix::Zero(panels * kTile, kVectors);
   for (Index first = 0; first < x.rows(); first += kVectors) {
     const Index count = std::min(kVectors, x.rows() - first);
-    lanes.topLeftCorner(size_, count) = x.middleRows(first, count).transpose();
+    copy_matrix<double>(strided(x.middleRows(first, count)).transposed(),
+                        strided(lanes.topLeftCorner(size_, count)));
     for (Index i = 0; i < panels; ++i) {
       TileRow sums[kTile][kSumTiles];
       simd::clear(sums);
@@ -149,6 +151,36 @@ void TiledTriangle::times(ConstMatrixRef x, MatrixRef out) const {
         for (Index r = 0; r < rows; ++r) out(first + v, i * kTile + r) = results[r][v];
       }
     }
+  }
+}
+
+void TiledTriangle::quadratic_forms(ConstMatrixRef x, double* out) const {
+  constexpr Index kVectors = kSumTiles * kTile;
+  const Index panels = ceil_div(size_, kTile);
+  Matrix lanes = Matrix::Zero(panels * kTile, kVectors);
+  for (Index first = 0; first < x.rows(); first += kVectors) {
+    const Index count = std::min(kVectors, x.rows() - first);
+    copy_matrix<double>(strided(x.middleRows(first, count)).transposed(),
+                        strided(lanes.topLeftCorner(size_, count)));
+    double halves[kVectors] = {};  // xᵀTx
+    const double* tile = values_.data();
+    for (Index i = 0; i < panels; ++i) {
+      TileRow sums[kTile][kSumTiles];
+      simd::clear(sums);
+      for (Index j = 0; j <= i; ++j, tile += kArea) {
+        prefetch_tile(tile + kTilesAhead * kArea);
+        add_tile_product<false>(tile, &lanes(j * kTile, 0), sums);
+      }
+#pragma GCC unroll 4
+      for (Index t = 0; t < kSumTiles; ++t) {
+        TileRow half = simd::load(halves + t * kTile);
+#pragma GCC unroll 8
+        for (Index r = 0; r < kTile; ++r)
+          half += sums[r][t] * simd::load(&lanes(i * kTile + r, t * kTile));
+        simd::store(halves + t * kTile, half);
+      }
+    }
+    for (Index v = 0; v < count; ++v) out[first + v] = 2 * halves[v];
   }
 }
 

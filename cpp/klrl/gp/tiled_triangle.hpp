@@ -24,6 +24,9 @@ class TiledTriangle {
   // The same for each row of x, as a matrix product.
   void times(ConstMatrixRef x, MatrixRef out) const;
 
+  // out[i] = xᵢᵀ·S·xᵢ for each row of x, in half the work of that product.
+  void quadratic_forms(ConstMatrixRef x, double* out) const;
+
   // S ← scale·S − Σ weights[k]·vₖvₖᵀ off the diagonal. The rows vₖ end in zeros up to a whole tile.
   void downdate(double scale, ConstMatrixRef rows, const double* weights);
 

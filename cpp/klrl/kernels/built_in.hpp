@@ -1,7 +1,8 @@
 // Makes a Formula of a short definition. A built-in kernel is a function of s = Σₖ term(xₖ, yₖ),
 // and its definition has:
 //
-//   evaluate(node, tile)        its values, in float or double
+//   add_terms(node, tile, sums) fills the sums, in float or double, and returns c for s = c·sums
+//   finish(node, tile, sums, c) writes the tile's values
 //   term(node, k, x, y)         the k-th column's term, which goes as 1/ℓₖ² if it has length scales
 //   term_slope(node, k, x, y)   ∂term/∂x
 //   slope(node, s, value)       ∂value/∂s
@@ -11,6 +12,7 @@
 
 #include "klrl/kernels/elementary.hpp"
 #include "klrl/kernels/formula.hpp"
+#include "klrl/kernels/tile_loops.hpp"
 
 namespace klrl {
 
@@ -39,10 +41,10 @@ class BuiltIn final : public Formula {
   BuiltIn(const State& state, Node& node) : definition_(state, node) {}
 
   void evaluate(const Node& node, const Tile<float>& tile) const override {
-    definition_.evaluate(node, tile);
+    evaluate_in(node, tile);
   }
   void evaluate(const Node& node, const Tile<double>& tile) const override {
-    definition_.evaluate(node, tile);
+    evaluate_in(node, tile);
   }
 
   double self(const Node& node, const double* x, Index dimension) const override {
@@ -94,8 +96,42 @@ class BuiltIn final : public Formula {
     }
   }
 
+  void from_sums(const Node& node, Index count, const double* sums, double* values, double* slopes,
+                 double* own) const override {
+    const bool radial = node.kind == Kernel::Kind::kStationary;
+    TileBuffer<double> buffer;
+    const auto map = [&](Index size, const double* s, double* k, double* h, double* by_own) {
+      std::copy_n(s, size, buffer.rows[0]);
+      definition_.finish(node, Tile<double>{nullptr, 0, 1, nullptr, size, 0, k, 0}, buffer, 1.0);
+      for (Index j = 0; j < size; j += simd::kLanes<double>) {
+        Pairs pairs{node, nullptr, nullptr, 0, simd::load(s + j), simd::load(k + j)};
+        pairs.slope = definition_.slope(node, pairs.sum, pairs.value);
+        simd::store(h + j, !radial ? pairs.slope : pairs.sum > 0 ? pairs.slope : Doubles{});
+        if constexpr (kHasOwnParameter) {
+          if (own) simd::store(by_own + j, definition_.own_slope(node, pairs));
+        }
+      }
+    };
+    constexpr Index kWidth = kPanelWidth<double>;
+    const Index rest = count % kWidth, whole = count - rest;
+    for (Index j = 0; j < whole; j += kTileColumns) {
+      map(std::min(kTileColumns, whole - j), sums + j, values + j, slopes + j, own ? own + j : own);
+    }
+    double edge[4][kWidth] = {};
+    std::copy_n(sums + whole, rest, edge[0]);
+    map(kWidth, edge[0], edge[1], edge[2], edge[3]);
+    std::copy_n(edge[1], rest, values + whole), std::copy_n(edge[2], rest, slopes + whole);
+    if (own) std::copy_n(edge[3], rest, own + whole);
+  }
+
  private:
   static constexpr bool kHasOwnParameter = requires { &Definition::own_slope; };
+
+  template <class T>
+  void evaluate_in(const Node& node, const Tile<T>& tile) const {
+    TileBuffer<T> sums;
+    definition_.finish(node, tile, sums, definition_.add_terms(node, tile, sums));
+  }
 
   Definition definition_;
 };

@@ -92,8 +92,7 @@ void differentiate_rows(const Kernel& kernel, ConstMatrixRef x, const PackedPoin
 Matrix gram_product_gradient(const Kernel& kernel, ConstMatrixRef x, const PackedPoints<double>& y,
                              ConstMatrixRef weights, Interrupt interrupt) {
   const Index d = x.cols(), outputs = weights.cols();
-  require(weights.rows() == y.size(), "the weights have ", weights.rows(), " rows for ", y.size(),
-          " points");
+  require_weights(weights.rows(), y.size());
   require_memory(8.0 * x.rows() * outputs * d, "the gradient");
   const Matrix by_output = weights.transpose();
   Matrix out = Matrix::Zero(x.rows(), outputs * d);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <limits>
 #include <numbers>
 
@@ -42,12 +43,30 @@ inline simd::Packet<T> sin_pi(simd::Packet<T> t) {
   return sum * t;
 }
 
+// cos(πt) for |t| ≤ ½.
 template <class T>
-inline simd::Packet<T> log_one_plus(simd::Packet<T> values) {
-  Eigen::Array<T, simd::kLanes<T>, 1> lanes;
-  simd::store(lanes.data(), values);
-  lanes = lanes.log1p();
-  return simd::load(lanes.data());
+inline simd::Packet<T> cos_pi(simd::Packet<T> t) {
+  return sin_pi<T>(T{0.5} - (t < 0 ? -t : t));
+}
+
+// log(1 + x) for x ≥ 0. With 1 + x = 2ᵉ·f and f within √2 of 1, it is e·log 2 + 2·atanh(z), where
+// z = (f − 1)/(f + 1). For e = 0, f − 1 is x itself, so a small x keeps its digits.
+template <class T>
+[[gnu::always_inline]] inline simd::Packet<T> log_one_plus(simd::Packet<T> x) {
+  using Packet = simd::Packet<T>;
+  using Word = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  using Bits = simd::Packet<Word>;
+  constexpr int kMantissa = std::numeric_limits<T>::digits - 1, kTerms = sizeof(T) == 4 ? 5 : 10;
+  constexpr T kWhole = Word{1} << kMantissa;  // its low bits count in ones
+  const Bits sum = (Bits)(1 + x);
+  const Bits e = (sum - std::bit_cast<Word>(T(std::numbers::sqrt2 / 2))) >> kMantissa;
+  const Packet exponent = (Packet)(e | std::bit_cast<Word>(kWhole)) - kWhole;
+  const Packet excess = exponent == 0 ? x : (Packet)(sum - (e << kMantissa)) - 1;
+  const Packet z = excess / (2 + excess);
+  Packet series{};
+#pragma GCC unroll 16
+  for (int i = kTerms - 1; i >= 0; --i) series = series * (z * z) + T{2} / (2 * i + 1);
+  return x <= std::numeric_limits<T>::max() ? series * z + exponent * std::numbers::ln2_v<T> : x;
 }
 
 }  // namespace klrl

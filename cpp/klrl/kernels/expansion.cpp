@@ -1,144 +1,232 @@
 #include "klrl/kernels/expansion.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 
-#include "klrl/kernels/tile.hpp"
+#include "klrl/kernels/preparation.hpp"
+#include "klrl/kernels/tile_products.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
 
 namespace klrl {
 namespace {
 
-// Preparing the points repays itself from these sizes on.
-constexpr Index kMinExpandedPoints = 128, kMinExpandedColumns = 2;
+// The longer side is read in batches of this many values, which stay in cache. Against a few
+// points they are smaller, since nearly all the time is then spent in moving them.
+constexpr Index kBatchValues = 1 << 17, kThinBatchValues = 1 << 14;
 
-// The greatest |(x − centre)/ℓ|². The expansion adds about that many ulp to a value's error.
+// The most points that are packed at once.
+constexpr Index kMaxPackedPoints = 4096;
+
+// From this many outputs on, kernel values are stored for a matrix product, this many at least.
+constexpr Index kMinStoredOutputs = 12, kStoredValues = 1 << 15;
+
+// One side of a Gram matrix, or a batch of it. It makes each layout when that is first asked for.
 template <class T>
-constexpr double kMaxSquaredRadius = std::is_same_v<T, float> ? 8 : 64;
-
-// Rows are prepared in batches of this many values, which stay in cache.
-constexpr Index kPreparedValues = 1 << 17;
-
-// Moves points to the coordinates that Kernel::expanded() reads.
-template <class T>
-class Expansion {
+class Side {
  public:
-  Expansion(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y)
-      : node_(kernel.node()), columns_(node_.columns_read(y.cols())), packed_(columns_ + 1) {
-    require_matching_points(kernel, x.cols(), y.cols());
-    // Matérn 1/2 has a corner at r = 0, where it would show the square root of r²'s error.
-    const double rate = std::isinf(node_.nu) ? std::numbers::log2e
-                        : node_.nu > 1       ? 4 * node_.nu * kSquaredLog2e
-                                             : 0;
-    // A moderate variance cannot take a value out of T's normal range.
-    if (rate == 0 || std::min(x.rows(), y.rows()) < kMinExpandedPoints ||
-        columns_ < kMinExpandedColumns || node_.variance < 1e-15 || node_.variance > 1e15) {
-      return;
-    }
-    limit_ = rate / 2 * kMaxSquaredRadius<T>;
-    scales_ = (std::sqrt(rate) * node_.inverse_length)
-                  .replicate(columns_ / node_.inverse_length.size(), 1)
-                  .transpose()
-                  .template cast<T>();
-    centre_.setZero(columns_);
-    for (Index i = 0; i < y.rows(); ++i) with_row(y, i, [&](const auto& row) { centre_ += row; });
-    centre_ /= static_cast<T>(y.rows());
-    packed_ = PackedPoints<T>(columns_ + 1, y.rows());
-    for (Index first = 0; first < y.rows(); first += batch_rows()) {
-      if (!prepare(y.middleRows(first, std::min(batch_rows(), y.rows() - first)))) return;
-      packed_.write_rows(first, prepared_);
-    }
-    usable_ = true;
+  // `preparation` is null where the other side has already ruled it out.
+  void reset(Strided<const T> points, const Preparation<T>* preparation) {
+    points_ = points;
+    form_ = preparation ? preparation->prepare(points, packed_) : Form::kPlain;
+    is_packed_ = is_unpacked_ = false;
   }
 
-  bool usable() const { return usable_; }
-  Index batch_rows() const { return round_up(kPreparedValues / columns_ + 1, 4 * kRowsPerTask); }
-  const PackedPoints<T>& packed() const { return packed_; }
-  const MatrixOf<T>& prepared() const { return prepared_; }
+  Form form() const { return form_; }
 
-  // False if a point lies too far out.
-  bool prepare(ConstMatrixRefOf<T> points) {
-    prepared_.resize(points.rows(), columns_ + 1);
-    for (Index i = 0; i < points.rows(); ++i) {
-      with_row(points, i, [&](const auto& row) {
-        prepared_.row(i).head(columns_) = (row - centre_).cwiseProduct(scales_);
-      });
+  ConstMatrixRefOf<T> rows(Form form) {
+    if (form == Form::kPlain) {
+      const auto plain = by_rows(points_, plain_rows_);
+      points_ = strided(plain);
+      return plain;
     }
-    write_half_norms<T>(prepared_);
-    return (prepared_.col(columns_).array() <= limit_).all();
+    if (!std::exchange(is_unpacked_, true)) rows_ = packed_.unpacked();
+    return rows_;
+  }
+
+  const PackedPoints<T>& packed(Form form) {
+    if (form != Form::kPlain) return packed_;
+    if (!std::exchange(is_packed_, true)) {
+      plain_packed_.resize(points_.cols, points_.rows);
+      plain_packed_.write_columns(0, points_);
+    }
+    return plain_packed_;
   }
 
  private:
-  static constexpr double kSquaredLog2e = std::numbers::log2e * std::numbers::log2e;
-
-  template <class Body>
-  void with_row(const ConstMatrixRefOf<T>& points, Index i, Body body) const {
-    if (node_.dims.empty()) return body(points.row(i));
-    body(points.row(i)(node_.dims));
-  }
-
-  const Kernel::Node& node_;
-  const Index columns_;
-  bool usable_ = false;
-  T limit_ = 0;
-  Eigen::RowVectorX<T> centre_, scales_;
-  MatrixOf<T> prepared_;
-  PackedPoints<T> packed_;
+  Strided<const T> points_{};
+  Form form_ = Form::kPlain;
+  PackedPoints<T> packed_{0}, plain_packed_{0};
+  MatrixOf<T> rows_, plain_rows_;
+  bool is_packed_ = false, is_unpacked_ = false;
 };
 
-// Calls body(kernel, rows of x, packed y, first row) over x, in whichever form is accurate.
+// Calls body(kernel, rows of x, packed rows of y, top, left) over k(x, y), in the best form for
+// each block. The shorter side is held whole. A `symmetric` matrix is one block.
 template <class T, class Body>
-void in_best_form(const Kernel& kernel, const ConstMatrixRefOf<T>& x, const ConstMatrixRefOf<T>& y,
-                  bool in_one_call, Body body) {
-  Index first = 0;
-  if (Expansion<T> expansion(kernel, x, y); expansion.usable()) {
-    const Index batch = in_one_call ? x.rows() : expansion.batch_rows();
-    while (expansion.prepare(x.middleRows(first, std::min(batch, x.rows() - first)))) {
-      body(kernel.expanded(), expansion.prepared(), expansion.packed(), first);
-      if ((first += batch) >= x.rows()) return;
-    }
+void in_blocks(const Kernel& kernel, Input<T> x, Input<T> y, bool symmetric, Interrupt interrupt,
+               Body body) {
+  const bool holds_x = !symmetric && (y.rows > x.rows || y.rows > kMaxPackedPoints);
+  const Input<T>&whole = holds_x ? x : y, &batched = holds_x ? y : x;
+  const Preparation<T> preparation(kernel, whole.checked(), batched.rows);
+  if (whole.rows == 0) return void(batched.checked());
+  Side<T> held, batch;
+  held.reset(whole, &preparation);
+  if (symmetric) {
+    return body(preparation.kernel(held.form()), held.rows(held.form()), held.packed(held.form()),
+                0, 0);
   }
-  body(kernel, x.bottomRows(x.rows() - first), PackedPoints<T>(y), first);
+  const bool thin = whole.rows < kRowsPerTask;
+  Index step = thin ? round_up(kThinBatchValues / x.cols + 1, 2 * kRowsPerTask)
+                    : round_up(kBatchValues / x.cols + 1, 4 * kRowsPerTask);
+  if (holds_x) step = std::min(step, kMaxPackedPoints);
+  for (Index first = 0; first < batched.rows; first += step) {
+    if (interrupt == Interrupt::kPoll && first > 0) check_interrupt();
+    batch.reset(batched.checked_rows(first, std::min(step, batched.rows - first)),
+                held.form() == Form::kPlain ? nullptr : &preparation);
+    const Form form = std::min(held.form(), batch.form());
+    body(preparation.kernel(form), (holds_x ? held : batch).rows(form),
+         (holds_x ? batch : held).packed(form), holds_x ? 0 : first, holds_x ? first : 0);
+  }
+}
+
+// Whether y would leave so much of a panel empty that k(y, x) is quicker.
+template <class T>
+bool is_narrow(const Kernel& kernel, Input<T> x, Input<T> y) {
+  return 4 * y.rows < 3 * kPanelWidth<T> && x.rows >= 4 * kPanelWidth<T> &&
+         !kernel.holds(Kernel::Kind::kCustom);
+}
+
+// Calls use(values, top, left) over k(x, y), with blocks of it that stay in cache where they can.
+template <class T, class Use>
+void in_stored_blocks(const Kernel& kernel, Input<T> x, Input<T> y, Interrupt interrupt, Use use) {
+  const bool swapped = is_narrow(kernel, x, y);
+  MatrixOf<T> room;
+  const auto store = [&](const Kernel& form, ConstMatrixRefOf<T> rows,
+                         const PackedPoints<T>& packed, Index top, Index left) {
+    const Index step = round_up(kStoredValues / packed.size() + 1, 4 * kRowsPerTask);
+    for (Index i = 0; i < rows.rows(); i += step) {
+      if (interrupt == Interrupt::kPoll && i > 0) check_interrupt();
+      room.resize(std::min(step, rows.rows() - i), packed.size());
+      gram<T>(form, rows.middleRows(i, room.rows()), packed, room, interrupt);
+      swapped ? use(strided(room).transposed(), left, top + i) : use(strided(room), top + i, left);
+    }
+  };
+  in_blocks<T>(kernel, swapped ? y : x, swapped ? x : y, false, interrupt, store);
+}
+
+// out += variance·x·yᵀ·weights, in the order with less work.
+template <class T>
+void add_linear_product(T variance, Input<T> x, Input<T> y, Input<T> weights, Strided<T> out,
+                        Interrupt interrupt) {
+  const double n = x.rows, m = y.rows, d = x.cols, outputs = weights.cols;
+  const bool from_right = (n + m) * d * outputs < n * m * (d + outputs);
+  MatrixOf<T> inner =
+      from_right ? MatrixOf<T>::Zero(x.cols, weights.cols) : MatrixOf<T>::Zero(x.rows, y.rows);
+  if (from_right) {
+    add_strided_product<T>(strided(inner), 1, y.transposed(), weights, interrupt);
+    add_strided_product<T>(out, variance, x, strided(inner), interrupt);
+  } else {
+    add_strided_product<T>(strided(inner), 1, x, y.transposed(), interrupt);
+    add_strided_product<T>(out, variance, strided(inner), weights, interrupt);
+  }
+  x.check_through(out), y.check_through(out);
+}
+
+template <class T>
+void add_gram_product(const Kernel& kernel, Input<T> x, Input<T> y, Input<T> weights,
+                      MatrixOf<T>& out, Interrupt interrupt) {
+  const auto& parts = kernel.node().operands;
+  if (kernel.is_linear()) {
+    return add_linear_product<T>(kernel.node().variance, x, y, weights, strided(out), interrupt);
+  }
+  if (kernel.node().kind == Kernel::Kind::kSum && (parts[0].is_linear() || parts[1].is_linear())) {
+    for (const Kernel& part : parts) add_gram_product(part, x, y, weights, out, interrupt);
+    return;
+  }
+  if (weights.cols >= kMinStoredOutputs || is_narrow(kernel, x, y)) {
+    const auto multiply = [&](Strided<const T> values, Index top, Index left) {
+      add_strided_product<T>(strided(out.middleRows(top, values.rows)), 1, values,
+                             weights.middle_rows(left, values.cols), interrupt);
+    };
+    return in_stored_blocks<T>(kernel, x, y, interrupt, multiply);
+  }
+  const auto multiply = [&](const Kernel& form, ConstMatrixRefOf<T> rows,
+                            const PackedPoints<T>& packed, Index top, Index left) {
+    MatrixOf<T> by_output = MatrixOf<T>::Zero(weights.cols, packed.padded_size());
+    copy_matrix<T>(weights.middle_rows(left, packed.size()).transposed(),
+                   strided(by_output.leftCols(packed.size())));
+    out.middleRows(top, rows.rows()) +=
+        gram_product_by_output<T>(form, rows, packed, by_output, interrupt);
+  };
+  in_blocks<T>(kernel, x, y, false, interrupt, multiply);
 }
 
 }  // namespace
 
 template <class T>
-void bulk_gram(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y,
-               MatrixRefOf<T> out, Interrupt interrupt) {
-  require(out.rows() == x.rows(), "out must have ", x.rows(), " rows");
-  const bool symmetric = x.data() == y.data() && x.rows() == y.rows();
-  in_best_form<T>(kernel, x, y, symmetric,
-                  [&](const Kernel& form, ConstMatrixRefOf<T> rows, const PackedPoints<T>& packed,
-                      Index first) {
-                    gram<T>(form, rows, packed, out.middleRows(first, rows.rows()), interrupt,
-                            symmetric);
-                  });
+void bulk_gram(const Kernel& kernel, Input<T> x, Input<T> y, MatrixRefOf<T> out,
+               Interrupt interrupt) {
+  require_matching_points(kernel, x.cols, y.cols);
+  require(out.rows() == x.rows && out.cols() == y.rows, "out must have shape (", x.rows, ", ",
+          y.rows, ")");
+  const Index fewer = std::min(x.rows, y.rows);
+  if (kernel.is_linear() && fewer <= kThinProduct && out.size() > fewer * kRowsPerTask &&
+      x.cols >= simd::kLanes<T>) {
+    out.setZero();
+    add_strided_product<T>(strided(out), kernel.node().variance, x, y.transposed(), interrupt);
+    return x.check_through(strided(out)), y.check_through(strided(out));
+  }
+  if (is_narrow(kernel, x, y)) {
+    return in_stored_blocks<T>(kernel, x, y, interrupt,
+                               [&](Strided<const T> values, Index top, Index) {
+                                 copy_matrix<T>(values, strided(out.middleRows(top, values.rows)));
+                               });
+  }
+  const bool symmetric =
+      x.data == y.data && x.rows == y.rows && x.row_step == y.row_step && x.col_step == y.col_step;
+  const auto fill = [&](const Kernel& form, ConstMatrixRefOf<T> rows, const PackedPoints<T>& packed,
+                        Index top, Index left) {
+    gram<T>(form, rows, packed, out.block(top, left, rows.rows(), packed.size()), interrupt,
+            symmetric);
+  };
+  if (symmetric) y.name = x.name;
+  in_blocks<T>(kernel, x, y, symmetric, interrupt, fill);
 }
 
 template <class T>
-MatrixOf<T> bulk_gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y,
-                              ConstMatrixRefOf<T> weights, Interrupt interrupt) {
-  require_memory(2.0 * sizeof(T) * x.rows() * weights.cols(), "the product");
-  MatrixOf<T> out;
-  in_best_form<T>(kernel, x, y, false,
-                  [&](const Kernel& form, ConstMatrixRefOf<T> rows, const PackedPoints<T>& packed,
-                      Index first) {
-                    MatrixOf<T> part = gram_product<T>(form, rows, packed, weights, interrupt);
-                    if (rows.rows() == x.rows()) return out.swap(part);
-                    out.resize(x.rows(), weights.cols());
-                    out.middleRows(first, rows.rows()) = part;
-                  });
+VectorOf<T> bulk_gram_diagonal(const Kernel& kernel, Input<T> x) {
+  kernel.require_dimension(x.cols);
+  VectorOf<T> diagonal(x.rows);
+  if (!kernel.holds(Kernel::Kind::kPolynomial) && !kernel.holds(Kernel::Kind::kCustom)) {
+    x.checked();
+    return diagonal.setConstant(kernel.self(x.data, x.cols));
+  }
+  MatrixOf<T> room;
+  const Index step = round_up(kThinBatchValues / x.cols + 1, kRowsPerTask);
+  for (Index first = 0; first < x.rows; first += step) {
+    const auto rows = by_rows(x.checked_rows(first, std::min(step, x.rows - first)), room);
+    diagonal.segment(first, rows.rows()) =
+        gram_diagonal<double>(kernel, rows.template cast<double>()).template cast<T>();
+  }
+  return diagonal;
+}
+
+template <class T>
+MatrixOf<T> bulk_gram_product(const Kernel& kernel, Input<T> x, Input<T> y, Input<T> weights,
+                              Interrupt interrupt) {
+  require_matching_points(kernel, x.cols, y.cols);
+  require_weights(weights.rows, y.rows);
+  require_memory(2.0 * sizeof(T) * x.rows * weights.cols, "the product");
+  MatrixOf<T> out = MatrixOf<T>::Zero(x.rows, weights.cols);
+  add_gram_product(kernel, x, y, weights, out, interrupt);
+  weights.check_through(strided(out));
   return out;
 }
 
-#define KLRL_INSTANTIATE_BULK(T)                                                      \
-  template void bulk_gram<T>(const Kernel&, ConstMatrixRefOf<T>, ConstMatrixRefOf<T>, \
-                             MatrixRefOf<T>, Interrupt);                              \
-  template MatrixOf<T> bulk_gram_product<T>(const Kernel&, ConstMatrixRefOf<T>,       \
-                                            ConstMatrixRefOf<T>, ConstMatrixRefOf<T>, Interrupt);
+#define KLRL_INSTANTIATE_BULK(T)                                                            \
+  template void bulk_gram<T>(const Kernel&, Input<T>, Input<T>, MatrixRefOf<T>, Interrupt); \
+  template VectorOf<T> bulk_gram_diagonal<T>(const Kernel&, Input<T>);                      \
+  template MatrixOf<T> bulk_gram_product<T>(const Kernel&, Input<T>, Input<T>, Input<T>, Interrupt);
 KLRL_INSTANTIATE_BULK(float)
 KLRL_INSTANTIATE_BULK(double)
 

@@ -1,6 +1,5 @@
-// Large Gram matrices by the expansion |x − y|² = |x|² + |y|² − 2x·y, which halves the arithmetic.
-// Its error grows with the points' distance from their centre, so it is used only where that is a
-// few length scales. Everything else gets the plain routines of gram.hpp.
+// Gram matrices, and products with them, for points in any layout and of any number. Each block of
+// points is evaluated in the form that preparation.hpp chooses, by the routines of gram.hpp.
 #pragma once
 
 #include "klrl/kernels/gram.hpp"
@@ -9,12 +8,21 @@ namespace klrl {
 
 // out (n × m) = k(x, y). Passing one matrix as both gives an exactly symmetric result.
 template <class T>
-void bulk_gram(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y,
-               MatrixRefOf<T> out, Interrupt interrupt = Interrupt::kDefer);
+void bulk_gram(const Kernel& kernel, Input<T> x, Input<T> y, MatrixRefOf<T> out,
+               Interrupt interrupt = Interrupt::kDefer);
+
+// (n) = k(xᵢ, xᵢ).
+template <class T>
+VectorOf<T> bulk_gram_diagonal(const Kernel& kernel, Input<T> x);
 
 // (n × p) = k(x, y) · weights (m × p).
 template <class T>
-MatrixOf<T> bulk_gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, ConstMatrixRefOf<T> y,
-                              ConstMatrixRefOf<T> weights, Interrupt interrupt = Interrupt::kDefer);
+MatrixOf<T> bulk_gram_product(const Kernel& kernel, Input<T> x, Input<T> y, Input<T> weights,
+                              Interrupt interrupt = Interrupt::kDefer);
+
+// Whether a model that keeps its m points packed should still call these, for n queries.
+inline bool repays_bulk(Index n, Index m, Index dimension) {
+  return std::min(n, m) >= 24 && dimension >= 32;
+}
 
 }  // namespace klrl

@@ -35,9 +35,19 @@ class Formula {
 
   // slopes += factors·∂k, given the strip's values.
   virtual void differentiate(const Node& node, const Strip& strip, const double* values) const = 0;
+
+  // For a radial or polynomial kernel with no length scale left, and `count` sums s of terms: k,
+  // ∂k/∂s and, unless `own` is null, ∂k/∂log θ. Where a radial s is 0, so is ∂k/∂s, since all its
+  // terms then have a slope of 0.
+  virtual void from_sums(const Node&, Index /*count*/, const double* /*sums*/, double* /*values*/,
+                         double* /*slopes*/, double* /*own*/) const {}
 };
 
-// The formula of the state's kind. It sets the node's `kind` and `nu`.
+// The formula of the state's kind. It sets what the node says of that kind.
 std::shared_ptr<const Formula> read_formula(const State& state, Kernel::Node& node);
+
+// The sums themselves, |x − y|² and x·y, as functions to evaluate.
+const Kernel& squared_distance_kernel();
+const Kernel& dot_product_kernel();
 
 }  // namespace klrl

@@ -44,6 +44,10 @@ void require_matching_points(const Kernel& kernel, Index x_columns, Index y_colu
   kernel.require_dimension(x_columns);
 }
 
+void require_weights(Index rows, Index points) {
+  require(rows == points, "the weights have ", rows, " rows for ", points, " points");
+}
+
 void gram_row(const Kernel& kernel, const double* x, const PackedPoints<double>& y, double* out) {
   static_assert(padded(1) == kPanelWidth<double>);
   const Index m = y.size(), end = y.padded_size();
@@ -99,8 +103,7 @@ VectorOf<T> gram_diagonal(const Kernel& kernel, ConstMatrixRefOf<T> x) {
 template <class T>
 MatrixOf<T> gram_product(const Kernel& kernel, ConstMatrixRefOf<T> x, const PackedPoints<T>& y,
                          ConstMatrixRefOf<T> weights, Interrupt interrupt) {
-  require(weights.rows() == y.size(), "the weights have ", weights.rows(), " rows for ", y.size(),
-          " points");
+  require_weights(weights.rows(), y.size());
   return gram_product_by_output<T>(kernel, x, y, weights_by_output<T>(weights), interrupt);
 }
 

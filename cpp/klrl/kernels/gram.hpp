@@ -8,6 +8,7 @@
 namespace klrl {
 
 void require_matching_points(const Kernel& kernel, Index x_columns, Index y_columns);
+void require_weights(Index rows, Index points);
 
 // out (m, padded) = k(x, y), for one point x. The per-sample path: serial, and it checks nothing.
 void gram_row(const Kernel& kernel, const double* x, const PackedPoints<double>& y, double* out);

@@ -54,6 +54,11 @@ Kernel Kernel::expanded() const {
   return Kernel(std::move(node));
 }
 
+bool Kernel::holds(Kind kind) const {
+  const auto& parts = node_->operands;
+  return node_->kind == kind || (!parts.empty() && (parts[0].holds(kind) || parts[1].holds(kind)));
+}
+
 void Kernel::require_dimension(Index dimension) const {
   require(dimension > 0, "points must have at least one column");
   for (const Kernel& operand : node_->operands) operand.require_dimension(dimension);

@@ -36,11 +36,17 @@ class Kernel {
   // length scales, its variance, and then its own, such as a period.
   Index parameter_count() const { return node_->parameter_count; }
 
+  // Whether any part is of this kind.
+  bool holds(Kind kind) const;
+
+  // Whether it is variance·x·y, on all the columns.
+  bool is_linear() const { return node_->linear && node_->dims.empty(); }
+
   // k(x, x).
   template <class T>
   double self(const T* x, Index dimension) const;
 
-  // This RBF or Matérn kernel in the form that expansion.hpp uses. It reads points [u, |u|²/2],
+  // This RBF or Matérn kernel in the form that preparation.hpp uses. It reads points [u, |u|²/2],
   // where u is (x − centre)/ℓ times a constant. With q = |u − v|²/2, the exponential is then 2^−q
   // for the RBF and 2^−√q for Matérn. It has no state.
   Kernel expanded() const;
@@ -49,9 +55,10 @@ class Kernel {
     Kind kind;
     std::shared_ptr<const Formula> formula;  // of a basic kernel
     double variance = 1;
-    double nu = 0;  // a Matérn kernel's order, which is ∞ for the RBF
+    double nu = 0;      // a Matérn kernel's order, which is ∞ for the RBF
+    double period = 0;  // of a periodic kernel
     Index parameter_count = 0;
-    bool expanded = false;
+    bool linear = false, expanded = false;
     Vector inverse_length;  // 1/ℓ: one value, or one per column read
     Indices dims;           // the columns read; empty for all
     std::vector<Kernel> operands;
@@ -67,9 +74,11 @@ class Kernel {
   };
   const Node& node() const { return *node_; }
 
+  // A form of some kernel for the core's own use. It need have no state.
+  explicit Kernel(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+
  private:
   Kernel(const State& state, int depth);
-  explicit Kernel(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
 
   std::shared_ptr<const Node> node_;
 };

@@ -5,7 +5,7 @@
 #include "klrl/kernels/built_in.hpp"
 #include "klrl/kernels/custom.hpp"
 #include "klrl/kernels/exp2.hpp"
-#include "klrl/kernels/tile_loops.hpp"
+#include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/require.hpp"
 
 namespace klrl {
@@ -48,7 +48,7 @@ struct Radial : Stationary {
   // Fills `sums` and returns the factor that turns them into r² = |(x − y)/ℓ|². Subtracting before
   // scaling or squaring keeps every digit, wherever the origin is.
   template <class T>
-  static T squared_distances(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums) {
+  static T add_terms(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums) {
     const double* const inverse = node.inverse_length.data();
     const bool shared = node.inverse_length.size() == 1;
     if (shared && inverse[0] > 1e-12 && inverse[0] < 1e12) {  // squares stay in float32's range
@@ -83,9 +83,8 @@ struct Rbf : Radial {
   Rbf(const State& state, KernelNode& node) : Radial(state, node) { node.nu = INFINITY; }
 
   template <class T>
-  static void evaluate(const KernelNode& node, const Tile<T>& tile) {
-    TileBuffer<T> sums;
-    const T rate = squared_distances(node, tile, sums) * T(-0.5 * std::numbers::log2e);
+  static void finish(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums, T factor) {
+    const T rate = factor * T(-0.5 * std::numbers::log2e);
     const T variance = node.variance;
     map_tile(tile, sums, [=]<int N>(Packet<T>(&values)[N]) { decay<T>(values, rate, variance); });
   }
@@ -100,9 +99,8 @@ struct Matern : Radial {
   }
 
   template <class T>
-  static void evaluate(const KernelNode& node, const Tile<T>& tile) {
-    TileBuffer<T> sums;
-    const T rate = squared_distances(node, tile, sums) * T(2 * node.nu);
+  static void finish(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums, T factor) {
+    const T rate = factor * T(2 * node.nu);
     const T variance = node.variance;
     const T linear = node.nu > 1 ? variance : 0, quadratic = node.nu > 2 ? variance / 3 : 0;
     const auto distance = [rate](Packet<T> sum) {
@@ -132,9 +130,8 @@ struct RationalQuadratic : Radial {
       : Radial(state, node), alpha(positive_entry(state, "alpha")) {}
 
   template <class T>
-  void evaluate(const KernelNode& node, const Tile<T>& tile) const {
-    TileBuffer<T> sums;
-    const T scale = within_range<T>(squared_distances(node, tile, sums) / (2 * alpha));
+  void finish(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums, T factor) const {
+    const T scale = within_range<T>(factor / (2 * alpha));
     const T rate = -within_range<T>(alpha * std::numbers::log2e), variance = node.variance;
     map_tile(tile, sums, [=]<int N>(Packet<T>(&values)[N]) {
       for (auto& value : values) value = log_one_plus<T>(value * scale);
@@ -153,7 +150,9 @@ struct RationalQuadratic : Radial {
 struct Periodic : Stationary {
   double period;
   Periodic(const State& state, KernelNode& node)
-      : Stationary(state, node), period(positive_entry(state, "period")) {}
+      : Stationary(state, node), period(positive_entry(state, "period")) {
+    node.period = period;
+  }
 
   template <class T>
   auto add_term(const KernelNode& node, Index k) const {
@@ -164,9 +163,12 @@ struct Periodic : Stationary {
     };
   }
   template <class T>
-  void evaluate(const KernelNode& node, const Tile<T>& tile) const {
-    TileBuffer<T> sums;
+  T add_terms(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums) const {
     accumulate(tile, node.dims, [&](Index k) { return add_term<T>(node, k); }, sums);
+    return 1;
+  }
+  template <class T>
+  static void finish(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums, T) {
     const T rate = -2 * std::numbers::log2e, variance = node.variance;
     map_tile(tile, sums, [=]<int N>(Packet<T>(&values)[N]) { decay<T>(values, rate, variance); });
   }
@@ -175,7 +177,7 @@ struct Periodic : Stationary {
   }
   Doubles term_slope(const KernelNode& node, Index k, double x, Doubles y) const {
     const Doubles t = phase(x - y, period, 1 / period);
-    const Doubles sine = sin_pi<double>(t), cosine = sin_pi<double>(0.5 - (t < 0 ? -t : t));
+    const Doubles sine = sin_pi<double>(t), cosine = cos_pi<double>(t);
     const double inverse = node.inverse_length_of(k);
     return 2 * std::numbers::pi / period * sine * cosine * inverse * inverse;
   }
@@ -198,6 +200,7 @@ struct Polynomial {
         degree(own_parameters ? state.count("degree") : state.text("kind") == "linear"),
         offset(own_parameters ? state.real("offset") : 0) {
     node.kind = Kernel::Kind::kPolynomial;
+    node.linear = !own_parameters && degree == 1;
     node.inverse_length.resize(0);
   }
 
@@ -210,21 +213,25 @@ struct Polynomial {
     return value;
   }
   template <class T>
-  void evaluate(const KernelNode& node, const Tile<T>& tile) const {
-    TileBuffer<T> sums;
+  static T add_terms(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums) {
     accumulate(tile, node.dims, [](Index) { return kAddProduct; }, sums);
+    return 1;
+  }
+  template <class T>
+  void finish(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& sums, T) const {
     const T variance = node.variance, shift = offset;
     map_tile(tile, sums, [=, exponent = degree]<int N>(Packet<T>(&values)[N]) {
-      for (auto& value : values) value = scaled_power<T>(variance, value + shift, exponent);
+      for (auto& value : values) {
+        value = exponent == 1 ? variance * (value + shift)
+                              : scaled_power<T>(variance, value + shift, exponent);
+      }
     });
   }
   double self(const KernelNode& node, const double* x, Index dimension) const {
-    double squared_norm = 0;
-    for (Index k = 0; k < node.columns_read(dimension); ++k) {
-      squared_norm += x[node.column(k)] * x[node.column(k)];
-    }
-    const double base = squared_norm + offset;
-    return node.variance * (degree == 1 ? base : std::pow(base, degree));
+    double sum = node.dims.empty() ? squared_norm(x, dimension) : 0;
+    for (const Index column : node.dims) sum += x[column] * x[column];
+    const double base = sum + offset;
+    return scaled_power(node.variance, simd::broadcast(base), degree)[0];
   }
   static Doubles term(const KernelNode&, Index, double x, Doubles y) { return x * y; }
   static Doubles term_slope(const KernelNode&, Index, double, Doubles y) { return y; }
@@ -242,12 +249,15 @@ struct Delta {
   }
 
   template <class T>
-  static void evaluate(const KernelNode& node, const Tile<T>& tile) {
-    TileBuffer<T> differs;
+  static T add_terms(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& differs) {
     const auto mark = [](Packet<T> flag, Packet<T> x, Packet<T> y) {
       return x == y ? flag : simd::broadcast(T{1});
     };
     accumulate(tile, node.dims, [mark](Index) { return mark; }, differs);
+    return 1;
+  }
+  template <class T>
+  static void finish(const KernelNode& node, const Tile<T>& tile, TileBuffer<T>& differs, T) {
     map_tile(tile, differs, [variance = T(node.variance)]<int N>(Packet<T>(&values)[N]) {
       for (auto& value : values) value = (T{1} - value) * variance;
     });
@@ -257,7 +267,35 @@ struct Delta {
   static Doubles slope(const KernelNode&, Doubles, Doubles) { return Doubles{}; }
 };
 
+// r² itself, which is no kernel.
+struct SquaredDistance : Radial {
+  using Radial::Radial;
+
+  template <class T>
+  static void finish(const KernelNode&, const Tile<T>& tile, TileBuffer<T>& sums, T factor) {
+    map_tile(tile, sums, [=]<int N>(Packet<T>(&values)[N]) {
+      for (auto& value : values) value *= factor;
+    });
+  }
+  static Doubles slope(const KernelNode&, Doubles, Doubles) { return simd::broadcast(1.0); }
+};
+
 }  // namespace
+
+const Kernel& squared_distance_kernel() {
+  static const Kernel kernel = [] {
+    auto node = std::make_shared<KernelNode>(Kernel::rbf(Vector::Ones(1)).node());
+    node->formula = std::make_shared<BuiltIn<SquaredDistance>>(node->state, *node);
+    node->nu = 0;
+    return Kernel(std::move(node));
+  }();
+  return kernel;
+}
+
+const Kernel& dot_product_kernel() {
+  static const Kernel kernel(State().set("kind", "linear").set("variance", 1.0));
+  return kernel;
+}
 
 std::shared_ptr<const Formula> read_formula(const State& state, Kernel::Node& node) {
   const std::string& kind = state.text("kind");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "klrl/kernels/tile_sizes.hpp"
+#include "klrl/linalg/strided.hpp"
 
 namespace klrl {
 
@@ -12,27 +13,21 @@ class PackedPoints {
 
   explicit PackedPoints(Index dimension) : dimension_(dimension) {}
 
-  explicit PackedPoints(ConstMatrixRefOf<T> points) : PackedPoints(points.cols(), points.rows()) {
-    write_rows(0, points);
+  explicit PackedPoints(Input<T> points) {
+    resize(points.cols, points.rows);
+    write_columns(0, points);
   }
 
-  // Room for `size` points, all of which write_rows() must then fill.
-  PackedPoints(Index dimension, Index size)
-      : dimension_(dimension), size_(size), values_(padded_size() * dimension) {}
-
-  // `first` is a multiple of kWidth. Spare lanes repeat the last point.
-  void write_rows(Index first, ConstMatrixRefOf<T> points) {
-    T* __restrict to = values_.data() + first * dimension_;
-    for (Index top = 0; top < points.rows(); top += kWidth) {
-      const T* rows[kWidth];
-      for (Index r = 0; r < kWidth; ++r) {
-        rows[r] = points.data() + std::min(top + r, points.rows() - 1) * points.outerStride();
-      }
-      for (Index k = 0; k < points.cols(); ++k) {
-        for (const T* row : rows) *to++ = row[k];
-      }
-    }
+  // Makes room for `size` points, all of whose columns must then be written.
+  void resize(Index dimension, Index size) {
+    dimension_ = dimension, size_ = size;
+    values_.resize(padded_size() * dimension);
   }
+
+  // Sets every point's columns from `first` on. Spare lanes repeat the last point.
+  void write_columns(Index first, Strided<const T> points);
+
+  MatrixOf<T> unpacked() const;
 
   Index size() const { return size_; }
   Index dimension() const { return dimension_; }
@@ -40,6 +35,7 @@ class PackedPoints {
 
   // The panel that starts at point `first`, a multiple of kWidth. Spare lanes repeat real points.
   const T* panel(Index first) const { return values_.data() + first * dimension_; }
+  T* panel(Index first) { return values_.data() + first * dimension_; }
 
   void push_back(const T* point) {
     if (size_ * dimension_ == values_.size()) {
@@ -64,7 +60,7 @@ class PackedPoints {
     return values_.data() + (i - i % kWidth) * dimension_ + i % kWidth;
   }
 
-  Index dimension_, size_ = 0;
+  Index dimension_ = 0, size_ = 0;
   VectorOf<T> values_;
 };
 

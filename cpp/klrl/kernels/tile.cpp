@@ -70,22 +70,32 @@ void evaluate_tile(const Kernel& kernel, const Tile<T>& tile) {
 }
 
 template <class T>
-void write_half_norms(MatrixRefOf<T> points) {
-  const Index last = points.cols() - 1;
-  for (Index top = 0; top < points.rows(); top += simd::kLanes<T>) {
-    const Index rows = std::min(simd::kLanes<T>, points.rows() - top);
-    Packet<T> sums{}, values{};
+T write_half_norms(PackedPoints<T>& points) {
+  constexpr Index kWidth = kPanelWidth<T>, kLanes = simd::kLanes<T>;
+  const Index last = points.dimension() - 1;
+  Packet<T> greatest{};
+  for (Index top = 0; top < points.size(); top += kWidth) {
+    T* const panel = points.panel(top);
+    Packet<T> sums[kPanelPackets];
+    simd::clear(sums);
     for (Index k = 0; k < last; ++k) {
-      for (Index r = 0; r < simd::kLanes<T>; ++r)
-        values[r] = points(top + std::min(r, rows - 1), k);
-      sums = kAddProduct(sums, values, values);
+      for (Index p = 0; p < kPanelPackets; ++p) {
+        const Packet<T> values = simd::load(panel + k * kWidth + p * kLanes);
+        sums[p] = kAddProduct(sums[p], values, values);
+      }
     }
-    for (Index r = 0; r < rows; ++r) points(top + r, last) = sums[r] / 2;
+    for (Index p = 0; p < kPanelPackets; ++p) {
+      simd::store(panel + last * kWidth + p * kLanes, sums[p] / 2);
+      greatest = sums[p] > greatest ? sums[p] : greatest;
+    }
   }
+  T lanes[kLanes];
+  simd::store(lanes, greatest / 2);
+  return *std::max_element(lanes, lanes + kLanes);
 }
 
-template void write_half_norms<float>(MatrixRefOf<float>);
-template void write_half_norms<double>(MatrixRefOf<double>);
+template float write_half_norms(PackedPoints<float>&);
+template double write_half_norms(PackedPoints<double>&);
 template void evaluate_tile(const Kernel&, const Tile<float>&);
 template void evaluate_tile(const Kernel&, const Tile<double>&);
 

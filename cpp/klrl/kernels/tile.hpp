@@ -25,7 +25,8 @@ void evaluate_tile(const Kernel& kernel, const Tile<T>& tile);
 
 // Fills the last column with half the squared norm of the others, rounded as a tile rounds its
 // products. An expanded kernel then finds identical points at a distance of exactly zero.
+// Returns the greatest.
 template <class T>
-void write_half_norms(MatrixRefOf<T> points);
+T write_half_norms(PackedPoints<T>& points);
 
 }  // namespace klrl

@@ -23,6 +23,9 @@ void add_gram(MatrixRef c, double alpha, ConstMatrixRef a, Product form = Produc
 void add_upper_gram(MatrixRef c, double alpha, ConstMatrixRef a, Product form = Product::kAtB,
                     Interrupt interrupt = Interrupt::kDefer);
 
+// C's upper triangle += ABᵀ, likewise.
+void add_upper_product(MatrixRef c, ConstMatrixRef a, ConstMatrixRef b, Interrupt interrupt);
+
 // Copies a square matrix's upper triangle into its lower one.
 void mirror_upper(MatrixRef c);
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "klrl/linalg/strided.hpp"
 #include "klrl/support/simd.hpp"
 
 namespace klrl::panel {
@@ -14,7 +15,9 @@ namespace klrl::panel {
 constexpr Index kRows = simd::kWide ? 8 : 4;
 constexpr int kPackets = 3;
 constexpr Index kLanes = simd::kLanes<double>;
-constexpr Index kWidth = kPackets * kLanes;
+template <class T>
+constexpr Index kWidthOf = kPackets * simd::kLanes<T>;
+constexpr Index kWidth = kWidthOf<double>;
 
 // L1 holds a strip of this depth, and L2 the panels of this many columns (288 kB).
 constexpr Index kDepth = 256;
@@ -31,49 +34,31 @@ constexpr Index kTaskRows = 512;
 // A multiply-add in this tile takes about half as long as those that parallel_for counts.
 constexpr double kWorkPerTerm = 0.5;
 
-// A matrix with any steps, so that one routine serves transposed and reversed operands.
-template <class T>
-struct Strided {
-  T* data;
-  Index rows, cols, row_step, col_step;
-
-  T* at(Index i, Index j) const { return data + i * row_step + j * col_step; }
-  Strided block(Index i, Index j, Index height, Index width) const {
-    return {at(i, j), height, width, row_step, col_step};
-  }
-  Strided transposed() const { return {data, cols, rows, col_step, row_step}; }
-  Strided upside_down() const { return {at(rows - 1, 0), rows, cols, -row_step, col_step}; }
-  Strided reversed() const { return upside_down().transposed().upside_down().transposed(); }
-};
-
-inline Strided<const double> strided(const ConstMatrixRef& matrix) {
-  return {matrix.data(), matrix.rows(), matrix.cols(), matrix.outerStride(), 1};
-}
-inline Strided<double> strided(MatrixRef& matrix) {
-  return {matrix.data(), matrix.rows(), matrix.cols(), matrix.outerStride(), 1};
-}
+using klrl::strided;
 
 // Copies a matrix of at most Width columns into rows of exactly Width, padded with zeros.
-template <Index Width, class T>
-void pack(Strided<T> from, double* __restrict to) {
+template <Index Width, class From, class T>
+void pack(Strided<From> from, T* __restrict to) {
+  constexpr Index kSide = simd::kLanes<T>;
   if (from.cols < Width) {
-    std::fill_n(to, from.rows * Width, 0.0);
+    std::fill_n(to, from.rows * Width, T{0});
     for (Index j = 0; j < from.cols; ++j) {
       for (Index i = 0; i < from.rows; ++i) to[i * Width + j] = *from.at(i, j);
     }
   } else if (from.col_step == 1) {
     for (Index i = 0; i < from.rows; ++i) {
-      std::memcpy(to + i * Width, from.at(i, 0), Width * sizeof(double));
+      std::memcpy(to + i * Width, from.at(i, 0), Width * sizeof(T));
     }
   } else {
     Index i = 0;
-    for (; std::abs(from.row_step) == 1 && i + kLanes <= from.rows; i += kLanes) {
-      const Index lowest = from.row_step > 0 ? i : i + kLanes - 1;  // in memory
-      for (Index j = 0; j < Width; j += kLanes) {
-        simd::Square rows;
-        simd::load_columns(from.at(lowest, j), from.col_step, rows);
-#pragma GCC unroll 8
-        for (Index r = 0; r < kLanes; ++r) {
+    for (; Width % kSide == 0 && std::abs(from.row_step) == 1 && i + kSide <= from.rows;
+         i += kSide) {
+      const Index lowest = from.row_step > 0 ? i : i + kSide - 1;  // in memory
+      for (Index j = 0; j < Width; j += kSide) {
+        simd::SquareOf<T> rows;
+        simd::load_columns<T>(from.at(lowest, j), from.col_step, rows);
+#pragma GCC unroll 16
+        for (Index r = 0; r < kSide; ++r) {
           simd::store(to + (lowest + r * from.row_step) * Width + j, rows[r]);
         }
       }
@@ -84,8 +69,8 @@ void pack(Strided<T> from, double* __restrict to) {
   }
 }
 
-template <int Packets>
-using Sums = simd::Packet<double>[kRows][Packets];
+template <int Packets, class T = double>
+using Sums = simd::Packet<T>[kRows][Packets];
 
 // Memory that a later tile needs. A tile fetches `step` more values of it with each of its terms.
 struct Upcoming {
@@ -94,15 +79,16 @@ struct Upcoming {
 };
 
 // sums += strip · panel, where entry (r, k) of the strip is rows[r][k · step].
-template <int Packets, bool Fetches = false>
-[[gnu::always_inline]] inline void multiply(const double* const (&rows)[kRows], Index step,
-                                            const double* panel, Index depth, Sums<Packets>& sums,
-                                            Index panel_step = kWidth, Upcoming upcoming = {}) {
+template <int Packets, bool Fetches = false, class T>
+[[gnu::always_inline]] inline void multiply(const T* const (&rows)[kRows], Index step,
+                                            const T* panel, Index depth, Sums<Packets, T>& sums,
+                                            Index panel_step = kWidthOf<T>,
+                                            Upcoming upcoming = {}) {
 #pragma GCC unroll 2
   for (Index k = 0; k < depth; ++k, panel += panel_step) {
     if (Fetches) __builtin_prefetch(upcoming.next + k * upcoming.step, 0, 2);
-    simd::Packet<double> right[Packets];
-    for (int p = 0; p < Packets; ++p) right[p] = simd::load(panel + p * kLanes);
+    simd::Packet<T> right[Packets];
+    for (int p = 0; p < Packets; ++p) right[p] = simd::load(panel + p * simd::kLanes<T>);
     for (Index r = 0; r < kRows; ++r) {
       const auto left = simd::broadcast(rows[r][k * step]);
       for (int p = 0; p < Packets; ++p) sums[r][p] += left * right[p];
@@ -122,18 +108,19 @@ template <int Packets, bool Fetches = false>
 }
 
 // Calls body.operator()<Packets>() with the fewest packets that cover `columns`.
-template <class Body>
+template <class T = double, class Body>
 void with_packets(Index columns, Body body) {
   static_assert(kPackets == 3);
-  if (columns > 2 * kLanes) return body.template operator()<3>();
-  if (columns > kLanes) return body.template operator()<2>();
+  if (columns > 2 * simd::kLanes<T>) return body.template operator()<3>();
+  if (columns > simd::kLanes<T>) return body.template operator()<2>();
   body.template operator()<1>();
 }
 
 // This thread's aligned workspace, valid until its next call here or to check_interrupt().
-inline double* workspace(Index size) {
-  thread_local Vector space;
-  if (space.size() < size) space = Vector(size);
+template <class T = double>
+T* workspace(Index size) {
+  thread_local VectorOf<T> space;
+  if (space.size() < size) space = VectorOf<T>(size);
   return space.data();
 }
 

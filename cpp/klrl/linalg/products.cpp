@@ -1,6 +1,7 @@
 #include "klrl/linalg/dense.hpp"
 #include "klrl/linalg/panel.hpp"
 #include "klrl/linalg/scratch.hpp"
+#include "klrl/linalg/squares.hpp"
 #include "klrl/linalg/vector_ops.hpp"
 #include "klrl/support/require.hpp"
 #include "klrl/support/thread_pool.hpp"
@@ -13,32 +14,32 @@ namespace {
 constexpr double kWorkPerRead = 2;
 
 // to (count) += alpha · the first lanes of sums, rounded as a whole packet would be.
-[[gnu::noinline]] void add_lanes(double* to, Index count, double alpha, simd::Packet<double> sums) {
-  for (Index i = 0; i < kLanes; ++i) {
+template <class T>
+[[gnu::noinline]] void add_lanes(T* to, Index count, T alpha, simd::Packet<T> sums) {
+  for (Index i = 0; i < simd::kLanes<T>; ++i) {
     if (i < count) to[i] += alpha * sums[i];
   }
 }
 
-// c (at most kRows × kWidth) += alpha · strip · panel.
-template <int Packets>
-[[gnu::always_inline]] inline void add_tile(Strided<double> c, double alpha,
-                                            Strided<const double> strip, const double* panel,
-                                            Index panel_step = kWidth) {
-  const double* rows[kRows];
+// c (at most kRows × kWidthOf<T>) += alpha · strip · panel.
+template <int Packets, class T>
+[[gnu::always_inline]] inline void add_tile(Strided<T> c, T alpha, Strided<const T> strip,
+                                            const T* panel, Index panel_step = kWidthOf<T>) {
+  const T* rows[kRows];
   for (Index r = 0; r < kRows; ++r) {
     rows[r] = strip.at(std::min(r, c.rows - 1), 0);
     __builtin_prefetch(c.at(std::min(r, c.rows - 1), c.cols - 1));
   }
-  Sums<Packets> sums;
+  Sums<Packets, T> sums;
   simd::clear(sums);
   multiply<Packets>(rows, strip.col_step, panel, strip.cols, sums, panel_step);
   for (Index r = 0; r < kRows; ++r) {
     for (int p = 0; p < Packets && r < c.rows; ++p) {
-      double* const to = c.data + r * c.row_step + p * kLanes;
-      if (p + 1 < Packets || c.cols == Packets * kLanes) {
+      T* const to = c.data + r * c.row_step + p * simd::kLanes<T>;
+      if (p + 1 < Packets || c.cols == Packets * simd::kLanes<T>) {
         simd::store(to, simd::load(to) + alpha * sums[r][p]);
       } else {
-        add_lanes(to, c.cols - p * kLanes, alpha, sums[r][p]);
+        add_lanes(to, c.cols - p * simd::kLanes<T>, alpha, sums[r][p]);
       }
     }
   }
@@ -46,32 +47,35 @@ template <int Packets>
 
 // Fetches a panel's width of the kStreams rows from k on. They are too short for the hardware
 // prefetcher.
-[[gnu::always_inline]] inline void prefetch_rows(Strided<const double> b, Index k, Index j) {
+template <class T>
+[[gnu::always_inline]] inline void prefetch_rows(Strided<const T> b, Index k, Index j) {
   for (Index i = k; i < std::min(k + kStreams, b.rows); ++i) {
-    for (Index line = 0; line < kWidth; line += simd::kLineValues) {
+    for (Index line = 0; line < kWidthOf<T>; line += 64 / sizeof(T)) {
       __builtin_prefetch(b.at(i, j) + line, 0, 2);
     }
   }
 }
 
 // Packs b as panels, each after the last.
-void pack_panels(Strided<const double> b, double* panels) {
+template <class T>
+void pack_panels(Strided<const T> b, T* panels) {
   const Index depth = b.rows, chunk = b.col_step == 1 ? kStreams : depth;
   for (Index k = 0; k < depth; k += chunk) {
-    for (Index j = 0; j < b.cols; j += kWidth) {
+    for (Index j = 0; j < b.cols; j += kWidthOf<T>) {
       prefetch_rows(b, k + chunk, j);
-      pack<kWidth>(b.block(k, j, std::min(chunk, depth - k), std::min(kWidth, b.cols - j)),
-                   panels + j * depth + k * kWidth);
+      pack<kWidthOf<T>>(
+          b.block(k, j, std::min(chunk, depth - k), std::min(kWidthOf<T>, b.cols - j)),
+          panels + j * depth + k * kWidthOf<T>);
     }
   }
 }
 
 // c (at most kRows rows) += alpha · strip · panels, from the panel that holds column `first`.
-void add_strip(Strided<double> c, double alpha, Strided<const double> strip, const double* panels,
-               Index first) {
-  for (Index j = first - first % kWidth; j < c.cols; j += kWidth) {
-    const Strided<double> tile = c.block(0, j, c.rows, std::min(kWidth, c.cols - j));
-    with_packets(tile.cols, [&]<int Packets>() {
+template <class T>
+void add_strip(Strided<T> c, T alpha, Strided<const T> strip, const T* panels, Index first) {
+  for (Index j = first - first % kWidthOf<T>; j < c.cols; j += kWidthOf<T>) {
+    const Strided<T> tile = c.block(0, j, c.rows, std::min(kWidthOf<T>, c.cols - j));
+    with_packets<T>(tile.cols, [&]<int Packets>() {
       add_tile<Packets>(tile, alpha, strip, panels + j * strip.cols);
     });
   }
@@ -82,16 +86,16 @@ Index depth_of_blocks(Index depth) { return ceil_div(depth, ceil_div(depth, kDep
 
 // c += alpha · ab for b of at most kDepth × kBlockColumns. Row i needs only its columns from
 // i + first_needed on.
-void add_block(Strided<double> c, double alpha, Strided<const double> a, Strided<const double> b,
-               Index first_needed) {
+template <class T>
+void add_block(Strided<T> c, T alpha, Strided<const T> a, Strided<const T> b, Index first_needed) {
   const Index depth = b.rows;
-  double* const panels = workspace(kDepth * (kBlockColumns + kRows));
-  double* const packed_strip = panels + depth * round_up(c.cols, kWidth);
+  T* const panels = workspace<T>(kDepth * (kBlockColumns + kRows));
+  T* const packed_strip = panels + depth * round_up(c.cols, kWidthOf<T>);
   pack_panels(b, panels);
   for (Index i = 0; i < c.rows; i += kRows) {
     const Index rows = std::min(kRows, c.rows - i);
-    Strided<const double> strip = a.block(i, 0, rows, depth);
-    if (strip.col_step != 1 && c.cols > kWidth) {
+    Strided<const T> strip = a.block(i, 0, rows, depth);
+    if (strip.col_step != 1 && c.cols > kWidthOf<T>) {
       pack<kRows>(strip.transposed(), packed_strip);
       strip = {packed_strip, rows, depth, 1, kRows};
     }
@@ -100,8 +104,9 @@ void add_block(Strided<double> c, double alpha, Strided<const double> a, Strided
   }
 }
 
-void add_blocks(Strided<double> c, double alpha, Strided<const double> a, Strided<const double> b,
-                bool upper_only, Interrupt interrupt) {
+template <class T>
+void add_blocks(Strided<T> c, T alpha, Strided<const T> a, Strided<const T> b, bool upper_only,
+                Interrupt interrupt) {
   const Index depth = b.rows, column_blocks = ceil_div(c.cols, kBlockColumns);
   if (c.rows == 0 || c.cols == 0 || depth == 0) return;
   const Index block_depth = depth_of_blocks(depth);
@@ -154,9 +159,9 @@ void add_packed_gram(Strided<double> c, double alpha, Strided<const double> a,
         const Index depth = depth_of(b);
         for (Index i = 0; i < right; i += kRows) {
           const Index height = std::min(kRows, right - i), lane = i % kWidth;
-          add_strip(c.block(i, left, height, right - left), alpha,
-                    {&slab(b, (i - lane) * depth + lane), height, depth, 1, kWidth},
-                    &slab(b, left * depth), std::max<Index>(i - left, 0));
+          add_strip<double>(c.block(i, left, height, right - left), alpha,
+                            {&slab(b, (i - lane) * depth + lane), height, depth, 1, kWidth},
+                            &slab(b, left * depth), std::max<Index>(i - left, 0));
         }
       }
     };
@@ -208,6 +213,42 @@ void add_vector_product(Strided<double> y, double alpha, ConstMatrixRef a, bool 
   for (Index i = 0; i < y.rows; ++i) *y.at(i, 0) += alpha * out[i];
 }
 
+// c += alpha · ab for a of few rows. It reads b once, in place. Each square's terms are added up
+// before they join the others, so the order of the squares' rows does not matter.
+template <class T>
+void add_thin_product(Strided<T> c, T alpha, Strided<const T> a, Strided<const T> b) {
+  constexpr Index kSide = simd::kLanes<T>, kSpan = 2048;
+  const Index rows = c.rows, depth = b.rows, padded_depth = round_up(depth, kSide);
+  MatrixOf<T> left(rows, padded_depth);
+  left.rightCols(kSide).setZero();
+  copy_matrix<T>(a, strided(left.leftCols(depth)));
+  parallel_for(ceil_div(c.cols, kSpan), kWorkPerRead * b.size(), [&](Index task) {
+    const Index first = task * kSpan, count = std::min(kSpan, c.cols - first);
+    const Index stride = round_up(count, kSide);
+    T* const sums = workspace<T>(rows * stride);
+    std::fill_n(sums, rows * stride, T{0});
+    const auto add_square = [=, factors = left.data()](Index j, Index k,
+                                                       simd::SquareOf<T>& square) {
+      if (k + kSide > depth) {
+#pragma GCC unroll 16
+        for (Index t = 0; t < kSide; ++t) square[t] = k + t < depth ? square[t] : simd::Packet<T>{};
+      }
+      for (Index r = 0; r < rows; ++r) {
+        simd::Packet<T> halves[2] = {};
+#pragma GCC unroll 16
+        for (Index t = 0; t < kSide; ++t)
+          halves[t % 2] += factors[r * padded_depth + k + t] * square[t];
+        simd::store(sums + r * stride + j,
+                    simd::load(sums + r * stride + j) + (halves[0] + halves[1]));
+      }
+    };
+    each_square(b.block(0, first, depth, count).transposed(), add_square);
+    for (Index r = 0; r < rows; ++r) {
+      for (Index j = 0; j < count; ++j) *c.at(r, first + j) += alpha * sums[r * stride + j];
+    }
+  });
+}
+
 auto factors(const ConstMatrixRef& a, const ConstMatrixRef& b, Product form, const MatrixRef& c) {
   const auto left = form == Product::kAtB ? strided(a).transposed() : strided(a);
   const auto right = form == Product::kABt ? strided(b).transposed() : strided(b);
@@ -241,6 +282,24 @@ void add_product(MatrixRef c, double alpha, ConstMatrixRef a, ConstMatrixRef b, 
   }
 }
 
+template <class T>
+void add_strided_product(Strided<T> c, T alpha, Strided<const T> a, Strided<const T> b,
+                         Interrupt interrupt) {
+  if (c.size() == 0 || a.cols == 0) return;
+  if (std::min(c.rows, c.cols) > kThinProduct) {
+    panel::add_blocks(c, alpha, a, b, false, interrupt);
+  } else if (c.rows <= c.cols) {
+    panel::add_thin_product(c, alpha, a, b);
+  } else {
+    panel::add_thin_product(c.transposed(), alpha, b.transposed(), a.transposed());
+  }
+}
+
+template void add_strided_product(Strided<float>, float, Strided<const float>, Strided<const float>,
+                                  Interrupt);
+template void add_strided_product(Strided<double>, double, Strided<const double>,
+                                  Strided<const double>, Interrupt);
+
 Matrix product(ConstMatrixRef a, ConstMatrixRef b, Product form) {
   Matrix c = Matrix::Zero(form == Product::kAtB ? a.cols() : a.rows(),
                           form == Product::kABt ? b.rows() : b.cols());
@@ -256,6 +315,11 @@ void add_upper_gram(MatrixRef c, double alpha, ConstMatrixRef a, Product form,
     return panel::add_packed_gram(panel::strided(c), alpha, right, interrupt);
   }
   panel::add_blocks(panel::strided(c), alpha, left, right, true, interrupt);
+}
+
+void add_upper_product(MatrixRef c, ConstMatrixRef a, ConstMatrixRef b, Interrupt interrupt) {
+  const auto [left, right] = panel::factors(a, b, Product::kABt, c);
+  panel::add_blocks(panel::strided(c), 1.0, left, right, true, interrupt);
 }
 
 void add_gram(MatrixRef c, double alpha, ConstMatrixRef a, Product form, Interrupt interrupt) {

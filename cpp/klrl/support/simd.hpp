@@ -101,35 +101,40 @@ inline T sum(Packet<T> packet) {
   return lanes[0];
 }
 
-using Square = Packet<double>[kLanes<double>];
+template <class T>
+using SquareOf = Packet<T>[kLanes<T>];
+using Square = SquareOf<double>;
 
 // The lanes I… of a followed by b.
-template <Index... I>
-[[gnu::always_inline]] inline Packet<double> shuffle(Packet<double> a, Packet<double> b) {
+template <Index... I, class P>
+[[gnu::always_inline]] inline P shuffle(P a, P b) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b, I...);
 #else
-  return __builtin_shuffle(a, b, Packet<std::int64_t>{I...});
+  using Lanes = decltype(a < b);
+  return __builtin_shuffle(a, b, Lanes{I...});
 #endif
 }
 
 // In each run of 2·Half lanes, swaps a's second half with b's first.
-template <Index Half>
-[[gnu::always_inline]] inline void exchange_halves(Packet<double>& a, Packet<double>& b) {
-  [&]<Index... I>(std::integer_sequence<Index, I...>) {
-    const auto firsts = shuffle<(I & Half ? kLanes<double> + I - Half : I)...>(a, b);
-    b = shuffle<(I & Half ? kLanes<double> + I : I + Half)...>(a, b);
+template <Index Half, class P>
+[[gnu::always_inline]] inline void exchange_halves(P& a, P& b) {
+  constexpr Index kCount = sizeof(P) / sizeof(P{}[0]);
+  [&]<Index... I>(std::integer_sequence<Index, I...>) __attribute__((always_inline)) {
+    const P firsts = shuffle<(I & Half ? kCount + I - Half : I)...>(a, b);
+    b = shuffle<(I & Half ? kCount + I : I + Half)...>(a, b);
     a = firsts;
-  }(std::make_integer_sequence<Index, kLanes<double>>());
+  }(std::make_integer_sequence<Index, kCount>());
 }
 
-template <Index Half = kLanes<double> / 2>
-[[gnu::always_inline]] inline void transpose(Square& rows) {
-#pragma GCC unroll 8
-  for (Index r = 0; r < kLanes<double>; ++r) {
-    if (!(r & Half)) exchange_halves<Half>(rows[r], rows[r + Half]);
+template <Index Parts = 2, class P, std::size_t N>
+[[gnu::always_inline]] inline void transpose(P (&rows)[N]) {
+  constexpr Index kHalf = N / Parts;
+#pragma GCC unroll 16
+  for (std::size_t r = 0; r < N; ++r) {
+    if (!(r & kHalf)) exchange_halves<kHalf>(rows[r], rows[r + kHalf]);
   }
-  if constexpr (Half > 1) transpose<Half / 2>(rows);
+  if constexpr (kHalf > 1) transpose<2 * Parts>(rows);
 }
 
 // Lane r is the sum of rows[r], which are spoiled. Each round halves the rows, pairing their lanes.
@@ -145,9 +150,10 @@ template <Index Half = kLanes<double> / 2>
 }
 
 // The columns of a square whose rows are `step` apart.
-[[gnu::always_inline]] inline void load_columns(const double* from, Index step, Square& columns) {
-#pragma GCC unroll 8
-  for (Index r = 0; r < kLanes<double>; ++r) columns[r] = load(from + r * step);
+template <class T>
+[[gnu::always_inline]] inline void load_columns(const T* from, Index step, SquareOf<T>& columns) {
+#pragma GCC unroll 16
+  for (Index r = 0; r < kLanes<T>; ++r) columns[r] = load(from + r * step);
   transpose(columns);
 }
 

@@ -11,13 +11,11 @@ from klrl import _core
 from klrl._checks import (
     Array,
     Floats,
-    as_array,
     as_columns,
     as_count,
-    as_float_points,
-    as_floats,
-    as_points,
+    as_readable,
     as_real,
+    shaped_as_points,
 )
 from klrl._state import Stateful
 
@@ -58,10 +56,10 @@ class Kernel(Stateful, saved_as="Kernel"):
     ) -> Floats:
         """The Gram matrix k(X, Y), or k(X, X). It is float32 if all inputs are float32."""
         # For a row or two, the checks below would cost more than the arithmetic.
-        if out is None and (gram := self.native.gram_if_clean(X, Y)) is not None:
+        if out is None and (gram := self.native.gram_if_readable(X, Y)) is not None:
             return gram
-        x = as_float_points(X, "X")
-        y = x if Y is None else as_float_points(Y, "Y", x.shape[1])
+        x = _points(X, "X")
+        y = x if Y is None else _points(Y, "Y", x.shape[1])
         if x.dtype is not y.dtype:
             x, y = _in_one_type(x, y)
         if out is None:
@@ -74,13 +72,12 @@ class Kernel(Stateful, saved_as="Kernel"):
 
     def diag(self, X: ArrayLike) -> Floats:
         """k(x, x) for each row of X."""
-        return self.native.diagonal(as_float_points(X, "X"))
+        return self.native.diagonal(_points(X, "X"))
 
     def matvec(self, X: ArrayLike, Y: ArrayLike, W: ArrayLike) -> Floats:
         """k(X, Y) @ W, without storing the Gram matrix. W has shape (m,) or (m, outputs)."""
-        x = as_float_points(X, "X")
-        y = as_float_points(Y, "Y", x.shape[1])
-        weights = as_floats(W, "W")
+        x, weights = _points(X, "X"), as_readable(W, "W")
+        y = _points(Y, "Y", x.shape[1])
         product = self.native.matvec(*_in_one_type(x, y, as_columns(weights, "W", len(y), "Y")))
         return product[:, 0] if weights.ndim == 1 else product
 
@@ -89,20 +86,18 @@ class Kernel(Stateful, saved_as="Kernel"):
 
         Its shape is (n, d), or (n, outputs, d) if w has shape (m, outputs).
         """
-        x = as_points(X, "X")
-        y = as_points(Y, "Y", x.shape[1])
-        weights = as_array(w, "w")
-        flat = self.native.gradient(x, y, as_columns(weights, "w", len(y), "Y"))
+        x, weights = _points(X, "X"), as_readable(w, "w")
+        y = _points(Y, "Y", x.shape[1])
+        flat = self.native.gradient(*_as_doubles(x, y, as_columns(weights, "w", len(y), "Y")))
         return flat.reshape(len(x), *weights.shape[1:], x.shape[1])
 
     def parameter_gradient(self, X: ArrayLike, Y: ArrayLike, W: ArrayLike) -> dict[str, Any]:
         """The gradient of (k(X, Y) * W).sum() with respect to each continuous parameter's log."""
-        x = as_points(X, "X")
-        y = as_points(Y, "Y", x.shape[1])
-        weights = as_array(W, "W")
+        x, weights = _points(X, "X"), as_readable(W, "W")
+        y = _points(Y, "Y", x.shape[1])
         if weights.shape != (len(x), len(y)):
             raise ValueError(f"W must have shape {len(x), len(y)}, got {weights.shape}")
-        return self.split_parameters(self.native.parameter_gradient(x, y, weights))
+        return self.split_parameters(self.native.parameter_gradient(*_as_doubles(x, y, weights)))
 
     def parameter_vector(self) -> Array:
         """The continuous parameters, concatenated into one vector."""
@@ -297,6 +292,14 @@ def basic_arguments(variance: float, dims: Dims) -> dict[str, Any]:
         if not columns:
             raise ValueError("dims must name at least one column, or be None for all")
     return {"variance": as_real(variance, "variance", positive=True), "dims": columns}
+
+
+def _points(value: ArrayLike, name: str, width: int | None = None) -> Floats:
+    return shaped_as_points(as_readable(value, name), name, width)
+
+
+def _as_doubles(*arrays: Floats) -> list[Array]:
+    return [array.astype(np.float64, copy=False) for array in arrays]
 
 
 def _in_one_type(*arrays: Floats) -> list[Floats]:

@@ -17,6 +17,7 @@ from klrl.kernels import Kernel
 from klrl.parts.data_pruning import Pruned, prune_on_rows
 from klrl.pruning import komp
 from klrl.sklearn.expansions import CLASSIFIERS, REGRESSORS, class_pairs, read_expansion
+from klrl.sklearn.regressor import plain_rows
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -98,10 +99,11 @@ class _Compressed(BaseEstimator):  # type: ignore[misc]
                 setattr(self, name, getattr(model, name))
 
     def _values(self, X: ArrayLike) -> Array:
-        check_is_fitted(self, "points_")
-        values = self.kernel_.matvec(
-            _as_rows(self, X, self.n_features_in_), self.points_, self.weights_
-        )
+        if "points_" not in vars(self):
+            check_is_fitted(self, "points_")
+        if (x := plain_rows(self, X)) is None:
+            x = _as_rows(self, X, self.n_features_in_)
+        values = self.kernel_.matvec(x, self.points_, self.weights_)
         return np.asarray(values + self.intercept_, float)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -21,6 +21,22 @@ from klrl.sklearn.columns import (
     number_columns,
     read_columns,
 )
+
+
+def plain_rows(fitted: Any, X: Any) -> Array | None:
+    """X as float64 rows, if it is an array of finite floats that suits this fitted estimator.
+
+    scikit-learn's checks cost far more than a row does, so they are left for any other X.
+    """
+    if not (
+        _core.is_readable(X)
+        and X.shape[1:] == (fitted.n_features_in_,)
+        and len(X) > 0
+        and "feature_names_in_" not in vars(fitted)
+    ):
+        return None
+    rows = (X if X.flags.c_contiguous else _core.contiguous(X)).astype(np.float64, copy=False)
+    return cast("Array", rows) if _core.is_clean(rows) else None
 
 
 class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -54,27 +70,17 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
 
     def _later_table(self, X: Any) -> Array:
         """X as numbers, by the encodings of the first table."""
-        if self._is_clean(X):
-            clean: Array = X
-            return clean
+        if self._is_numeric and (rows := plain_rows(self, X)) is not None:
+            return rows
         columns = None if self._encodings is None else read_columns(X)
         if columns is None:
-            columns = number_columns(self._validated(X, reset=False))
+            x = self._validated(X, reset=False)
+            if self._is_numeric and np.isfinite(x).all():
+                return as_array(x, "X")
+            columns = number_columns(x)
         else:
             self._require_shape(X, columns, reset=False)
         return encode(self._encodings or [Encoding("number")] * len(columns), columns)
-
-    def _is_clean(self, X: Any) -> bool:
-        """Whether X needs no conversion. scikit-learn's checks cost far more than a row does."""
-        return (
-            _core.is_clean(X)
-            and X.ndim == 2
-            and X.shape[1] == self.n_features_in_
-            and X.itemsize == 8
-            and len(X) > 0
-            and self._is_numeric
-            and "feature_names_in_" not in vars(self)
-        )
 
     def _validated(self, *data: Any, **options: Any) -> Any:
         finite = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
