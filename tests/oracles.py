@@ -41,6 +41,14 @@ def _profile(kernel, x, y):
     return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[kernel.nu] * np.exp(-s)
 
 
+def gram_slopes(kernel, X, Y):
+    """∂k(X, Y)/∂x for each column, (n, m, d), by central differences in extended precision."""
+    X, Y = (np.asarray(Z, np.longdouble) for Z in (X, Y))
+    steps = np.eye(X.shape[1], dtype=np.longdouble) * 2**-22
+    changes = [gram(kernel, X + h, Y, X.dtype) - gram(kernel, X - h, Y, X.dtype) for h in steps]
+    return (np.stack(changes, axis=-1) * 2**21).astype(float)
+
+
 def features(kernel, points, X):
     """Whitened features L⁻¹k(points, x), with the dictionary's jitter."""
     K = gram(kernel, points)

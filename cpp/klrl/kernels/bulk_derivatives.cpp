@@ -63,48 +63,37 @@ class PairBlock {
     }
   }
 
-  // out (n × (p·d)) += d/dx of (factors ∘ k) · weights.
+  // out (n × (p·d), contiguous) += d/dx of (factors ∘ k) · weights.
   void add_gradient(const Matrix* factors, Values weights, MatrixRef out) {
     if (factors) slopes_.array() *= factors->array();
-    const Index n = u_.rows(), m = v_.rows(), size = u_.cols(), outputs = weights.cols;
-    // Row (i, p) of `sums` is Σⱼ hᵢⱼ·weightsⱼₚ·vⱼ. The weights scale the smaller of h and v.
-    Matrix sums;
-    const Matrix by_output = to_matrix(weights.transposed());
-    if (n < size || outputs == 1) {
-      work_.resize(n * outputs, m);
-      for (Index row = 0; row < work_.rows(); ++row) {
-        work_.row(row) = slopes_.row(row / outputs).cwiseProduct(by_output.row(row % outputs));
-      }
-      sums = multiplied(strided(work_), strided(v_));
-    } else {
-      work_.resize(m, outputs * size);
-      for (Index j = 0; j < m; ++j) {
-        for (Index p = 0; p < outputs; ++p) {
-          work_.row(j).segment(p * size, size) = by_output(p, j) * v_.row(j);
+    if (!is_radial() && node_.dims.empty()) return add_weighted_points(weights, out.data());
+    const Index outputs = weights.cols, d = out.cols() / outputs, read = node_.columns_read(d);
+    Matrix sums = Matrix::Zero(u_.rows * outputs, v_.cols);
+    add_weighted_points(weights, sums.data());
+    const Matrix totals = multiplied(strided(slopes_), weights);
+    Vector scales(read);
+    for (Index k = 0; k < read && is_radial(); ++k) scales[k] = 2 * node_.inverse_length_of(k);
+    // slope(u, sum, total, k) is by the k-th column read.
+    const auto add_rows = [&](auto slope) {
+      for (Index i = 0, row = 0; i < u_.rows; ++i) {
+        for (Index p = 0; p < outputs; ++p, ++row) {
+          const double *const u = u_.at(i, 0), *const sum = &sums(row, 0), total = totals(i, p);
+          double* __restrict const to = out.data() + row * d;
+          if (node_.dims.empty()) {
+            for (Index k = 0; k < read; ++k) to[k] += slope(u, sum, total, k);
+          } else {
+            for (Index k = 0; k < read; ++k) to[node_.dims[k]] += slope(u, sum, total, k);
+          }
         }
       }
-      sums = multiplied(strided(slopes_), strided(work_));
+    };
+    if (!is_radial()) return add_rows([](auto, auto sum, double, Index k) { return sum[k]; });
+    if (node_.period > 0) {
+      return add_rows([this](auto u, auto sum, double, Index k) { return by_angle(u, sum, k); });
     }
-    const Matrix totals = multiplied(strided(slopes_), strided(by_output).transposed());
-    const Index d = out.cols() / outputs;
-    const Eigen::RowVectorXd scales = inverse_lengths();
-    Eigen::RowVectorXd by_read(scales.size());
-    for (Index i = 0; i < n; ++i) {
-      for (Index p = 0; p < outputs; ++p) {
-        const Eigen::Map<const Eigen::RowVectorXd> sum(sums.data() + (i * outputs + p) * size,
-                                                       size);
-        if (!is_radial()) {
-          by_read = sum;
-        } else if (node_.period == 0) {
-          by_read = 2 * (totals(i, p) * u_.row(i) - sum).cwiseProduct(scales);
-        } else {
-          by_read = by_angles(u_.row(i), sum);
-        }
-        auto to = out.row(i).segment(p * d, d);
-        if (node_.dims.empty()) to += by_read;
-        for (Index k = 0; k < std::ssize(node_.dims); ++k) to[node_.dims[k]] += by_read[k];
-      }
-    }
+    add_rows([scale = scales.data()](auto u, auto sum, double total, Index k) {
+      return (total * u[k] - sum[k]) * scale[k];
+    });
   }
 
   // out += the derivatives of Σ factors ∘ k by this part's parameters. Returns the next part's
@@ -131,27 +120,45 @@ class PairBlock {
   bool is_product() const { return node_.kind == Kernel::Kind::kProduct; }
   bool is_radial() const { return node_.inverse_length.size() > 0; }  // once it is embedded
 
-  Eigen::RowVectorXd inverse_lengths() const {
-    Eigen::RowVectorXd inverse = Eigen::RowVectorXd::Ones(u_.cols() / (node_.period > 0 ? 2 : 1));
-    for (Index k = 0; k < inverse.size() && is_radial(); ++k)
-      inverse[k] = node_.inverse_length_of(k);
-    return inverse;
+  // Row (i, p) of `sums` += Σⱼ hᵢⱼ·weightsⱼₚ·vⱼ. The weights scale the smaller of h and v.
+  void add_weighted_points(Values weights, double* sums) {
+    const Index n = u_.rows, m = v_.rows, size = v_.cols, outputs = weights.cols;
+    const Matrix by_output = to_matrix(weights.transposed());
+    if (n < size) {
+      work_.resize(n * outputs, m);
+      for (Index row = 0; row < work_.rows(); ++row) {
+        work_.row(row) = slopes_.row(row / outputs).cwiseProduct(by_output.row(row % outputs));
+      }
+      return add_strided_product<double>({sums, n * outputs, size, size, 1}, 1, strided(work_), v_);
+    }
+    const Matrix by_column = to_matrix(v_.transposed());
+    work_.resize(outputs * size, m);
+    for (Index row = 0; row < work_.rows(); ++row) {
+      work_.row(row) = by_column.row(row % size).cwiseProduct(by_output.row(row / size));
+    }
+    add_strided_product<double>({sums, n, work_.rows(), work_.rows(), 1}, 1, strided(slopes_),
+                                strided(work_).transposed());
   }
 
   bool evaluate_basic(Values x, Values y) {
     if (!is_radial() && node_.kind != Kernel::Kind::kPolynomial) return false;
-    const Embedding<double> embedding(kernel_, by_rows(x.rows < y.rows ? x : y, work_));
-    for (const auto& [points, rows] : {std::pair(x, &u_), std::pair(y, &v_)}) {
+    const Embedding<double> embedding(kernel_, x.rows < y.rows ? x : y);
+    const auto embed = [&](Values points, Matrix& rows) {
       packed_.resize(embedding.size(), points.rows);
       if (!embedding.write(points, packed_, 0)) return false;
-      *rows = packed_.unpacked();
-    }
+      packed_.unpack(rows);
+      return true;
+    };
+    const bool in_place = !is_radial() && node_.dims.empty();
+    if (!in_place && !(embed(x, embedded_[0]) && embed(y, embedded_[1]))) return false;
+    u_ = in_place ? x : strided(embedded_[0]);
+    v_ = in_place ? y : strided(embedded_[1]);
     sums_.resize(x.rows, y.rows);
     const Kernel& terms = is_radial() ? squared_distance_kernel() : dot_product_kernel();
-    if (y.rows < kPanelWidth<double>) {
+    if (in_place || y.rows < kPanelWidth<double>) {
       bulk_gram<double>(terms, u_, v_, sums_);
     } else {
-      gram<double>(terms, u_, packed_, sums_);
+      gram<double>(terms, embedded_[0], packed_, sums_);
     }
 
     const Kernel form = embedding.form(0);
@@ -163,23 +170,21 @@ class PairBlock {
     return node_.nu != 0.5 || slopes_.minCoeff() >= -kMaxSlope * node_.variance;
   }
 
-  // d/dx of Σⱼ hⱼ·|u − vⱼ|² for a point u on the circles, given Σⱼ hⱼ·vⱼ.
-  Eigen::RowVectorXd by_angles(Eigen::Ref<const Eigen::RowVectorXd> u,
-                               Eigen::Ref<const Eigen::RowVectorXd> sum) const {
-    const Index half = u.size() / 2;
-    return 4 * std::numbers::pi / node_.period *
-           (u.tail(half).cwiseProduct(sum.head(half)) - u.head(half).cwiseProduct(sum.tail(half)));
+  // ∂/∂xₖ of Σⱼ hⱼ·|u − vⱼ|² for a point u on the circles, given Σⱼ hⱼ·vⱼ.
+  double by_angle(const double* u, const double* sum, Index k) const {
+    const Index sine = k + u_.cols / 2;
+    return 4 * std::numbers::pi / node_.period * (u[sine] * sum[k] - u[k] * sum[sine]);
   }
 
   // Σ (x − c)·∂/∂x + (y − c)·∂/∂y of Σ h·s, which is −∂/∂log period for any centre c.
   double stretch(Values x, Values y) const {
     double total = 0;
-    const auto add_side = [&](Values points, const Matrix& own, Values h, const Matrix& others) {
-      const Matrix sums = multiplied(h, strided(others));
+    const auto add_side = [&](Values points, Values own, Values h, Values others) {
+      const Matrix sums = multiplied(h, others);
       for (Index i = 0; i < points.rows; ++i) {
-        const Eigen::RowVectorXd slopes = by_angles(own.row(i), sums.row(i));
-        for (Index k = 0; k < slopes.size(); ++k) {
-          total += (*points.at(i, node_.column(k)) - *x.at(0, node_.column(k))) * slopes[k];
+        for (Index k = 0; k < own.cols / 2; ++k) {
+          const double offset = *points.at(i, node_.column(k)) - *x.at(0, node_.column(k));
+          total += offset * by_angle(own.at(i, 0), &sums(i, 0), k);
         }
       }
     };
@@ -190,8 +195,8 @@ class PairBlock {
 
   // Σᵢⱼ hᵢⱼ·(uᵢ − vⱼ)² for each coordinate.
   Eigen::RowVectorXd weighted_squares() const {
-    const bool swapped = u_.rows() > v_.rows();  // so that the product is small
-    const Matrix &few = swapped ? v_ : u_, &many = swapped ? u_ : v_;
+    const bool swapped = u_.rows > v_.rows;  // so that the product is small
+    const Matrix &few = embedded_[swapped], &many = embedded_[!swapped];
     const Values h = swapped ? strided(slopes_).transposed() : strided(slopes_);
     const Matrix ones = Matrix::Ones(1, many.rows()), cross = multiplied(h, strided(many));
     const Matrix by_few = multiplied(strided(ones), h.transposed());
@@ -209,7 +214,8 @@ class PairBlock {
   By by_;
   std::vector<PairBlock> parts_;
   PackedPoints<double> packed_{0};
-  Matrix u_, v_;                         // x and y, embedded
+  Values u_{}, v_{};  // x and y, embedded
+  Matrix embedded_[2];
   Matrix sums_, values_, slopes_, own_;  // for each pair: s, k, h = ∂k/∂s and ∂k/∂log θ
   Matrix work_;
 };
@@ -251,22 +257,23 @@ struct Blocks {
   Index height, width, tasks;
 };
 
-}  // namespace
-
-Matrix bulk_gradient(const Kernel& kernel, Input<double> x, Input<double> y, Input<double> weights,
-                     Interrupt interrupt) {
-  require_matching_points(kernel, x.cols, y.cols);
-  require_weights(weights.rows, y.rows);
-  require_memory(8.0 * x.rows * weights.cols * x.cols, "the gradient");
-  if (kernel.is_linear()) {
-    const Matrix slopes = kernel.node().variance * multiplied(weights.checked().transposed(), y);
-    x.checked(), y.check_through(strided(slopes));
-    Matrix out(x.rows, slopes.size());
-    out.rowwise() = Eigen::Map<const Eigen::RowVectorXd>(slopes.data(), slopes.size());
-    return out;
+// The gradient of a linear kernel, which is the same at each of n points.
+Matrix linear_gradient(double variance, Index n, Input<double> y, Values weights) {
+  const Matrix slopes = variance * multiplied(weights.transposed(), y);
+  y.check_through(strided(slopes));
+  Matrix out(n, slopes.size());
+  std::copy_n(slopes.data(), slopes.size(), out.data());
+  constexpr Index kMaxCopied = 2048;  // values, which stay in L1
+  for (Index done = 1, count; done < n; done += count) {
+    count = std::min({done, n - done, ceil_div(kMaxCopied, out.cols())});
+    std::copy_n(out.data(), count * out.cols(), &out(done, 0));
   }
-  Matrix out = Matrix::Zero(x.rows, weights.cols * x.cols);
-  if (weights.checked().size() == 0 || x.rows == 0) return x.checked(), y.checked(), out;
+  return out;
+}
+
+// out += d/dx of k(x, y) · weights, for arrays that are not empty.
+void add_gradient(const Kernel& kernel, Input<double> x, Input<double> y, Values weights,
+                  Matrix& out, Interrupt interrupt) {
   const auto add_block = [&](PairBlock* block, Values rows, Values columns, Index top, Index left) {
     const Values own_weights = weights.middle_rows(left, columns.rows);
     auto to = out.middleRows(top, rows.rows);
@@ -280,6 +287,31 @@ Matrix bulk_gradient(const Kernel& kernel, Input<double> x, Input<double> y, Inp
     });
   };
   Blocks(x, y).each(kernel, By::kInputs, x, y, weights.cols, interrupt, add_block);
+}
+
+}  // namespace
+
+Matrix bulk_gradient(const Kernel& kernel, Input<double> x, Input<double> y, Input<double> weights,
+                     Interrupt interrupt) {
+  require_matching_points(kernel, x.cols, y.cols);
+  require_weights(weights.rows, y.rows);
+  require_memory(8.0 * x.rows * weights.cols * x.cols, "the gradient");
+  if (weights.checked().size() == 0 || x.rows == 0) {
+    x.checked(), y.checked();
+    return Matrix::Zero(x.rows, weights.cols * x.cols);
+  }
+  if (kernel.is_linear())
+    return linear_gradient(kernel.node().variance, x.checked().rows, y, weights);
+  Matrix out;
+  if (kernel.has_linear_term()) {
+    const auto& parts = kernel.node().operands;
+    const bool side = parts[1].is_linear();
+    out = linear_gradient(parts[side].node().variance, x.rows, y, weights);
+    add_gradient(parts[!side], x, y, weights, out, interrupt);
+  } else {
+    out.setZero(x.rows, weights.cols * x.cols);
+    add_gradient(kernel, x, y, weights, out, interrupt);
+  }
   return out;
 }
 

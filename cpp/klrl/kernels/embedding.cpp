@@ -7,15 +7,17 @@
 namespace klrl {
 
 template <class T>
-Embedding<T>::Embedding(const Kernel& basic, ConstMatrixRefOf<T> near, double unit)
-    : node_(&basic.node()), columns_(node_->columns_read(near.cols())), unit_(unit) {
+Embedding<T>::Embedding(const Kernel& basic, Strided<const T> near, double unit)
+    : node_(&basic.node()), columns_(node_->columns_read(near.cols)), unit_(unit) {
   const Vector& inverse = node_->inverse_length;
   if (inverse.size() == 0) return;
   scales_.resize(columns_);
   for (Index k = 0; k < columns_; ++k) scales_[k] = unit * node_->inverse_length_of(k);
-  centre_.setZero(near.cols());
-  for (Index i = 0; i < near.rows(); ++i) centre_ += near.row(i);
-  centre_ /= static_cast<T>(near.rows());
+  MatrixOf<T> room;
+  const auto rows = by_rows(near, room);
+  centre_.setZero(near.cols);
+  for (Index i = 0; i < near.rows; ++i) centre_ += rows.row(i);
+  centre_ /= static_cast<T>(near.rows);
   if (!node_->dims.empty()) centre_ = centre_(node_->dims).eval();
 }
 

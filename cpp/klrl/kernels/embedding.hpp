@@ -18,7 +18,7 @@ class Embedding {
  public:
   // The centre is the mean of `near`. Coordinates that have a length scale are multiplied by
   // `unit`.
-  Embedding(const Kernel& basic, ConstMatrixRefOf<T> near, double unit = 1);
+  Embedding(const Kernel& basic, Strided<const T> near, double unit = 1);
 
   Index size() const { return node_->period > 0 ? 2 * columns_ : columns_; }
 

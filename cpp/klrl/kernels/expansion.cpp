@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "klrl/kernels/formula.hpp"
 #include "klrl/kernels/preparation.hpp"
 #include "klrl/kernels/tile_products.hpp"
+#include "klrl/linalg/squares.hpp"
 #include "klrl/support/memory.hpp"
 #include "klrl/support/require.hpp"
 
@@ -39,7 +41,7 @@ class Side {
       points_ = strided(plain);
       return plain;
     }
-    if (!std::exchange(is_unpacked_, true)) rows_ = packed_.unpacked();
+    if (!std::exchange(is_unpacked_, true)) packed_.unpack(rows_);
     return rows_;
   }
 
@@ -135,12 +137,12 @@ void add_linear_product(T variance, Input<T> x, Input<T> y, Input<T> weights, St
 template <class T>
 void add_gram_product(const Kernel& kernel, Input<T> x, Input<T> y, Input<T> weights,
                       MatrixOf<T>& out, Interrupt interrupt) {
-  const auto& parts = kernel.node().operands;
   if (kernel.is_linear()) {
     return add_linear_product<T>(kernel.node().variance, x, y, weights, strided(out), interrupt);
   }
-  if (kernel.node().kind == Kernel::Kind::kSum && (parts[0].is_linear() || parts[1].is_linear())) {
-    for (const Kernel& part : parts) add_gram_product(part, x, y, weights, out, interrupt);
+  if (kernel.has_linear_term()) {
+    for (const Kernel& part : kernel.node().operands)
+      add_gram_product(part, x, y, weights, out, interrupt);
     return;
   }
   if (weights.cols >= kMinStoredOutputs || is_narrow(kernel, x, y)) {
@@ -159,6 +161,41 @@ void add_gram_product(const Kernel& kernel, Input<T> x, Input<T> y, Input<T> wei
         gram_product_by_output<T>(form, rows, packed, by_output, interrupt);
   };
   in_blocks<T>(kernel, x, y, false, interrupt, multiply);
+}
+
+template <class T>
+VectorOf<T> squared_norms(Strided<const T> x) {
+  VectorOf<T> norms = VectorOf<T>::Zero(round_up(x.rows, simd::kLanes<T>));
+  each_square(x, [&](Index top, Index left, const simd::SquareOf<T>& columns) {
+    simd::Packet<T> sum{};
+#pragma GCC unroll 16
+    for (Index k = 0; k < simd::kLanes<T>; ++k) {
+      if (left + k < x.cols) sum += columns[k] * columns[k];
+    }
+    simd::store(&norms[top], simd::load(&norms[top]) + sum);
+  });
+  return norms.head(x.rows);
+}
+
+// gram_diagonal(), a part of the kernel at a time.
+template <class T>
+Vector diagonal_by_parts(const Kernel& kernel, Strided<const T> x) {
+  const Kernel::Node& node = kernel.node();
+  if (!node.formula) {
+    const Vector first = diagonal_by_parts(node.operands[0], x),
+                 second = diagonal_by_parts(node.operands[1], x);
+    if (node.kind == Kernel::Kind::kSum) return first + second;
+    return first.cwiseProduct(second);
+  }
+  if (node.kind == Kernel::Kind::kStationary) return Vector::Constant(x.rows, node.variance);
+  if (node.kind == Kernel::Kind::kCustom || !node.dims.empty()) {
+    return gram_diagonal<double>(kernel, to_matrix(x).template cast<double>());
+  }
+  const Vector sums = squared_norms(x).template cast<double>();
+  if (kernel.is_linear()) return node.variance * sums;
+  Vector values(x.rows), slopes(x.rows);
+  node.formula->from_sums(node, x.rows, sums.data(), values.data(), slopes.data(), nullptr);
+  return values;
 }
 
 }  // namespace
@@ -201,12 +238,11 @@ VectorOf<T> bulk_gram_diagonal(const Kernel& kernel, Input<T> x) {
     x.checked();
     return diagonal.setConstant(kernel.self(x.data, x.cols));
   }
-  MatrixOf<T> room;
-  const Index step = round_up(kThinBatchValues / x.cols + 1, kRowsPerTask);
+  const Index step = round_up(kThinBatchValues / x.cols + 1, 2 * kRowsPerTask);
   for (Index first = 0; first < x.rows; first += step) {
-    const auto rows = by_rows(x.checked_rows(first, std::min(step, x.rows - first)), room);
-    diagonal.segment(first, rows.rows()) =
-        gram_diagonal<double>(kernel, rows.template cast<double>()).template cast<T>();
+    const Index count = std::min(step, x.rows - first);
+    diagonal.segment(first, count) =
+        diagonal_by_parts(kernel, x.checked_rows(first, count)).template cast<T>();
   }
   return diagonal;
 }
@@ -218,6 +254,7 @@ MatrixOf<T> bulk_gram_product(const Kernel& kernel, Input<T> x, Input<T> y, Inpu
   require_weights(weights.rows, y.rows);
   require_memory(2.0 * sizeof(T) * x.rows * weights.cols, "the product");
   MatrixOf<T> out = MatrixOf<T>::Zero(x.rows, weights.cols);
+  if (y.rows == 0) x.checked();
   add_gram_product(kernel, x, y, weights, out, interrupt);
   weights.check_through(strided(out));
   return out;

@@ -42,6 +42,12 @@ class Kernel {
   // Whether it is variance·x·y, on all the columns.
   bool is_linear() const { return node_->linear && node_->dims.empty(); }
 
+  // Whether it is a sum of two, one of which is that.
+  bool has_linear_term() const {
+    return node_->kind == Kind::kSum &&
+           (node_->operands[0].is_linear() || node_->operands[1].is_linear());
+  }
+
   // k(x, x).
   template <class T>
   double self(const T* x, Index dimension) const;

@@ -13,13 +13,14 @@ void PackedPoints<T>::write_columns(Index first, Strided<const T> points) {
   const auto packet = [=](Index top) {
     return values + (top - top % kWidth) * dimension + top % kWidth;
   };
-  each_square(points, [=](Index top, Index left, const simd::SquareOf<T>& square) {
-    T* const to = packet(top) + left * kWidth;
+  each_square(points, [=](Index top, Index left, const simd::SquareOf<T>& square)
+                          __attribute__((always_inline)) {
+                            T* const to = packet(top) + left * kWidth;
 #pragma GCC unroll 16
-    for (Index k = 0; k < kLanes; ++k) {
-      if (left + k < columns) simd::store(to + k * kWidth, square[k]);
-    }
-  });
+                            for (Index k = 0; k < kLanes; ++k) {
+                              if (left + k < columns) simd::store(to + k * kWidth, square[k]);
+                            }
+                          });
   for (Index top = size_ - size_ % kLanes; top < padded_size(); top += kLanes) {
     const auto is_point = simd::lane_numbers<T>() < static_cast<T>(size_ - top);
     for (Index k = 0; k < columns; ++k) {
@@ -30,14 +31,13 @@ void PackedPoints<T>::write_columns(Index first, Strided<const T> points) {
 }
 
 template <class T>
-MatrixOf<T> PackedPoints<T>::unpacked() const {
-  MatrixOf<T> rows(size_, dimension_);
+void PackedPoints<T>::unpack(MatrixOf<T>& rows) const {
+  rows.resize(size_, dimension_);
   for (Index top = 0; top < size_; top += kWidth) {
     const Index count = std::min(kWidth, size_ - top);
     copy_matrix<T>({panel(top), count, dimension_, 1, kWidth},
                    strided(rows.middleRows(top, count)));
   }
-  return rows;
 }
 
 template class PackedPoints<float>;

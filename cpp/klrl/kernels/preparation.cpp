@@ -54,15 +54,14 @@ Preparation<T>::Preparation(const Kernel& kernel, Strided<const T> near, Index o
   const bool large = std::min(near.rows, others) >= kMinExpandedPoints &&
                      kernel.node().columns_read(near.cols) >= kMinExpandedColumns;
   if (!embeds && !(large && rate > 0)) return;
-  MatrixOf<T> room;
-  const Kernel form = embed(kernel, by_rows(near, room), rate > 0 ? std::sqrt(rate) : 1);
+  const Kernel form = embed(kernel, near, rate > 0 ? std::sqrt(rate) : 1);
   if (embeds) embedded_ = form;
   if (large && rate > 0) expanded_ = form.expanded();
   max_half_norm_ = rate / 2 * kMaxSquaredRadius<T>;
 }
 
 template <class T>
-Kernel Preparation<T>::embed(const Kernel& kernel, ConstMatrixRefOf<T> near, double unit) {
+Kernel Preparation<T>::embed(const Kernel& kernel, Strided<const T> near, double unit) {
   if (kernel.node().formula) {
     const Embedding<T>& embedding = embeddings_.emplace_back(kernel, near, unit);
     return embedding.form(std::exchange(columns_, columns_ + embedding.size()));

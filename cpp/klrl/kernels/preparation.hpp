@@ -27,7 +27,7 @@ class Preparation {
   }
 
  private:
-  Kernel embed(const Kernel& kernel, ConstMatrixRefOf<T> near, double unit);
+  Kernel embed(const Kernel& kernel, Strided<const T> near, double unit);
 
   const Kernel& plain_;
   std::optional<Kernel> embedded_, expanded_;  // empty unless they repay the preparation

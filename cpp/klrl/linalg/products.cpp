@@ -227,21 +227,23 @@ void add_thin_product(Strided<T> c, T alpha, Strided<const T> a, Strided<const T
     const Index stride = round_up(count, kSide);
     T* const sums = workspace<T>(rows * stride);
     std::fill_n(sums, rows * stride, T{0});
-    const auto add_square = [=, factors = left.data()](Index j, Index k,
-                                                       simd::SquareOf<T>& square) {
-      if (k + kSide > depth) {
+    const auto add_square =
+        [=, factors = left.data()](Index j, Index k, simd::SquareOf<T>& square)
+            __attribute__((always_inline)) {
+              if (k + kSide > depth) {
 #pragma GCC unroll 16
-        for (Index t = 0; t < kSide; ++t) square[t] = k + t < depth ? square[t] : simd::Packet<T>{};
-      }
-      for (Index r = 0; r < rows; ++r) {
-        simd::Packet<T> halves[2] = {};
+                for (Index t = 0; t < kSide; ++t)
+                  square[t] = k + t < depth ? square[t] : simd::Packet<T>{};
+              }
+              for (Index r = 0; r < rows; ++r) {
+                simd::Packet<T> halves[2] = {};
 #pragma GCC unroll 16
-        for (Index t = 0; t < kSide; ++t)
-          halves[t % 2] += factors[r * padded_depth + k + t] * square[t];
-        simd::store(sums + r * stride + j,
-                    simd::load(sums + r * stride + j) + (halves[0] + halves[1]));
-      }
-    };
+                for (Index t = 0; t < kSide; ++t)
+                  halves[t % 2] += factors[r * padded_depth + k + t] * square[t];
+                simd::store(sums + r * stride + j,
+                            simd::load(sums + r * stride + j) + (halves[0] + halves[1]));
+              }
+            };
     each_square(b.block(0, first, depth, count).transposed(), add_square);
     for (Index r = 0; r < rows; ++r) {
       for (Index j = 0; j < count; ++j) *c.at(r, first + j) += alpha * sums[r * stride + j];
@@ -286,7 +288,7 @@ template <class T>
 void add_strided_product(Strided<T> c, T alpha, Strided<const T> a, Strided<const T> b,
                          Interrupt interrupt) {
   if (c.size() == 0 || a.cols == 0) return;
-  if (std::min(c.rows, c.cols) > kThinProduct) {
+  if (std::min(c.rows, c.cols) > (a.cols < simd::kLanes<T> ? 1 : kThinProduct)) {
     panel::add_blocks(c, alpha, a, b, false, interrupt);
   } else if (c.rows <= c.cols) {
     panel::add_thin_product(c, alpha, a, b);

@@ -45,9 +45,22 @@ template <class T, class Visit>
   constexpr Index kLanes = simd::kLanes<T>;
   const bool down = matrix.row_step < matrix.col_step;
   const Index outer = down ? matrix.cols : matrix.rows, inner = down ? matrix.rows : matrix.cols;
+  const Index step = down ? matrix.col_step : matrix.row_step;
+  const bool contiguous = (down ? matrix.row_step : matrix.col_step) == 1;
   for (Index a = 0; a < outer; a += kLanes) {
-    for (Index b = 0; b < inner; b += kLanes) {
-      simd::SquareOf<T> columns;
+    simd::SquareOf<T> columns;
+    Index b = 0;
+    for (; contiguous && a + kLanes <= outer && b + kLanes <= inner; b += kLanes) {
+      const T* from = matrix.data + a * step + b;
+#pragma GCC unroll 16
+      for (Index i = 0; i < kLanes; ++i, from += step) {
+        columns[i] = simd::load(from);
+        __builtin_prefetch(from + kLanes * step, 0, 2);  // lines are too short for the hardware
+      }
+      if (!down) simd::transpose(columns);
+      visit(down ? b : a, down ? a : b, columns);
+    }
+    for (; b < inner; b += kLanes) {
       load_square(matrix, down ? b : a, down ? a : b, columns);
       visit(down ? b : a, down ? a : b, columns);
     }

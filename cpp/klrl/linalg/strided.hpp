@@ -63,7 +63,7 @@ void add_strided_product(Strided<T> c, T alpha, Strided<const T> a, Strided<cons
                          Interrupt interrupt = Interrupt::kDefer);
 
 // With at most this many rows or columns in C, that product reads its large factor once, in place.
-constexpr Index kThinProduct = 4;
+constexpr Index kThinProduct = 7;
 
 // A caller's array. One that has a name is yet to be checked for NaN and infinity. That is then
 // done a block at a time, just before the block is used, so that memory is read only once.
