@@ -67,7 +67,13 @@ void bind_batch_posterior(py::module_& module) {
             return posterior.variances(u, linear, Interrupt::kPoll);
           },
           ReleaseGil())
-      .def("factors", &BatchPosterior::factors, ReleaseGil())
+      .def(
+          "covariance",
+          [](const BatchPosterior& posterior, ConstMatrixRef u, ConstMatrixRef linear,
+             double allowance) {
+            return posterior.covariance(u, linear, allowance, Interrupt::kPoll);
+          },
+          ReleaseGil())
       .def(
           "precision",
           [](const BatchPosterior& posterior) { return posterior.precision(Interrupt::kPoll); },

@@ -13,6 +13,7 @@ namespace klrl {
 namespace {
 
 constexpr Index kPosteriorRows = 2048;  // whose features are held at once
+constexpr Index kMaxLoneQueries = 4;
 
 void require_table(const BatchPosterior::Table& t) {
   const Index n = t.u.rows();
@@ -147,7 +148,7 @@ std::pair<Matrix, Matrix> BatchPosterior::factors(ConstMatrixRef u, ConstMatrixR
   } else {
     gram<double>(kernel_, u, packed_, features);
   }
-  if (n <= kThinProduct) {  // which cannot repay packing the triangle
+  if (n <= kMaxLoneQueries) {  // which cannot repay packing the triangle
     for (Index i = 0; i < n; ++i)
       solve_upper_transposed(upper_, Eigen::Map<Matrix>(&features(i, 0), m, 1));
   } else {
@@ -176,6 +177,21 @@ Matrix BatchPosterior::variances(ConstMatrixRef u, ConstMatrixRef linear,
     }
   }
   return variances;
+}
+
+Matrix BatchPosterior::covariance(ConstMatrixRef u, ConstMatrixRef linear, double allowance,
+                                  Interrupt interrupt) const {
+  const auto [features, uncertain] = factors(u, linear);
+  require_memory(8.0 * u.rows() * u.rows(), "the covariance");
+  Matrix out(u.rows(), u.rows());
+  bulk_gram<double>(kernel_, u, u, out, interrupt);
+  add_upper_gram(out, -1, features, Product::kABt, interrupt);
+  if (allowance > 0) {
+    const Vector shares = (1 - allowance / out.diagonal().array().max(allowance)).sqrt();
+    out = shares.asDiagonal() * out * shares.asDiagonal();
+  }
+  add_gram(out, 1, uncertain, Product::kABt, interrupt);
+  return out;
 }
 
 // Woodbury's identity brings in the linear term.

@@ -35,13 +35,16 @@ class BatchPosterior {
   // n × 2: k(u, u) − |ψ|², and the variance that is due to the weights.
   Matrix variances(ConstMatrixRef u, ConstMatrixRef linear, Interrupt interrupt) const;
 
-  // ψ and [ψ, linear]·spread, from which covariances follow.
-  std::pair<Matrix, Matrix> factors(ConstMatrixRef u, ConstMatrixRef linear) const;
+  // n × n. What ψ leaves unexplained is shrunk so that each of its variances loses `allowance`.
+  Matrix covariance(ConstMatrixRef u, ConstMatrixRef linear, double allowance,
+                    Interrupt interrupt) const;
 
   // For the exact GP: the inverse of the targets' covariance, which gives leave-one-out errors.
   Matrix precision(Interrupt interrupt) const;
 
  private:
+  // ψ and [ψ, linear]·spread.
+  std::pair<Matrix, Matrix> factors(ConstMatrixRef u, ConstMatrixRef linear) const;
   void factorize(Interrupt interrupt);
   void require_queries(ConstMatrixRef u, ConstMatrixRef linear) const;
 

@@ -36,7 +36,9 @@ class Scaling(Stateful, saved_as="Scaling"):
     y_scale: float
 
     def inputs(self, x: Array) -> Array:
-        return (self.warp(x) - self.centre) / self.spreads
+        offsets = self.warp(x) - self.centre
+        offsets /= self.spreads
+        return offsets
 
     def scaled(self, rows: Rows) -> Rows:
         return Rows(self.inputs(rows.x), (rows.y - self.y_mean) / self.y_scale, rows.weights)
@@ -97,19 +99,16 @@ class OutputModel(Stateful, saved_as="OutputModel"):
         return self._unscaled(means), variances * factors, factors
 
     def covariance(self, x: Array, *, include_noise: bool) -> Array:
-        deviations = np.sqrt(self.moments(x)[2]) * np.ones(len(x))
-        x, part = self.scaling.inputs(x), self.global_part
-        u, linear = part.inputs(x)
-        features, uncertain = part.posterior.factors(u, linear)
-        covariance: Array = part.kernel(u) - _core.matmul(features, features, transpose_b=True)
-        if self.allowance:
-            shares = np.sqrt(1 - self.allowance / covariance.diagonal().clip(self.allowance))
-            covariance *= np.outer(shares, shares)
-        covariance += _core.matmul(uncertain, uncertain, transpose_b=True)
+        x, part, innovations = self.scaling.inputs(x), self.global_part, None
+        covariance = part.posterior.covariance(*part.inputs(x), self.allowance)
         if self.local_part:
             covariance += self.local_part.covariance(x)
-        covariance[np.diag_indices(len(x))] += self.noise * include_noise
-        return covariance * np.outer(deviations, deviations)
+            innovations = self.local_part.predict(x).innovations
+        if include_noise:
+            covariance[np.diag_indices(len(x))] += self.noise
+        factors = self.variance_scale(innovations) * self.scaling.y_scale**2
+        covariance *= np.outer(*[np.sqrt(factors)] * 2) if np.ndim(factors) else factors
+        return covariance
 
     def gradients(self, x: Array, *, local: bool = True) -> Array:
         """Of the mean, or without `local`, of the unbounded global part."""
