@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,7 +36,13 @@ class Scaling(Stateful, saved_as="Scaling"):
     y_mean: float
     y_scale: float
 
+    @cached_property
+    def _keeps_inputs(self) -> bool:
+        return not self.centre.any() and bool((self.spreads == 1).all())
+
     def inputs(self, x: Array) -> Array:
+        if self._keeps_inputs:  # as it does for a given kernel
+            return self.warp(x)
         offsets = self.warp(x) - self.centre
         offsets /= self.spreads
         return offsets
@@ -118,7 +125,10 @@ class OutputModel(Stateful, saved_as="OutputModel"):
             by_scaled += self.local_part.gradients(scaled)
         if local and self.bounds != UNBOUNDED:
             by_scaled[np.isin(self.means(x), self._unscaled(np.array(self.bounds)))] = 0
-        return by_scaled * scaling.warp.slopes(x) * (scaling.y_scale / scaling.spreads)
+        if scaling.warp.columns:
+            by_scaled *= scaling.warp.slopes(x)
+        by_scaled *= scaling.y_scale / scaling.spreads
+        return by_scaled
 
     def kernel_function(self) -> _core.KernelFunction:
         """The global part's mean, for the core."""
