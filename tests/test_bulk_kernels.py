@@ -177,6 +177,14 @@ def test_a_refused_call_leaves_out_as_it_was():
     assert (out == 7).all()
 
 
+def test_overlapping_and_reversed_rows(rng):
+    windows = np.lib.stride_tricks.sliding_window_view(rng.normal(size=300), D)
+    for X in (windows, windows[::-1], np.broadcast_to(windows[0], (50, D))):
+        for kernel in (WIDE[1], WIDE[10]):
+            assert_array_equal(kernel(X[:2], X), kernel(X[:2].copy(), X.copy()))
+            assert_array_equal(kernel(X), kernel(X.copy()))
+
+
 def test_more_points_than_are_packed_at_once(rng):
     X, Y, W = rng.normal(size=(4300, 2)), rng.normal(size=(4200, 2)), rng.normal(size=(4200, 13))
     rows, kernel = np.r_[:9, -9:0], klrl.RBF()

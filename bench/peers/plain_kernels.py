@@ -121,9 +121,7 @@ class Periodic(Plain):
         super().__init__(kernel, x, y)
         self.rate = 2 * np.pi / kernel.period
         self.scales = np.full(x.shape[1], np.asarray(kernel.length_scale) ** -2.0, x.dtype)
-        self.u, self.v = (
-            np.hstack([np.cos(self.rate * z), np.sin(self.rate * z)]) for z in (x, y)
-        )
+        self.u, self.v = (np.hstack([np.cos(self.rate * z), np.sin(self.rate * z)]) for z in (x, y))
 
     @cached_property
     def values(self) -> Any:

@@ -48,7 +48,7 @@ def kernel_problem(draw: Draw, most_outputs: int, output_work: Callable[[int], i
         n=ROWS,
         m=ROWS,
         d=COLUMNS,
-        outputs=(1 / most_outputs, most_outputs) if most_outputs > 1 else (0.5, 0),
+        outputs=(1 / most_outputs, most_outputs),
     )
     return draw.kernel(kind, d), draw.array(n, d), draw.array(m, d), outputs
 

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import klrl
 from helpers import ctrl_c, threads
-from klrl.sklearn import GPRegressor, KompRegressor, OnlineGPRegressor
+from klrl.sklearn import CompressedRegressor, GPRegressor, KompRegressor, OnlineGPRegressor
 from regressors import both, rmse
 
 pytestmark = pytest.mark.portable
@@ -37,6 +37,24 @@ def released_pickle(release):
 @parametrize_with_checks([GPRegressor(), OnlineGPRegressor(), KompRegressor()])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(kind(klrl.RBF(), 0.1) for kind in (GPRegressor, OnlineGPRegressor, KompRegressor)),
+        CompressedRegressor(KernelRidge(kernel="rbf"), max_size=20),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_arrays_of_any_type_and_layout_predict_as_their_lists_do(model, rng):
+    X, y = waves(rng, 40)
+    model, single = clone(model).fit(X, y), X.astype(np.float32)
+    for rows in (single, single[:1], np.asfortranarray(X), np.c_[single, single][::2, :3]):
+        assert_array_equal(model.predict(rows), model.predict(rows.tolist()), strict=True)
+    for bad in (single[:, :2], single[0], single[:0], single + np.inf):
+        with pytest.raises(ValueError, match=r"features|2D array|0 sample|infinity"):
+            model.predict(bad)
 
 
 def test_the_gp_with_given_parameters_is_scikit_learns(rng):

@@ -150,7 +150,7 @@ std::pair<Matrix, Matrix> BatchPosterior::factors(ConstMatrixRef u, ConstMatrixR
   }
   if (n <= kMaxLoneQueries) {  // which cannot repay packing the triangle
     for (Index i = 0; i < n; ++i)
-      solve_upper_transposed(upper_, Eigen::Map<Matrix>(&features(i, 0), m, 1));
+      solve_upper_transposed(upper_, Eigen::Map<Matrix>(features.data() + i * m, m, 1));
   } else {
     solve_upper_right(upper_, features);
   }

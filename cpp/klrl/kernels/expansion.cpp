@@ -226,7 +226,7 @@ void bulk_gram(const Kernel& kernel, Input<T> x, Input<T> y, MatrixRefOf<T> out,
     gram<T>(form, rows, packed, out.block(top, left, rows.rows(), packed.size()), interrupt,
             symmetric);
   };
-  if (symmetric) y.name = x.name;
+  if (symmetric) y.name = x.name;  // since only y is read
   in_blocks<T>(kernel, x, y, symmetric, interrupt, fill);
 }
 

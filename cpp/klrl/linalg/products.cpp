@@ -227,24 +227,26 @@ void add_thin_product(Strided<T> c, T alpha, Strided<const T> a, Strided<const T
     const Index stride = round_up(count, kSide);
     T* const sums = workspace<T>(rows * stride);
     std::fill_n(sums, rows * stride, T{0});
-    const auto add_square =
-        [=, factors = left.data()](Index j, Index k, simd::SquareOf<T>& square)
-            __attribute__((always_inline)) {
-              if (k + kSide > depth) {
+    // A count of rows that is known to be 1 lets the loop keep its values in registers.
+    const auto add_rows = [=, factors = left.data()](auto height) {
+      each_square(b.block(0, first, depth, count).transposed(),
+                  [=](Index j, Index k, simd::SquareOf<T>& square) __attribute__((always_inline)) {
+                    if (k + kSide > depth) [[unlikely]] {
 #pragma GCC unroll 16
-                for (Index t = 0; t < kSide; ++t)
-                  square[t] = k + t < depth ? square[t] : simd::Packet<T>{};
-              }
-              for (Index r = 0; r < rows; ++r) {
-                simd::Packet<T> halves[2] = {};
+                      for (Index t = 0; t < kSide; ++t)
+                        square[t] = k + t < depth ? square[t] : simd::Packet<T>{};
+                    }
+                    for (Index r = 0; r < height; ++r) {
+                      const T* const row = factors + r * padded_depth + k;
+                      simd::Packet<T> halves[2] = {};
 #pragma GCC unroll 16
-                for (Index t = 0; t < kSide; ++t)
-                  halves[t % 2] += factors[r * padded_depth + k + t] * square[t];
-                simd::store(sums + r * stride + j,
-                            simd::load(sums + r * stride + j) + (halves[0] + halves[1]));
-              }
-            };
-    each_square(b.block(0, first, depth, count).transposed(), add_square);
+                      for (Index t = 0; t < kSide; ++t) halves[t % 2] += row[t] * square[t];
+                      T* const to = sums + r * stride + j;
+                      simd::store(to, simd::load(to) + (halves[0] + halves[1]));
+                    }
+                  });
+    };
+    rows == 1 ? add_rows(std::integral_constant<Index, 1>()) : add_rows(rows);
     for (Index r = 0; r < rows; ++r) {
       for (Index j = 0; j < count; ++j) *c.at(r, first + j) += alpha * sums[r * stride + j];
     }

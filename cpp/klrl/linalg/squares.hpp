@@ -47,6 +47,8 @@ template <class T, class Visit>
   const Index outer = down ? matrix.cols : matrix.rows, inner = down ? matrix.rows : matrix.cols;
   const Index step = down ? matrix.col_step : matrix.row_step;
   const bool contiguous = (down ? matrix.row_step : matrix.col_step) == 1;
+  // Fetching the next lines early pays only where they come from beyond L2.
+  const bool fetches = matrix.size() * sizeof(T) >= 2 << 20;
   for (Index a = 0; a < outer; a += kLanes) {
     simd::SquareOf<T> columns;
     Index b = 0;
@@ -55,7 +57,7 @@ template <class T, class Visit>
 #pragma GCC unroll 16
       for (Index i = 0; i < kLanes; ++i, from += step) {
         columns[i] = simd::load(from);
-        __builtin_prefetch(from + kLanes * step, 0, 2);  // lines are too short for the hardware
+        if (fetches) __builtin_prefetch(from + kLanes * step, 0, 2);
       }
       if (!down) simd::transpose(columns);
       visit(down ? b : a, down ? a : b, columns);

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <iomanip>
 #include <sstream>
 
@@ -14,12 +16,24 @@ namespace {
 
 constexpr double kAlwaysFitsBytes = 64e6;  // spares small requests the system calls
 
+// Reading the group's files takes about 0.4 ms, so the answer is kept for a second.
+double group_limit() {
+  using Clock = std::chrono::steady_clock;
+  static std::atomic<double> limit;
+  static std::atomic<Clock::time_point> expiry{Clock::time_point::min()};
+  if (const auto now = Clock::now(); now >= expiry.load()) {
+    limit = control_group_limits().memory;
+    expiry = now + std::chrono::seconds(1);
+  }
+  return limit;
+}
+
 double memory_limit() {
   double limit = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGE_SIZE);
   if (rlimit address_space; getrlimit(RLIMIT_AS, &address_space) == 0) {
     limit = std::min(limit, static_cast<double>(address_space.rlim_cur));
   }
-  return std::min(limit, control_group_limits().memory);
+  return std::min(limit, group_limit());
 }
 
 }  // namespace

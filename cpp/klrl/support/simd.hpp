@@ -161,9 +161,9 @@ template <class T>
 inline Packet<T> sqrt(Packet<T> packet) {
 #if defined(__AVX512F__) && KLRL_VECTOR_BYTES == 64  // Eigen's iteration would busy the FMA units
   if constexpr (std::is_same_v<T, float>) {
-    return _mm512_sqrt_ps(packet);
+    return _mm512_maskz_sqrt_ps(0xffff, packet);  // g++ warns of the unmasked form's own code
   } else {
-    return _mm512_sqrt_pd(packet);
+    return _mm512_maskz_sqrt_pd(0xff, packet);
   }
 #endif
   using Native = typename Eigen::internal::packet_traits<T>::type;
