@@ -146,6 +146,7 @@ class PairBlock {
     const auto embed = [&](Values points, Matrix& rows) {
       packed_.resize(embedding.size(), points.rows);
       if (!embedding.write(points, packed_, 0)) return false;
+      rows.resize(points.rows, embedding.size());
       packed_.unpack(rows);
       return true;
     };

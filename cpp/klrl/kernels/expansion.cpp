@@ -22,32 +22,45 @@ constexpr Index kMaxPackedPoints = 4096;
 // From this many outputs on, kernel values are stored for a matrix product, this many at least.
 constexpr Index kMinStoredOutputs = 12, kStoredValues = 1 << 15;
 
-// One side of a Gram matrix, or a batch of it. It makes each layout when that is first asked for.
+// Points are prepared this many values at a time, so that each pass finds them in the nearest
+// cache.
+constexpr Index kPreparedValues = 1 << 12;
+
+// One side of a Gram matrix, or a batch of it: as rows, as packed points, or both.
 template <class T>
 class Side {
  public:
-  // `preparation` is null where the other side has already ruled it out.
-  void reset(Strided<const T> points, const Preparation<T>* preparation) {
+  Side(bool as_rows, bool as_packed) : as_rows_(as_rows), as_packed_(as_packed) {}
+
+  // Returns the quickest form that the points allow, up to `best`.
+  Form reset(Strided<const T> points, const Preparation<T>& preparation, Form best) {
     points_ = points;
-    form_ = preparation ? preparation->prepare(points, packed_) : Form::kPlain;
-    is_packed_ = is_unpacked_ = false;
+    is_plain_packed_ = false;
+    if (best == Form::kPlain) return best;
+    const Index columns = preparation.columns();
+    const Index step = round_up(kPreparedValues / columns + 1, kPanelWidth<T>);
+    if (as_rows_) rows_.resize(points.rows, columns);
+    if (as_packed_) packed_.resize(columns, points.rows);
+    for (Index first = 0; first < points.rows && best != Form::kPlain; first += step) {
+      const Index count = std::min(step, points.rows - first);
+      best = std::min(best, preparation.prepare(points.middle_rows(first, count), part_));
+      if (as_rows_) part_.unpack(rows_.middleRows(first, count));
+      if (as_packed_)
+        std::copy_n(part_.panel(0), part_.padded_size() * columns, packed_.panel(first));
+    }
+    return best;
   }
 
-  Form form() const { return form_; }
-
   ConstMatrixRefOf<T> rows(Form form) {
-    if (form == Form::kPlain) {
-      const auto plain = by_rows(points_, plain_rows_);
-      points_ = strided(plain);
-      return plain;
-    }
-    if (!std::exchange(is_unpacked_, true)) packed_.unpack(rows_);
-    return rows_;
+    if (form != Form::kPlain) return rows_;
+    const auto plain = by_rows(points_, plain_rows_);
+    points_ = strided(plain);
+    return plain;
   }
 
   const PackedPoints<T>& packed(Form form) {
     if (form != Form::kPlain) return packed_;
-    if (!std::exchange(is_packed_, true)) {
+    if (!std::exchange(is_plain_packed_, true)) {
       plain_packed_.resize(points_.cols, points_.rows);
       plain_packed_.write_columns(0, points_);
     }
@@ -55,11 +68,10 @@ class Side {
   }
 
  private:
+  bool as_rows_, as_packed_, is_plain_packed_ = false;
   Strided<const T> points_{};
-  Form form_ = Form::kPlain;
-  PackedPoints<T> packed_{0}, plain_packed_{0};
+  PackedPoints<T> part_{0}, packed_{0}, plain_packed_{0};
   MatrixOf<T> rows_, plain_rows_;
-  bool is_packed_ = false, is_unpacked_ = false;
 };
 
 // Calls body(kernel, rows of x, packed rows of y, top, left) over k(x, y), in the best form for
@@ -71,21 +83,17 @@ void in_blocks(const Kernel& kernel, Input<T> x, Input<T> y, bool symmetric, Int
   const Input<T>&whole = holds_x ? x : y, &batched = holds_x ? y : x;
   const Preparation<T> preparation(kernel, whole.checked(), batched.rows);
   if (whole.rows == 0) return void(batched.checked());
-  Side<T> held, batch;
-  held.reset(whole, &preparation);
-  if (symmetric) {
-    return body(preparation.kernel(held.form()), held.rows(held.form()), held.packed(held.form()),
-                0, 0);
-  }
+  Side<T> held(holds_x || symmetric, !holds_x), batch(!holds_x, holds_x);
+  const Form best = held.reset(whole, preparation, preparation.best());
+  if (symmetric) return body(preparation.kernel(best), held.rows(best), held.packed(best), 0, 0);
   const bool thin = whole.rows < kRowsPerTask;
   Index step = thin ? round_up(kThinBatchValues / x.cols + 1, 2 * kRowsPerTask)
                     : round_up(kBatchValues / x.cols + 1, 4 * kRowsPerTask);
   if (holds_x) step = std::min(step, kMaxPackedPoints);
   for (Index first = 0; first < batched.rows; first += step) {
     if (interrupt == Interrupt::kPoll && first > 0) check_interrupt();
-    batch.reset(batched.checked_rows(first, std::min(step, batched.rows - first)),
-                held.form() == Form::kPlain ? nullptr : &preparation);
-    const Form form = std::min(held.form(), batch.form());
+    const Index count = std::min(step, batched.rows - first);
+    const Form form = batch.reset(batched.checked_rows(first, count), preparation, best);
     body(preparation.kernel(form), (holds_x ? held : batch).rows(form),
          (holds_x ? batch : held).packed(form), holds_x ? 0 : first, holds_x ? first : 0);
   }

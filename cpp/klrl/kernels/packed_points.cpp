@@ -31,8 +31,7 @@ void PackedPoints<T>::write_columns(Index first, Strided<const T> points) {
 }
 
 template <class T>
-void PackedPoints<T>::unpack(MatrixOf<T>& rows) const {
-  rows.resize(size_, dimension_);
+void PackedPoints<T>::unpack(MatrixRefOf<T> rows) const {
   for (Index top = 0; top < size_; top += kWidth) {
     const Index count = std::min(kWidth, size_ - top);
     copy_matrix<T>({panel(top), count, dimension_, 1, kWidth},

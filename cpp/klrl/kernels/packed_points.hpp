@@ -27,7 +27,7 @@ class PackedPoints {
   // Sets every point's columns from `first` on. Spare lanes repeat the last point.
   void write_columns(Index first, Strided<const T> points);
 
-  void unpack(MatrixOf<T>& rows) const;
+  void unpack(MatrixRefOf<T> rows) const;
 
   Index size() const { return size_; }
   Index dimension() const { return dimension_; }

@@ -75,8 +75,7 @@ Kernel Preparation<T>::embed(const Kernel& kernel, Strided<const T> near, double
 
 template <class T>
 Form Preparation<T>::prepare(Strided<const T> points, PackedPoints<T>& out) const {
-  if (embeddings_.empty()) return Form::kPlain;
-  out.resize(columns_ + expanded_.has_value(), points.rows);
+  out.resize(columns(), points.rows);
   for (Index first = 0; const Embedding<T>& embedding : embeddings_) {
     if (!embedding.write(points, out, first)) return Form::kPlain;
     first += embedding.size();

@@ -19,6 +19,12 @@ class Preparation {
   // For `near` against `others` more points.
   Preparation(const Kernel& kernel, Strided<const T> near, Index others);
 
+  // The form for points that are all near the centre. Unless it is plain, they have columns().
+  Form best() const {
+    return expanded_ ? Form::kExpanded : embedded_ ? Form::kEmbedded : Form::kPlain;
+  }
+  Index columns() const { return columns_ + expanded_.has_value(); }
+
   // The quickest form that the points allow. Unless that is plain, `out` gets their coordinates.
   Form prepare(Strided<const T> points, PackedPoints<T>& out) const;
 
