@@ -46,7 +46,8 @@ Matrix OnlineGP::covariance(ConstMatrixRef x, Interrupt interrupt) const {
 
 Matrix OnlineGP::mean_gradient(ConstMatrixRef x, Interrupt interrupt) {
   require_points(x);
-  if (x.rows() >= kMinBatchRows) {
+  constexpr Index kMinBulkValues = 48;  // fewer cannot repay embedding the dictionary
+  if (x.size() >= kMinBulkValues) {
     return bulk_gradient(dictionary_.kernel(), x, dictionary_.points(), coefficients(), interrupt);
   }
   return gram_product_gradient(dictionary_.kernel(), x, dictionary_.packed(), coefficients(),

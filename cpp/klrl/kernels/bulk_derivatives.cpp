@@ -168,7 +168,8 @@ class PairBlock {
     own_.resize(has_own ? x.rows : 0, y.rows);
     form.node().formula->from_sums(form.node(), sums_.size(), sums_.data(), values_.data(),
                                    slopes_.data(), has_own ? own_.data() : nullptr);
-    return node_.nu != 0.5 || slopes_.minCoeff() >= -kMaxSlope * node_.variance;
+    const bool multiplies = by_ == By::kInputs || node_.inverse_length.size() > 1;
+    return node_.nu != 0.5 || !multiplies || slopes_.minCoeff() >= -kMaxSlope * node_.variance;
   }
 
   // ∂/∂xₖ of Σⱼ hⱼ·|u − vⱼ|² for a point u on the circles, given Σⱼ hⱼ·vⱼ.
@@ -239,7 +240,7 @@ struct Blocks {
   template <class Body>
   void each(const Kernel& kernel, By by, Input<double> x, Input<double> y, Index uses,
             Interrupt interrupt, Body body) const {
-    const double work = (2 * kProfileWork + x.cols * (1.0 + uses)) * x.rows * y.rows;
+    const double work = (2 * kProfileWork + x.cols * (1.0 + uses)) * x.rows * padded(y.rows);
     const auto run_task = [&](Index task) {
       PairBlock block(kernel, by);
       const Index top = task * height;
