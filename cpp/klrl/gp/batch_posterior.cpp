@@ -2,6 +2,7 @@
 
 #include "klrl/dictionary/dictionary.hpp"
 #include "klrl/gp/metric_evidence.hpp"
+#include "klrl/kernels/expansion.hpp"
 #include "klrl/linalg/dense.hpp"
 #include "klrl/linalg/scratch.hpp"
 #include "klrl/linalg/vector_ops.hpp"
@@ -12,6 +13,7 @@ namespace klrl {
 namespace {
 
 constexpr Index kPosteriorRows = 2048;  // whose features are held at once
+constexpr Index kMaxLoneQueries = 4;
 
 void require_table(const BatchPosterior::Table& t) {
   const Index n = t.u.rows();
@@ -126,7 +128,10 @@ void BatchPosterior::require_queries(ConstMatrixRef u, ConstMatrixRef linear) co
 
 Vector BatchPosterior::means(ConstMatrixRef u, ConstMatrixRef linear, Interrupt interrupt) const {
   require_queries(u, linear);
-  Vector means = gram_product<double>(kernel_, u, packed_, as_column(coefficients_), interrupt);
+  const auto weights = as_column(coefficients_);
+  Vector means = repays_bulk(u.rows(), points_.rows(), u.cols())
+                     ? bulk_gram_product<double>(kernel_, u, points_, weights, interrupt)
+                     : gram_product<double>(kernel_, u, packed_, weights, interrupt);
   for (Index i = 0; i < u.rows(); ++i) {
     means[i] += dot(linear.data() + i * linear.outerStride(), slopes_.data(), slopes_.size());
   }
@@ -138,9 +143,14 @@ std::pair<Matrix, Matrix> BatchPosterior::factors(ConstMatrixRef u, ConstMatrixR
   const Index n = u.rows(), m = points_.rows();
   require_memory(16.0 * n * spread_.rows(), "the queries' features");
   Matrix features(n, m);
-  gram<double>(kernel_, u, packed_, features);
-  if (n == 1) {  // which cannot repay packing the triangle
-    solve_upper_transposed(upper_, Eigen::Map<Matrix>(features.data(), m, 1));
+  if (repays_bulk(n, m, u.cols())) {
+    bulk_gram<double>(kernel_, u, points_, features);
+  } else {
+    gram<double>(kernel_, u, packed_, features);
+  }
+  if (n <= kMaxLoneQueries) {  // which cannot repay packing the triangle
+    for (Index i = 0; i < n; ++i)
+      solve_upper_transposed(upper_, Eigen::Map<Matrix>(features.data() + i * m, m, 1));
   } else {
     solve_upper_right(upper_, features);
   }
@@ -167,6 +177,21 @@ Matrix BatchPosterior::variances(ConstMatrixRef u, ConstMatrixRef linear,
     }
   }
   return variances;
+}
+
+Matrix BatchPosterior::covariance(ConstMatrixRef u, ConstMatrixRef linear, double allowance,
+                                  Interrupt interrupt) const {
+  const auto [features, uncertain] = factors(u, linear);
+  require_memory(8.0 * u.rows() * u.rows(), "the covariance");
+  Matrix out(u.rows(), u.rows());
+  bulk_gram<double>(kernel_, u, u, out, interrupt);
+  add_upper_gram(out, -1, features, Product::kABt, interrupt);
+  if (allowance > 0) {
+    const Vector shares = (1 - allowance / out.diagonal().array().max(allowance)).sqrt();
+    out = shares.asDiagonal() * out * shares.asDiagonal();
+  }
+  add_gram(out, 1, uncertain, Product::kABt, interrupt);
+  return out;
 }
 
 // Woodbury's identity brings in the linear term.

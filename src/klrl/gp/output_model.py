@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -35,8 +36,16 @@ class Scaling(Stateful, saved_as="Scaling"):
     y_mean: float
     y_scale: float
 
+    @cached_property
+    def _keeps_inputs(self) -> bool:
+        return not self.centre.any() and bool((self.spreads == 1).all())
+
     def inputs(self, x: Array) -> Array:
-        return (self.warp(x) - self.centre) / self.spreads
+        if self._keeps_inputs:  # as it does for a given kernel
+            return self.warp(x)
+        offsets = self.warp(x) - self.centre
+        offsets /= self.spreads
+        return offsets
 
     def scaled(self, rows: Rows) -> Rows:
         return Rows(self.inputs(rows.x), (rows.y - self.y_mean) / self.y_scale, rows.weights)
@@ -97,19 +106,16 @@ class OutputModel(Stateful, saved_as="OutputModel"):
         return self._unscaled(means), variances * factors, factors
 
     def covariance(self, x: Array, *, include_noise: bool) -> Array:
-        deviations = np.sqrt(self.moments(x)[2]) * np.ones(len(x))
-        x, part = self.scaling.inputs(x), self.global_part
-        u, linear = part.inputs(x)
-        features, uncertain = part.posterior.factors(u, linear)
-        covariance: Array = part.kernel(u) - _core.matmul(features, features, transpose_b=True)
-        if self.allowance:
-            shares = np.sqrt(1 - self.allowance / covariance.diagonal().clip(self.allowance))
-            covariance *= np.outer(shares, shares)
-        covariance += _core.matmul(uncertain, uncertain, transpose_b=True)
+        x, part, innovations = self.scaling.inputs(x), self.global_part, None
+        covariance = part.posterior.covariance(*part.inputs(x), self.allowance)
         if self.local_part:
             covariance += self.local_part.covariance(x)
-        covariance[np.diag_indices(len(x))] += self.noise * include_noise
-        return covariance * np.outer(deviations, deviations)
+            innovations = self.local_part.predict(x).innovations
+        if include_noise:
+            covariance[np.diag_indices(len(x))] += self.noise
+        factors = self.variance_scale(innovations) * self.scaling.y_scale**2
+        covariance *= np.outer(*[np.sqrt(factors)] * 2) if np.ndim(factors) else factors
+        return covariance
 
     def gradients(self, x: Array, *, local: bool = True) -> Array:
         """Of the mean, or without `local`, of the unbounded global part."""
@@ -119,7 +125,10 @@ class OutputModel(Stateful, saved_as="OutputModel"):
             by_scaled += self.local_part.gradients(scaled)
         if local and self.bounds != UNBOUNDED:
             by_scaled[np.isin(self.means(x), self._unscaled(np.array(self.bounds)))] = 0
-        return by_scaled * scaling.warp.slopes(x) * (scaling.y_scale / scaling.spreads)
+        if scaling.warp.columns:
+            by_scaled *= scaling.warp.slopes(x)
+        by_scaled *= scaling.y_scale / scaling.spreads
+        return by_scaled
 
     def kernel_function(self) -> _core.KernelFunction:
         """The global part's mean, for the core."""
