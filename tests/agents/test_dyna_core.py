@@ -36,6 +36,10 @@ def central_differences(function, x, step=1e-6):
     return np.stack([function(x + move) - function(x - move) for move in moves], 1) / (2 * step)
 
 
+def stacks(*functions):
+    return [each and _core.KernelStack([each]) for each in functions]
+
+
 class World:
     """A random model and replay, with the core's simulator and a slow one."""
 
@@ -58,7 +62,7 @@ class World:
         )
         self.real.next_states = self.real.states + 0.1 * rng.normal(size=(STEPS, D))
         ranges = [np.outer([-width, width], np.full(n, k)) for n, k in ((D, 1), (A, 1), (2, 3))]
-        functions = self.change, self.reward, self.ending, self.ending_reward, self.legal
+        functions = stacks(self.change, self.reward, self.ending, self.ending_reward, self.legal)
         self.parts = *functions, *ranges
         self.model = _core.WorldModel(*self.parts)
         self.simulator = _core.Simulator(
@@ -70,6 +74,7 @@ class World:
         return _core.roll_out(
             self.simulator,
             self.policy,
+            self.real.states,
             starts,
             paths,
             length,
@@ -124,6 +129,22 @@ def test_pull_back_is_the_gradient_of_weighted_outputs(kernel, size, outputs):
     assert_allclose(function.pull_back(x, weights), expected, rtol=1e-5, atol=1e-6)
     gradients = function.gradients(x).reshape(70, outputs, D)
     assert_allclose(np.einsum("no,nod->nd", weights, gradients), expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_stack_sets_its_functions_side_by_side(is_mixed):
+    rng = np.random.default_rng(0)
+    parts = [
+        random_function(rng, D, outputs, size=size) for outputs, size in [(1, 9), (3, 0), (1, 40)]
+    ]
+    mixing = rng.normal(size=(5, 4)) if is_mixed else np.eye(5)
+    stack = _core.KernelStack(parts, mixing) if is_mixed else _core.KernelStack(parts)
+    x, weights = rng.normal(size=(30, D)), rng.normal(size=(30, mixing.shape[1]))
+    assert_allclose(stack(x), np.hstack([slowly(part, x) for part in parts]) @ mixing, atol=1e-10)
+    expected = central_differences(lambda at: (stack(at) * weights).sum(axis=1), x)
+    assert_allclose(stack.pull_back(x, weights), expected, rtol=1e-5, atol=1e-6)
+    with pytest.raises(ValueError, match="same inputs"):
+        _core.KernelStack([*parts, random_function(rng, D + 1, 1)])
 
 
 def test_slopes_are_saved_and_act_step_by_step():
@@ -186,6 +207,79 @@ def test_the_tolerance_sets_how_far_paths_leave_the_replay():
     assert (later.states[::9] == free.next_states[8::9]).all(axis=1).mean() > 0.7
 
 
+def test_a_path_may_start_where_no_step_has_been():
+    world, start = World(0), np.full((1, D), 1.25)
+    paths = _core.roll_out(world.simulator, world.policy, start, [-1], 8, 6, np.zeros(A), 9, 0, 0)
+    assert_array_equal(paths.states[::6], start.repeat(8, axis=0))
+    assert not paths.nearness.any() and not paths.rejoins.any()
+
+
+def shoot(world, states, guess=None, legal=None, sequences=64, horizon=4, noise=1.0):
+    guess = np.empty((len(states), 0)) if guess is None else guess.reshape(len(states), -1)
+    plans = _core.shoot(
+        _core.Simulator(world.model, world.discrete),
+        world.policy,
+        world.value,
+        states,
+        guess,
+        np.empty((0, 0)) if legal is None else legal,
+        sequences=sequences,
+        horizon=horizon,
+        knots=3,
+        noise=np.full(A, noise),
+        span=10,
+        gamma=GAMMA,
+        seed=0,
+    )
+    return plans.reshape(len(states), horizon, A)
+
+
+def sequence_returns(world, states, plans):
+    returns, discounts, none = 0, 1, np.zeros(len(states), int)
+    for actions in plans.swapaxes(0, 1):
+        states, rewards, endings = world.step(states, actions, none, 0.0 * none)
+        returns, discounts = returns + discounts * rewards, discounts * GAMMA * (1 - endings)
+    return returns + discounts * slowly(world.value, states)[:, 0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_noise_a_plan_is_the_better_of_the_policy_and_the_guess(seed):
+    world, own = World(seed), []
+    states, none = world.real.states, np.zeros(STEPS, int)
+    for _ in range(4):
+        own.append(slowly(world.policy, states).clip(-1.5, 1.5))
+        states = world.step(states, own[-1], none, 0.0 * none)[0]
+    states, own, guess = (
+        world.real.states,
+        np.stack(own, 1),
+        world.rng.uniform(-1, 1, (STEPS, 4, A)),
+    )
+    leads = sequence_returns(world, states, guess) - sequence_returns(world, states, own)
+    assert (leads > 0).any() and (leads < 0).any()
+    expected = np.where(leads[:, None, None] > 0, guess, own)
+    assert_allclose(shoot(world, states, guess, sequences=2), expected, atol=1e-9)
+    assert_allclose(shoot(world, states, noise=0), own, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_finds_better_plans_within_the_bounds(seed):
+    world = World(seed)
+    states = world.real.states
+    plans, own = shoot(world, states), shoot(world, states, noise=0)
+    gains = sequence_returns(world, states, plans) - sequence_returns(world, states, own)
+    assert gains.min() > -1e-9 and (gains > 1e-3).mean() > 0.7
+    assert np.abs(plans).max() == 1.5
+    with threads(3):
+        assert_array_equal(shoot(world, states), plans)
+
+
+def test_a_discrete_plan_begins_with_a_legal_action():
+    world = World(1, discrete=True)
+    plans = shoot(world, world.real.states, legal=world.real.legal * 1.0, noise=5)
+    assert_array_equal(np.sort(plans, axis=2), np.broadcast_to([0, 1], plans.shape))
+    assert_array_equal(plans[:, 0], world.real.legal)
+
+
 def test_imagined_actions_are_legal_and_real_states_keep_their_masks():
     world = World(1, discrete=True)
     paths = world.roll_out(noise=0.5)
@@ -202,7 +296,7 @@ def test_imagined_returns_follow_the_model_alone():
         actions = slowly(world.policy, states).clip(-1.5, 1.5)
         states, rewards, endings = world.step(states, actions, starts, 0.0 * starts)
         expected, survival = expected + survival * rewards, survival * (1 - endings)
-    found = _core.imagined_returns(world.simulator, world.policy, starts.tolist(), 20)
+    found = _core.imagined_returns(world.simulator, world.policy, world.real.states[starts], 20)
     assert_allclose(found, expected, atol=1e-8)
 
 
@@ -224,7 +318,7 @@ def test_value_gradients_differentiate_the_lambda_return(decay):
     world.ending = (
         None  # its slope is tested below, as later steps weigh it by V and not by returns
     )
-    functions = world.change, world.reward, None, world.ending_reward, None
+    functions = stacks(world.change, world.reward, None, world.ending_reward, None)
     ranges = [np.outer([-100, 100], np.ones(n)) for n in (D, A, 2)]
     real = vars(world.real) | {"terminated": np.zeros(STEPS, bool)}
     world.simulator = _core.Simulator(
@@ -283,9 +377,11 @@ def test_threads_change_nothing():
 def test_parts_that_do_not_fit_are_refused():
     world = World(7)
     with pytest.raises(ValueError, match="no step 60"):
-        _core.imagined_returns(world.simulator, world.policy, [STEPS], 5)
+        _core.roll_out(
+            world.simulator, world.policy, np.zeros((1, D)), [STEPS], 1, 1, np.ones(A), 1, 0, 0
+        )
     with pytest.raises(ValueError, match="other states or actions"):
-        _core.imagined_returns(world.simulator, world.value, [0], 5)
+        _core.imagined_returns(world.simulator, world.value, world.real.states, 5)
     with pytest.raises(ValueError, match="other paths"):
         world.roll_out(paths=5, earlier=world.roll_out())
     with pytest.raises(ValueError, match="columns"):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
 from helpers import assert_same_state, copies_of, ctrl_c, threads
-from klrl.agents.dyna import planner
+from klrl.agents.dyna import policy_iteration
 from klrl.agents.dyna.candidates import Candidates, imagined_score
 from klrl.cli.defaults import default_agent
 from klrl.models.replay import Replay
@@ -76,9 +76,9 @@ def test_updates_come_early_and_then_grow_further_apart():
 
 
 def test_early_policies_do_not_narrow_the_first_steps():
-    first, second = (small(Puck(reward=sign), sweeps=1, rng=0).learn(275) for sign in (1, -1))
+    first, second = (small(Puck(reward=sign), sweeps=1, rng=0).learn(125) for sign in (1, -1))
     is_same = first.learner.buffer.actions == second.learner.buffer.actions
-    assert is_same[:250].all() and not is_same[250:].any()
+    assert is_same[:100].all() and not is_same[100:].any()
 
 
 def test_a_baseline_or_a_given_first_update_means_no_early_updates():
@@ -99,7 +99,7 @@ def test_the_bonus_does_not_reach_the_users_policy(monkeypatch):
 
     def spy(name, plan, world, *arguments):
         is_paid[name].add(world.bonus is not None)
-        return getattr(planner, name)(plan, world, *arguments)
+        return getattr(policy_iteration, name)(plan, world, *arguments)
 
     for name in is_paid:
         monkeypatch.setattr(f"klrl.agents.dyna.learner.{name}", partial(spy, name))
@@ -328,7 +328,7 @@ def test_masks_hold_in_fact_and_in_the_model():
         2,
     ]
     learner = agent.learner
-    world = learner.world(learner.state, learner.experience())
+    world = learner.world(learner.state, learner.experience(), np.random.default_rng(0))
     imagined = imagined_score(learner.state.policy, world.replay, world.simulator)
     assert imagined == pytest.approx(2.5, abs=0.2)
 

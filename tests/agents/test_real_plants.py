@@ -100,7 +100,7 @@ def test_the_models_taps_follow_exactly():
     model, memory = learner.state.model, learner.state.memory
     replay = Replay.of(learner.buffer, learner.bounds).remembering(memory)
     states, actions = replay.states[500:600], replay.actions[500:600]
-    reached = model.native().predict(states, actions)[0]
+    reached = model.native.predict(states, actions)[0]
     assert_allclose(
         reached, memory.states(reached[:, :2], memory.carry(states, actions)), atol=1e-7
     )

@@ -15,7 +15,7 @@ from helpers import assert_same_state, copies_of
 from klrl.lifelong.models.features import Rows
 from klrl.lifelong.models.regression import _RIDGES, JointRegression
 from klrl.lifelong.models.rehearsal import rehearsed
-from klrl.models.surrogate import KERNEL
+from klrl.models.features import KERNEL
 
 pytestmark = pytest.mark.portable
 

@@ -10,7 +10,7 @@ import klrl
 from distractors import Distracted
 from helpers import assert_same_state, copies_of
 from klrl.models.replay import Replay
-from klrl.selection.relevance import irrelevant_columns
+from klrl.models.relevance import irrelevant_columns
 
 pytestmark = pytest.mark.portable
 
@@ -36,7 +36,7 @@ def test_selection_learns_among_distractors_at_no_cost_in_steps():
     assert len(agent.generations) == 4
     assert agent.champion.settings.length_scale == agent.generations[-1].centre[1]
     first, second = np.zeros((2, 23))
-    second[list(agent.champion.settings.ignored)] = 5
+    second[list(agent.champion.ignored)] = 5
     actions = agent.policy.predict([first, second], deterministic=True)[0]
     assert actions[0] == pytest.approx(actions[1], abs=0.2)
 

@@ -18,7 +18,7 @@ from klrl.models.settings import ModelSettings
 from klrl.parts.functions import constant_function
 from klrl.parts.scaling import column_scales, spreads
 
-_FULL_OUTPUTS = 8  # More outputs than this share the points that so many would have.
+_FULL_OUTPUTS = 5  # More outputs than this share the points that so many would have.
 _MIN_SIZE = 8
 _RECENCY = 4.0  # One of the latest rows is this many times likelier to be drawn than an old one.
 
@@ -59,7 +59,8 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
         chances += is_logistic * 1e3 * y[:, 0]
         rows = np.argsort(rng.exponential(size=len(x)) / chances)[: settings.model_rows]
         # Neighbours in time are alike, so rows are held out in runs.
-        held_out = rows // max(settings.held_out_run * len(rows), 4) % 6 == 0
+        run = min(max(settings.held_out_run * len(rows), 4), len(rows) // 2 or 1)
+        held_out = rows.argsort().argsort() // run % 6 == 0
         scales = column_scales(x[np.sort(rows)], trends)
         x, y, spread = x[rows], y[rows], spreads(scales)
         is_idle, varying = np.isin(np.arange(len(spread)), idle), np.flatnonzero(np.ptp(y, axis=0))

@@ -25,13 +25,17 @@ _FOLDS, _BLOCKS = 3, 9
 _MIN_GAIN = 0.04
 # This is added to the error of a standardised target, so that gains on tiny errors do not count.
 _ERROR_FLOOR = 0.02
+# A few useless columns do little harm, and may be needed ones whose effect is hard to see.
+_LEAST_FOUND, _LEAST_SHARE = 4, 0.5
 _MAX_PARENTS, _CACHED_FITS = 6, 256
 # This share of each tail is winsorized, so that impacts and jumps do not dominate the errors.
 _TAIL = 0.03
 
 
 def irrelevant_columns(replay: Replay) -> tuple[int, ...]:
-    """The columns to ignore. The result is empty until some column is found to be relevant."""
+    """The columns to ignore. There are none unless they are many, and some other is relevant."""
+    if replay.states.shape[1] <= _LEAST_FOUND:
+        return ()
     inliers = np.flatnonzero(replay.is_inlier)
     rows = np.sort(inliers[even_sample(len(inliers), _MAX_ROWS)])
     states, reached, actions = replay.states[rows], replay.next_states[rows], replay.actions[rows]
@@ -63,7 +67,8 @@ def irrelevant_columns(replay: Replay) -> tuple[int, ...]:
     is_relevant |= np.minimum(*errors) < math.exp(-2 * _MIN_GAIN) * unexplained.std(axis=0)
     # A goal changes too seldom to show its worth, and a trend has been tested already.
     is_relevant[[*replay.held_columns, *replay.trends]] = True
-    return tuple(np.flatnonzero(~is_relevant).tolist())
+    found = tuple(np.flatnonzero(~is_relevant).tolist())
+    return found if len(found) >= max(_LEAST_FOUND, _LEAST_SHARE * d) else ()
 
 
 def _parents(x: Array, y: Array) -> Array:

@@ -9,7 +9,7 @@ from klrl.parts.settings import Settings, setting
 class ModelSettings(Settings, saved_as="ModelSettings"):
     """The settings of every agent that learns a model include these."""
 
-    # Each output has this many points. With more than eight outputs, they share that many's.
+    # Each output has this many points. With more than five outputs, they share that many's.
     model_size: int = setting(256, least=8)
     model_rows: int = setting(6000, least=20)  # One fit reads at most this many steps.
     # A row's weight halves when its error is this many times the upper quartile of the errors.

@@ -32,6 +32,8 @@ class Settings(Stateful):
     def __post_init__(self) -> None:
         for each in fields(self):
             name, value = each.name, getattr(self, each.name)
+            if isinstance(each.default, bool) and value not in (True, False):
+                raise TypeError(f"{name} must be true or false, got {value!r}")
             if "range" not in each.metadata or value is each.default is None:
                 continue
             least, most, above, below = each.metadata["range"]

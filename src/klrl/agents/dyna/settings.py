@@ -62,7 +62,7 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
     bonus: float = setting(0.5)  # An unseen state earns this many σ of the reward.
     search_boost: float = setting(50.0)  # It multiplies the bonus while only actions affect reward.
     visit_radius: float = setting(0.05, above=True)  # A visit counts over this part of each range.
-    noise: float = setting(1.6)  # Real actions explore with σ of up to this many step sizes.
+    noise: float = setting(1.1)  # Real actions explore with σ of up to this many step sizes.
     noise_correlation: float = setting(0.7, most=1)  # This is the noise's lag-1 autocorrelation.
     epsilon: float = setting(0.04, most=1)  # A run of one random action starts with this chance.
     # Beside a baseline or a log there is no bonus. An unseen state costs this many σ of the reward.
@@ -71,8 +71,8 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
     # The first update comes after this many steps, and later gaps are up to four times as long.
     # With None that is 250, and an agent that starts from nothing has earlier updates too.
     first_update: int | None = setting(None, least=10, whole=True)
-    sweeps: int = setting(6, least=1)  # The explorer gets this many in each update.
-    refining_sweeps: int = setting(2)  # The plan without a bonus gets this many.
+    sweeps: int = setting(8, least=1)  # The explorer gets this many in each update.
+    refining_sweeps: int = setting(5)  # The plan without a bonus gets this many.
     check_share: float = setting(0.2, most=1, below=True)  # This fraction of steps is evaluation.
 
     def __post_init__(self) -> None:

@@ -17,12 +17,6 @@ class SupervisorSettings(Settings, saved_as="SupervisorSettings"):
     require_approval: bool = False  # whether a winner waits for `agent.approve()`
     allow_trips: bool = False  # whether to experiment on a plant that has tripped
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("require_approval", "allow_trips"):
-            if (value := getattr(self, name)) not in (True, False):
-                raise TypeError(f"{name} must be true or false, got {value!r}")
-
     @property
     def promise_needed(self) -> float:
         """The greatest cost ratio in the model at which a candidate is worth a trial."""
