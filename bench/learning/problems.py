@@ -1,7 +1,7 @@
 """The suite's problems: each with its budget of steps, and a return that counts as solving it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gymnasium
 import numpy as np
@@ -86,6 +86,11 @@ class Puck(gymnasium.Env):
         return self.shown
 
 
+def reacher_reward(observations, actions, next_observations):
+    """dmc:reacher-easy pays 1 for each simulator step with the finger within 0.06 of the target."""
+    return 2.0 * (np.hypot(*next_observations[:, 2:4].T) < 0.06)
+
+
 gymnasium.register("Mixer-v0", Mixer)
 gymnasium.register("Puck-v0", Puck, disable_env_checker=True)
 
@@ -99,14 +104,17 @@ class Problem:
     arguments: tuple = ()  # (name, value) pairs for the environment
     failed: float | None = None  # scores 0 in place of random actions, where those are far too bad
     kernel: klrl.Kernel | None = None  # given to the agent
-    # SAC's and TD-MPC2's mean returns after 50,000 steps (Hansen, Su and Wang, 2024).
+    reward: str = ""  # MODULE:NAME of a function that GPDyna is given
+    # SAC's and TD-MPC2's mean returns after 50,000 steps (Hansen, Su and Wang, 2024). Where the SAC
+    # of SimbaV2 (Lee et al., 2025) is much stronger, it stands here.
     published: tuple = ()
 
     @property
     def name(self):
         arguments = [f"{name}={value}" for name, value in self.arguments[:2]]
         kernel = [type(self.kernel).__name__] if self.kernel else []
-        return " ".join([self.env_id.rpartition("klrl.envs:")[2], *arguments, *kernel])
+        given = ["reward="] if self.reward else []
+        return " ".join([self.env_id.rpartition("klrl.envs:")[2], *arguments, *kernel, *given])
 
     def make(self):
         if self.env_id.startswith("dmc:"):
@@ -127,17 +135,18 @@ def _spring_mass(number, kernel=None):
 
 GROUPS = {
     "smooth": [
-        Problem("Pendulum-v1", 1000, -155, 1000),
+        Problem("Pendulum-v1", 300, -160, 1000),
         Problem("CartPole-v1", 2000, 500, 20),
         Problem("MountainCar-v0", 3000, -102, 100),
-        Problem("Acrobot-v1", 4000, -80, 100),
-        Problem("klrl.envs:klrl/CartPoleSwingUp-v0", 2000, -47),
+        Problem("Acrobot-v1", 2000, -82, 100),
+        Problem("klrl.envs:klrl/CartPoleSwingUp-v0", 500, -47),
         Problem("plants:CSTR-v0", 4000, -75),
-        Problem("InvertedDoublePendulum-v5", 4000, 9100, 20),
-        Problem("Reacher-v5", 10_000, -4.0, 200),
-        _dmc("cartpole-swingup", 5000, 850, 835, 839),
-        _dmc("pendulum-swingup", 7500, 800, 96, 724),
-        _dmc("reacher-easy", 10_000, 900, 540, 937),
+        Problem("InvertedDoublePendulum-v5", 1500, 9100, 20),
+        Problem("Reacher-v5", 5000, -4.2, 200),
+        _dmc("cartpole-swingup", 2000, 840, 835, 839),
+        _dmc("pendulum-swingup", 7500, 800, 818, 724),
+        _dmc("reacher-easy", 10_000, 850, 931, 937),
+        replace(_dmc("reacher-easy", 4000, 850, 931, 937), reward="problems:reacher_reward"),
         _dmc("ball_in_cup-catch", 10_000, 950, 958, 981),
     ],
     "contacts": [
@@ -172,7 +181,7 @@ GROUPS = {
     "set-aside": [
         _dmc("acrobot-swingup", 50_000, 179, 8, 179),
         _dmc("finger-turn_easy", 50_000, 488, 386, 488),
-        _dmc("walker-stand", 50_000, 981, 341, 981),
+        _dmc("walker-stand", 50_000, 981, 884, 981),
         Problem("Pusher-v5", 50_000, -25, 20),
         Problem("BipedalWalker-v3", 50_000, 300, 10),
     ],

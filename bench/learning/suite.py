@@ -62,6 +62,8 @@ def train(problem, agent_name, options, seed, checks):
         env = Timed(env)
     kind = agent_class(agent_name, env)
     given = {"kernel": problem.kernel} if problem.kernel else {}
+    if problem.reward and kind is klrl.GPDyna:
+        given["reward"] = pkgutil.resolve_name(problem.reward)
     agent, curve, seconds = kind(env, rng=seed, **given | options), [], 0.0
     for mark in np.linspace(0, problem.steps, checks + 1, dtype=int)[1:]:
         start = time.process_time()

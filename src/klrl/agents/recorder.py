@@ -74,15 +74,16 @@ class Recorder(Stateful, saved_as="Recorder"):
     def own_steps(self) -> int:
         return self.buffer.added - self.logged_steps
 
-    def next_update(self, last: int, first_gap: int) -> int:
+    def next_update(self, last: int, first_gap: int, doublings: int = 2) -> int:
         """The step at which an update is due, after one at step `last`.
 
-        The gap doubles twice, and updates fall on round numbers of steps, as budgets do.
+        The gap doubles after 16 of them, and again whenever the steps have. So updates fall on round
+        numbers of steps, as budgets do.
         """
         if self.log_end > last:  # A log came in meanwhile.
             return 0
         gaps = (last - self.logged_steps) // first_gap
-        return last + first_gap * (1 if gaps < 16 else 2 if gaps < 32 else 4)
+        return last + first_gap * (1 << min((max(gaps, 0) // 16).bit_length(), doublings))
 
     def drop_unobserved(self, observation: Array) -> None:
         """An action whose outcome never came leaves a gap, unless the plant has not moved on."""

@@ -222,13 +222,20 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         """Acts on an update's result from now on, and schedules the next update."""
         self.state = state
         early = [step for step in self._early_updates if step > state.updated_at]
-        usual = self.recorder.next_update(state.updated_at, self.settings.update_gap)
+        usual = self.recorder.next_update(
+            state.updated_at, self.settings.update_gap, self._doublings
+        )
         self.next_update = min(early, default=usual)
 
     @property
     def _early_updates(self) -> Sequence[int]:
         """A log gives a model at once, and may bring a supervisor, which needs longer gaps."""
         return () if self.settings.first_update or self.recorder.logged_steps else _EARLY_UPDATES
+
+    @property
+    def _doublings(self) -> int:
+        """Of the gap between updates. A supervisor's trials must not wait too long for one."""
+        return 3 if self._early_updates else 2
 
     def compute_update(
         self, state: LearnerState, experience: Experience, rounds: int = 0
@@ -243,7 +250,9 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         may_search = not self._early_updates or steps >= settings.update_gap
 
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
-        usual_gap = np.clip(state.updated_at, settings.update_gap, 4 * settings.update_gap)
+        usual_gap = np.clip(
+            state.updated_at, settings.update_gap, settings.update_gap << self._doublings
+        )
         for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MAX_ROUNDS)):
             taps = state.memory.size
             state, world = self._fit_model(
