@@ -26,8 +26,10 @@ RULES = {
         "imagined paths": {"model_tolerance": 0},
         "rejoining the replay": {"model_tolerance": NEVER, "residual_reach": 1 / NEVER},
         "value gradients": {"slope_decay": 0},
-        "learned metrics": {"metric_floor": NEVER, "policy_metric_floor": NEVER},
+        "policy's learned metric": {"policy_metric_floor": NEVER},
         "novelty bonus": {"bonus": 0},
+        "planner": {"planner_horizon": 0},
+        "crossovers": {"crossover_share": 0},
     },
     klrl.KernelPG: {
         "horizon from the time limit": {"gamma": 0.99},

@@ -10,9 +10,11 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from numpy.testing import assert_allclose, assert_array_equal
 
 import klrl
+from distractors import Distracted
 from helpers import assert_same_state, copies_of, ctrl_c, threads
 from klrl.agents.dyna import policy_iteration
 from klrl.agents.dyna.candidates import Candidates, imagined_score
+from klrl.agents.dyna.planner import Trust
 from klrl.cli.defaults import default_agent
 from klrl.models.replay import Replay
 from problems import Mixer
@@ -76,9 +78,9 @@ def test_updates_come_early_and_then_grow_further_apart():
 
 
 def test_early_policies_do_not_narrow_the_first_steps():
-    first, second = (small(Puck(reward=sign), sweeps=1, rng=0).learn(125) for sign in (1, -1))
+    first, second = (small(Puck(reward=sign), sweeps=1, rng=0).learn(225) for sign in (1, -1))
     is_same = first.learner.buffer.actions == second.learner.buffer.actions
-    assert is_same[:100].all() and not is_same[100:].any()
+    assert is_same[:200].all() and not is_same[200:].any()
 
 
 def test_a_baseline_or_a_given_first_update_means_no_early_updates():
@@ -88,6 +90,38 @@ def test_a_baseline_or_a_given_first_update_means_no_early_updates():
     ]:
         agent = small(Puck(), sweeps=1, rng=0, **options).learn(250)
         assert agent.history.updates["timestep"].tolist() == steps
+
+
+def test_the_planner_chooses_exploring_actions_unless_it_is_off():
+    planned, plain = (small(Puck(), planner_horizon=steps, rng=0).learn(225) for steps in (8, 0))
+    is_same = planned.learner.buffer.actions == plain.learner.buffer.actions
+    assert is_same[:200].all() and not is_same[200:].all()
+    assert np.isfinite(planned.learner.collector.trust.latest_returns[1])
+    assert np.isnan(plain.learner.collector.trust.latest_returns[1])
+
+
+def test_real_returns_decide_how_often_the_planner_acts(rng):
+    trust = Trust()
+    for planned, least, most in [(-2.0, 0.05, 0.15), (0.0, 0.95, 1)]:
+        for _ in range(10):
+            trust.observe(-1.0, was_planned=False)
+            trust.observe(planned, was_planned=True)
+        assert least <= np.mean([trust.draw(rng) for _ in range(2000)]) <= most
+
+
+def test_crossovers_mix_columns_and_prefer_unvisited_states(rng):
+    learner = tiny(Puck(), rng=0).learn(100).learner
+    world = learner.world(learner.state, learner.experience(), rng)
+    real, made = world.replay.states, world.crossovers
+    assert all(np.isin(made[:, j], real[:, j]).all() for j in range(2))
+    assert np.median(world.visits(made)) < 0.5 * np.median(world.visits(real))
+
+
+def test_many_useless_observations_are_left_out():
+    agent = small(Distracted(gymnasium.make(PENDULUM)), rng=0).learn(1000)
+    assert min(agent.ignored) >= 3 and len(agent.ignored) >= 16
+    assert score(agent, Distracted(gymnasium.make(PENDULUM))) > -400
+    assert not pendulum_agent().ignored
 
 
 def test_the_bonus_finds_a_sparse_reward():
@@ -222,11 +256,12 @@ def test_units_change_nothing(units):
     )
 
 
-def test_actions_need_no_bounds():
-    unbounded = partial(Puck, bound=np.inf)
-    with pytest.warns(UserWarning, match="no bounds"):
-        reached = median_score(unbounded, unbounded(), 750)
-    assert reached > 0.2 * score(small(Puck()), Puck())
+def test_actions_need_bounds_or_a_baseline():
+    unbounded = Puck(bound=np.inf)
+    with pytest.raises(ValueError, match="finite low and high"):
+        small(unbounded).learn(10)
+    assert small(unbounded, baseline=lambda o: -o[:1]).learn(25).num_timesteps == 25
+    assert default_agent(unbounded) is klrl.KernelPG
 
 
 def test_rewards_may_be_too_small_to_square():

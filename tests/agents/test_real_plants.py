@@ -110,7 +110,9 @@ def test_the_models_taps_follow_exactly():
     for level, charged in [(replay.states[:, 0].mean(), 0), (1e3, 1)]:
         replay.states[0, 0] = level
         simulator = learner.state.model.simulator(replay, learner.settings)
-        free, paid = (_core.imagined_returns(simulator, steady, [0], 1, cost) for cost in (0, 7))
+        free, paid = (
+            _core.imagined_returns(simulator, steady, replay.states[:1], 1, cost) for cost in (0, 7)
+        )
         assert free - paid == pytest.approx(7 * charged)
 
 

@@ -8,6 +8,7 @@ from klrl.agents.dyna.agent import MAX_ACTION_COUNT, GPDyna
 from klrl.agents.q_iteration.agent import GPFittedQ
 from klrl.envs.actions import Actions
 from klrl.envs.adapter import Env
+from klrl.parts.bounds import ActionBounds
 
 _MOST_MODELLED_ACTIONS = 16  # with many more, a model mistakes noise for their effects
 
@@ -16,7 +17,12 @@ def default_agent(env: Env) -> type[Agent]:
     """GPDyna predicts the mean next observation, which is no state at all if states are labels."""
     actions = Actions(env.action_space)
     few_actions = actions.count <= MAX_ACTION_COUNT and len(actions.low) <= _MOST_MODELLED_ACTIONS
-    return GPDyna if few_actions and _has_reals(env.observation_space) else model_free_agent(env)
+    is_bounded = ActionBounds(actions.low, actions.high).bounded.all()
+    return (
+        GPDyna
+        if few_actions and is_bounded and _has_reals(env.observation_space)
+        else model_free_agent(env)
+    )
 
 
 def model_free_agent(env: Env) -> type[Agent]:

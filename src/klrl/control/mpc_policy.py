@@ -86,9 +86,7 @@ class MPCPolicy(Policy, saved_as="MPCPolicy"):
         self, observation: Any, state: Any = None, *, forecast: Any = None, last_action: Any = None
     ) -> Plan:
         """What it means to do, given the same arguments as `predict`. Call the result's `plot`."""
-        rows, _ = self.interface.observations.rows(observation)
-        if len(rows) != 1:
-            raise ValueError(f"observation must be one observation, got a batch of {len(rows)}")
+        rows = self._one_row(observation, "observation")
         ahead = read_forecast(forecast, self.objective, self.names[0])
         return Plan.of(self.law, self._states(rows, state, None, last_action)[0], ahead, self.names)
 

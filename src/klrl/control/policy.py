@@ -77,6 +77,15 @@ class Policy(Model, ABC):
     def _actor(self) -> _core.Actor | None:
         """The deterministic policy, if the core can run it. It is used while the lock is held."""
 
+    def _one_row(self, observation: Any, name: str) -> Array:
+        try:
+            rows, _ = self.interface.observations.rows(observation)
+        except ValueError as error:
+            raise ValueError(str(error).replace("observation", name, 1)) from None
+        if len(rows) != 1:
+            raise ValueError(f"{name} must be one observation, got a batch of {len(rows)}")
+        return rows.copy()  # a driver may reuse its array
+
     def _legal_actions(self, rows: Array, action_masks: Any) -> Mask | None:
         actions = self.interface.actions
         if not actions.count:

@@ -32,6 +32,7 @@ _LONGEST, _LEAST_LINEAR = 10.0, 1e-6
 # of steps therefore choose among these multiples of its noise.
 _NOISE_FACTORS = 10.0 ** np.arange(5)
 _NEWTON_STEPS = 10
+_SHARP_RIDGE = 1e-3  # Endings are mostly certain, and the evidence of a few would blur their edge.
 
 
 class Table(NamedTuple):
@@ -118,6 +119,7 @@ def fit_log_odds(earlier: OutputGP | None, table: Table, size: int) -> OutputGP:
         metric = _tuned(metric, rows, size, fixed_noise=True) if is_tuned else metric
         features = Features.of(_with_points(metric, rows, size), scaling)
         values, ridge = features(x), metric.noise / metric.variance
+        ridge = min(ridge, _SHARP_RIDGE) if is_tuned else ridge
         for _ in range(_NEWTON_STEPS):
             chances = expit(log_odds)
             # The floor keeps a row that is surely wrong from asking for an endless step.

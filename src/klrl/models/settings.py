@@ -19,7 +19,12 @@ class ModelSettings(Settings, saved_as="ModelSettings"):
     ridge_tolerance: float = setting(0.0)  # A smoother fit may add this fraction of held-out error.
     residual_reach: float = setting(0.5, above=True)  # Real residuals fade over this distance.
     memory_gain: float = setting(1.3, least=1, above=True)  # New taps must divide an error by this.
-    max_delay: int = setting(50)  # The search finds dead times of up to this many steps.
+    # The search finds dead times of up to this many steps. None is 50, or 10 beside a controller.
+    max_delay: int | None = setting(None, whole=True)
+
+    @property
+    def longest_delay(self) -> int:
+        return 50 if self.max_delay is None else self.max_delay
 
 
 # A controller's steps lie in a narrow band. A model that is tested on near neighbours would learn

@@ -1,6 +1,5 @@
 """GPDyna, the agent that needs the fewest steps."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Self, cast
 
@@ -72,12 +71,6 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
         )
         if reward is not None:
             self.learner.set_reward(GivenReward(reward, self.interface))
-        if baseline is None and self.learner.bounds and not self.learner.bounds.bounded.all():
-            warnings.warn(
-                "an action has no bounds, so GPDyna explores it in steps of about 1, whatever its "
-                "units; give the action space a finite low and high",
-                stacklevel=2,
-            )
         if baseline is not None:
             self._supervise(baseline)
 

@@ -17,7 +17,7 @@ from klrl.control.policy import best_legal
 _INITIAL_NOISE = 0.8  # The first, random actions have a σ of this share of half the action range.
 _NOISE_SPAN = 4.0  # The largest σ of exploration is this many times the smallest.
 _KEPT_EVALUATIONS = 8
-_RANDOM_STEPS = 100
+_RANDOM_STEPS = 200
 
 
 def is_warming_up(recorder: Recorder, settings: GPDynaSettings) -> bool:
@@ -120,10 +120,13 @@ class Collector(Stateful, saved_as="DynaCollector"):
         mean, width = (recorder.bounds.centre, _INITIAL_NOISE) if is_random else (outputs, width)
         return exploration.perturb(mean, width * recorder.bounds.unit, settings.noise_correlation)
 
-    def observe(self, recorder: Recorder, state: LearnerState, outcome: Outcome) -> None:
+    def observe(
+        self, recorder: Recorder, state: LearnerState, outcome: Outcome, paid: float
+    ) -> None:
+        """`paid` is the reward that the agent learns from, which may be the user's own."""
         steps = recorder.segment_steps + 1
         recorder.record(outcome, SEGMENT_STEPS)
-        self.segment_return += outcome.reward
+        self.segment_return += paid
         if recorder.segment_steps:
             return
         if state.explorer.policy.size:

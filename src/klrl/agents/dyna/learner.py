@@ -17,7 +17,7 @@ from klrl.agents.dyna.candidates import Candidates, imagined_score
 from klrl.agents.dyna.collector import Collector
 from klrl.agents.dyna.memory_search import actions_without_effect, longer_memory, process_memory
 from klrl.agents.dyna.novelty import count_visits, novelty_weight
-from klrl.agents.dyna.planner import Planner
+from klrl.agents.dyna.planner import Planner, Trust
 from klrl.agents.dyna.policy_iteration import Plan, imitating, improve, refine
 from klrl.agents.dyna.reward import GivenReward
 from klrl.agents.dyna.settings import GPDynaSettings
@@ -100,6 +100,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         self.reward, self.needs_reward, old = reward, True, self.state
         self.state = replace(self._untrained(old.memory), searched_at=old.searched_at)
         self.collector.evaluation_returns, self.collector.evaluating = {}, None
+        self.collector.trust = Trust()
         self.next_update = 0 if old.updated_at else self.next_update
 
     def given_reward(self) -> GivenReward | None:
@@ -144,15 +145,20 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
 
     def choose(self, observation: Array, legal: Mask, forecast: Array | None = None) -> Array:
         state, settings = self.state, self.settings
+        if not self.recorder.own_steps and self.bounds and not self.bounds.bounded.all():
+            raise ValueError(
+                "env has an action without bounds, so GPDyna cannot know how far to explore it; "
+                "give its action space a finite low and high, or pass a baseline"
+            )
         if not self._planner or self._planner[0] is not state:
             self._planner = state, self._planner_for(state)
         planner = self._planner[1]
         return self.collector.choose(self.recorder, state, settings, planner, observation, legal)
 
     def _planner_for(self, state: LearnerState) -> Planner | None:
-        if not (state.model and state.novelty):
+        if not (state.model and state.novelty) or (self.needs_reward and not self.reward):
             return None
-        reward = given.imagined if (given := self.given_reward()) else None
+        reward = self.reward.imagined if self.reward else None
         simulator = _core.Simulator(state.model.native, not self.bounds, reward)
         unit = self.bounds.unit if self.bounds else np.ones(len(state.policy.offset))
         bonus = _core.Bonus(*state.novelty)
@@ -160,7 +166,8 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         return planner if planner.horizon else None
 
     def observe(self, outcome: Outcome) -> None:
-        self.collector.observe(self.recorder, self.state, outcome)
+        paid = (self.priced(outcome) if self.reward else outcome).reward
+        self.collector.observe(self.recorder, self.state, outcome, paid)
 
     def collect(self, environment: _core.Environment, seed: int, segment: int, steps: int) -> None:
         """Takes steps until the segment ends, or until an update is due."""
@@ -335,7 +342,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         for column in actions_without_effect(world.model, world.replay, self.settings):
             warnings.warn(
                 f"No effect of action {column} was found. It may have none, or a delay of more "
-                f"than max_delay={self.settings.max_delay} steps, or of half an episode.",
+                f"than max_delay={self.settings.longest_delay} steps, or of half an episode.",
                 stacklevel=2,
             )
 

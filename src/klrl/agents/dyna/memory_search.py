@@ -65,7 +65,7 @@ def longer_memory(
         return np.asarray(gain / min_gain)
 
     # The search is slow, so it gets only the columns that gain from the whole past at once.
-    bank = memory.extended(_whole_past(model, replay, len(fitted), settings.max_delay))
+    bank = memory.extended(_whole_past(model, replay, len(fitted), settings.longest_delay))
     test = _PathTest(model, replay, fitted, paths, bank, settings)
     before = test.log_errors(memory.taps)
     screened = merits(before - test.log_errors(bank.taps))
@@ -147,7 +147,7 @@ def _record(replay: Replay, observed: int, columns: list[int]) -> Record:
 
 
 def _search(record: Record, settings: ModelSettings) -> tuple[Hypothesis, Hypothesis]:
-    return search(record, settings.max_delay, np.random.default_rng(0))
+    return search(record, settings.longest_delay, np.random.default_rng(0))
 
 
 def _lags(source: Literal["action", "change"], column: int, depth: int) -> list[Tap]:

@@ -62,7 +62,7 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
     bonus: float = setting(0.5)  # An unseen state earns this many σ of the reward.
     search_boost: float = setting(50.0)  # It multiplies the bonus while only actions affect reward.
     visit_radius: float = setting(0.05, above=True)  # A visit counts over this part of each range.
-    noise: float = setting(1.1)  # Real actions explore with σ of up to this many step sizes.
+    noise: float = setting(1.6)  # Real actions explore with σ of up to this many step sizes.
     noise_correlation: float = setting(0.7, most=1)  # This is the noise's lag-1 autocorrelation.
     epsilon: float = setting(0.04, most=1)  # A run of one random action starts with this chance.
     # Beside a baseline or a log there is no bonus. An unseen state costs this many σ of the reward.

@@ -132,8 +132,9 @@ class GPMPC(SupervisedAgent[AdaptiveMPC, MPCPolicy], saved_as="GPMPC"):
         `forecast` has a row for each of the next steps, with the setpoints and then the measured
         disturbances that will be observed there. Its last row is taken to hold from then on.
         """
-        ahead = read_forecast(forecast, self.objective, self._labels[0])
-        return self._next_action(observation, action_masks, ahead)
+        if forecast is not None:
+            forecast = read_forecast(forecast, self.objective, self._labels[0])
+        return self._next_action(observation, action_masks, forecast)
 
     def observe(
         self,

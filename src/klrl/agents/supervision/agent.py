@@ -353,15 +353,6 @@ class SupervisedAgent(LearnerAgent[AnyLearner], Generic[AnyLearner, AnyPolicy]):
             ends, returns = ([1], [total]) if ended else ([], [])
             self.count(Log(1, starts, starts, ends, returns, segment_ends=[], segment_returns=[]))
 
-    def _one_row(self, observation: Any, name: str) -> Array:
-        try:
-            rows, _ = self.interface.observations.rows(observation)
-        except ValueError as error:
-            raise ValueError(str(error).replace("observation", name, 1)) from None
-        if len(rows) != 1:
-            raise ValueError(f"{name} must be one observation, got a batch of {len(rows)}")
-        return rows.copy()  # a driver may reuse its array
-
     def _require_idle(self, call: str) -> None:
         if self._learning:
             raise RuntimeError(f"{call} cannot be called while this agent is in learn")
