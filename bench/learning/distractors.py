@@ -1,13 +1,12 @@
-"""Selection over GPDyna, beside its defaults and a grid, with 20 useless observations added.
+"""GPDyna with 20 useless observations added: keeping them, by default, and under RKRL.
 
 python bench/learning/distractors.py --seeds 5 --jobs 2
-
-The grid has three length scales. It spends a sixth of the steps on each, and the rest on the best.
 """
 
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -21,7 +20,6 @@ from klrl.studies.statistics import median_estimate
 from suite import named_problems
 
 PROBLEMS = {"Pendulum-v1": 2000, "CartPoleSwingUp-v0": 2000, "CartPole-v1": 2000}
-GRID = 0.5, 1.0, 2.0
 
 
 class Distracted(gymnasium.ObservationWrapper):
@@ -49,16 +47,10 @@ class Distracted(gymnasium.ObservationWrapper):
 gymnasium.register("DistractedCartPole-v0", lambda: Distracted(gymnasium.make("CartPole-v1"), 6))
 
 
-def grid(make, steps, seed):
-    agents = [klrl.GPDyna(make(), length_scale=each, rng=seed).learn(steps // 6) for each in GRID]
-    best = max(agents, key=lambda agent: agent.history.updates["champion"][-1])
-    return best.learn(max(steps - sum(agent.num_timesteps for agent in agents), 0))
-
-
 METHODS = {
-    "Defaults": lambda make, steps, seed: klrl.GPDyna(make(), rng=seed).learn(steps),
-    "Grid": grid,
-    "RKRL": lambda make, steps, seed: klrl.RKRL(make(), agent=klrl.GPDyna, rng=seed).learn(steps),
+    "Keeping them": partial(klrl.GPDyna, finds_irrelevant=False),
+    "GPDyna": klrl.GPDyna,
+    "RKRL": partial(klrl.RKRL, agent=klrl.GPDyna),
 }
 
 
@@ -67,7 +59,7 @@ def run(problem, method, seed):
         return Distracted(problem.make())
 
     start = time.process_time()
-    agent = METHODS[method](make, problem.steps, seed)
+    agent = METHODS[method](make(), rng=seed).learn(problem.steps)
     seconds = time.process_time() - start
     return klrl.evaluate(agent, make(), 30, rng=seed).mean, seconds
 
@@ -76,17 +68,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--method", action="append", choices=METHODS, help="by default, all")
     arguments = parser.parse_args()
-    rows = []
+    rows, methods = [], arguments.method or [*METHODS]
     for name, steps in PROBLEMS.items():
         problem, cells = replace(named_problems([name])[0], steps=steps), []
-        for method in METHODS:
+        for method in methods:
             jobs = (delayed(run)(problem, method, seed) for seed in range(arguments.seeds))
             returns, seconds = zip(*Parallel(arguments.jobs)(jobs), strict=True)
             cells.append(f"{median_estimate(returns):.0f}; {np.median(seconds):.0f} s")
         rows.append([problem.name, f"{steps:,}", *cells])
     show(
-        Output([Table("Median return; CPU time", ["Problem", "Steps", *METHODS], rows)], rows),
+        Output([Table("Median return; CPU time", ["Problem", "Steps", *methods], rows)], rows),
         as_json=False,
     )
 
