@@ -37,15 +37,18 @@ CHOOSERS = {None: default_agent, "model-free": model_free_agent}
 
 
 class Timed(gymnasium.Wrapper):
-    """Adds up the CPU time of the environment's own steps."""
+    """Adds up the CPU time of the environment's own steps, and cuts the episode at the budget."""
 
-    seconds = 0.0
+    def __init__(self, env, budget=None):
+        super().__init__(env)
+        self.seconds, self.steps, self.budget = 0.0, 0, budget
 
     def step(self, action):
         start = time.thread_time()
-        result = self.env.step(action)
+        *result, truncated, info = self.env.step(action)
         self.seconds += time.thread_time() - start
-        return result
+        self.steps += 1
+        return *result, truncated or self.steps == self.budget, info
 
 
 def agent_class(name, env):
@@ -58,9 +61,10 @@ def train(problem, agent_name, options, seed, checks):
     All but the last take a fifth of the episodes. The seconds leave out the environment's steps.
     """
     env, test_env = problem.make(), problem.make()
-    if not isinstance(env.unwrapped, NativeEnv):  # the core would not run that under a wrapper
-        env = Timed(env)
     kind = agent_class(agent_name, env)
+    # The core would not run a native one under a wrapper, which only GPDyna can afford.
+    if kind is klrl.GPDyna or not isinstance(env.unwrapped, NativeEnv):
+        env = Timed(env, problem.steps)
     given = {"kernel": problem.kernel} if problem.kernel else {}
     if problem.reward and kind is klrl.GPDyna:
         given["reward"] = pkgutil.resolve_name(problem.reward)

@@ -40,6 +40,7 @@ _NEGLIGIBLE = 0.02  # An error of less than this many spreads hardly counts.
 _TAP_COST = 0.03  # Among the groups that help, each tap adds this penalty to the log error.
 _MEAN_SPAN = 8  # An exponential mean spans this many steps.
 _CLEAR_EFFECT = 0.5  # An action surely matters if it moves a prediction by this many errors.
+_ERROR_QUARTILES = 5.0  # An error counts as at most this many upper quartiles of the misses.
 
 
 def longer_memory(
@@ -110,6 +111,9 @@ def actions_without_effect(model: Model, replay: Replay, settings: ModelSettings
     if not 0 < len(moving) <= MAX_OUTPUTS or actions.shape[1] > MAX_INPUTS:
         return []
     changes = model.changes(states, actions)
+    # A few runaways can make the stated errors larger than any action's effect.
+    misses = np.abs(states[:, :d] + changes - replay.next_states[:, :d])
+    errors = np.minimum(model.change.errors, _ERROR_QUARTILES * np.quantile(misses, 0.75, axis=0))
     rewards = model.payoffs(states, actions, replay.next_states)[0]
     order, doubtful = np.random.default_rng(0).permutation(len(replay)), []
     for column in np.flatnonzero(np.ptp(actions, axis=0)).tolist():
@@ -120,7 +124,7 @@ def actions_without_effect(model: Model, replay: Replay, settings: ModelSettings
         effects = (model.changes(other_states, other_actions) - changes).std(axis=0)
         paid = model.payoffs(states, other_actions, replay.next_states)[0]
         is_paid = (paid - rewards).std() > _CLEAR_EFFECT * rewards.std() / len(memory.rest)
-        if not is_paid and (effects <= _CLEAR_EFFECT * model.change.errors).all():
+        if not is_paid and (effects <= _CLEAR_EFFECT * errors).all():
             doubtful.append(column)
     if not doubtful:
         return []
