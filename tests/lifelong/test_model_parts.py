@@ -12,9 +12,10 @@ import klrl
 from klrl.lifelong.models import folding
 from klrl.lifelong.models.atoms import fit_atoms
 from klrl.lifelong.models.dreams import Dreams
-from klrl.lifelong.models.features import Features, Rows, pruned_features
+from klrl.lifelong.models.features import Rows, pruned_features
 from klrl.lifelong.models.regression import SharedFunction, combined
 from klrl.lifelong.models.task import Steps
+from klrl.models.features import Features
 from klrl.parts.functions import fit_function
 
 pytestmark = pytest.mark.portable
@@ -46,8 +47,8 @@ def test_the_pruned_pool_fits_a_local_detail_better_than_an_even_one():
     rng = np.random.default_rng(0)
     x = rng.uniform(-3, 3, (600, 2))
     y = np.exp(-4 * np.square(x - 1).sum(axis=1, keepdims=True))
-    even = Features.spanning(x, np.eye(2), 40, rng)
-    pruned = pruned_features([Rows(x, y), Rows(x, 2 * y)], np.eye(2), 40, rng)
+    even = Features.spanning(x, np.eye(2), 40, 20.0, rng)
+    pruned = pruned_features([Rows(x, y), Rows(x, 2 * y)], np.eye(2), 40, 20.0, rng)
     errors = [np.linalg.lstsq(features(x), y)[1].item() for features in (even, pruned)]
     assert len(pruned.pool) == 40 and errors[1] < errors[0] / 1.5
 
@@ -56,7 +57,7 @@ def test_a_residual_does_not_carry_a_narrow_slope_far():
     """An unmeasured load changed when the second input moved by a hair."""
     rng = np.random.default_rng(0)
     anchors = rng.uniform(-1, 1, (400, 2))
-    features = Features.spanning(anchors, np.eye(2), 20, rng)
+    features = Features.spanning(anchors, np.eye(2), 20, 20.0, rng)
     function = SharedFunction(features, np.zeros(1), np.ones(1), np.zeros((1, 23, 1)))
     x = np.column_stack([rng.uniform(-1, 1, 200), np.repeat([0, 0.02], 100)])
     y = 0.3 * x[:, :1] + 5 * x[:, 1:]

@@ -9,8 +9,8 @@ import pytest
 import klrl
 from distractors import Distracted
 from helpers import assert_same_state, copies_of
-from klrl.models.replay import Replay
 from klrl.models.relevance import irrelevant_columns
+from klrl.models.replay import Replay
 
 pytestmark = pytest.mark.portable
 

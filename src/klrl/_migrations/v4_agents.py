@@ -136,7 +136,7 @@ def _output_gps(old: Node) -> Node:
         own = {name: function[name][..., [j]] for name in ("coefficients", "offset", "slopes")}
         gp = {
             "function": core_object("KernelFunction", function | own),
-            "factors": old["factors"],
+            "factors": old["factors"] * 0.3 / np.sqrt(len(old["factors"])),
             "error": float(old["errors"][j]),
             "ridge": float(old["ridges"][j]),
             "regression": old["regression"],

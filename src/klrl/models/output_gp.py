@@ -31,6 +31,7 @@ _LONGEST, _LEAST_LINEAR = 10.0, 1e-6
 # The evidence takes errors to be independent, and those of consecutive steps are not. Held-out runs
 # of steps therefore choose among these multiples of its noise.
 _NOISE_FACTORS = 10.0 ** np.arange(5)
+_MAX_SPREADS = 6.0  # No row of the data is further than this from the centre.
 _NEWTON_STEPS = 10
 _SHARP_RIDGE = 1e-3  # Endings are mostly certain, and the evidence of a few would blur their edge.
 
@@ -70,6 +71,11 @@ class OutputGP(Stateful, saved_as="OutputGP"):
         regression.factorize(self.ridge)
         leverages = (features * regression.solve(features.T).T).sum(axis=1)
         deviations: Array = self.error * np.sqrt(1 + leverages)
+        if (
+            self.scaling
+        ):  # The evidence can be sure of a straight line, which no plant follows for ever.
+            beyond = (np.abs(self.scaling.inputs(x)).max(axis=1) / _MAX_SPREADS - 1).clip(0)
+            deviations = np.hypot(deviations, beyond * self.scaling.y_scale)
         return deviations
 
 
