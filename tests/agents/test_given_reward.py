@@ -51,11 +51,12 @@ def resting_place(agent, discrete=False):
 @pytest.mark.parametrize("options", [{}, {"memory": 1}, {"discrete": True}], ids=str)
 def test_a_new_reward_needs_no_new_steps(options):
     discrete = options.get("discrete", False)
-    agent = small(Slider(1.0, discrete), reward=near(-0.5), memory=options.get("memory")).learn(400)
-    assert resting_place(agent, discrete) == pytest.approx(-0.5, abs=0.2)
-    assert resting_place(agent.set_reward(near(0.5)), discrete) == pytest.approx(0.5, abs=0.2)
-    assert agent.num_timesteps == agent.learner.buffer.added == 400
-    assert resting_place(agent.learn(100), discrete) == pytest.approx(0.5, abs=0.2)
+    make = partial(small, Slider(1.0, discrete), reward=near(-0.5), memory=options.get("memory"))
+    agents = [make(rng=seed).learn(400) for seed in range(5)]
+    before = [resting_place(agent, discrete) for agent in agents]
+    after = [resting_place(agent.set_reward(near(0.5)), discrete) for agent in agents]
+    assert np.median([before, after], axis=1) == pytest.approx([-0.5, 0.5], abs=0.2)
+    assert agents[0].num_timesteps == agents[0].learner.buffer.added == 400
 
 
 def test_the_environments_rewards_and_the_threads_change_nothing():

@@ -49,7 +49,7 @@ def pi_log(steps=4000):
 def test_a_kernel_of_a_fixed_width_gets_no_memory_and_a_huge_one_is_refused():
     options = {"model_size": 60, "min_size": 20, "sweeps": 1, "rng": 0}
     for kernel, has_taps in [(klrl.RBF(), True), (klrl.RBF([1, 2]) + klrl.Linear(), False)]:
-        agent = klrl.GPDyna(tank(), kernel=kernel, **options).learn(800)
+        agent = klrl.GPDyna(tank(), kernel=kernel, **options).learn(1600)
         assert bool(agent.memory.taps) == has_taps
     with pytest.raises(ValueError, match="memory=20 would give states of 1070 values"):
         klrl.GPDyna.from_spaces(Box(0, 1, (50,)), Box(0, 1), memory=20)

@@ -198,7 +198,7 @@ def test_a_longer_delay_lengthens_every_tasks_memory():
     tank = partial(gymnasium.make, "klrl.envs:klrl/Tank-v0")
     learner = tiny(agent=klrl.GPDyna.Settings(model_size=30, min_size=20, sweeps=1), rehearsals=0)
     before = learner.learn(tank(delay=0), 600, "prompt").policy("prompt")
-    learner.learn(tank(delay=5), 1200, "late").learn(tank(delay=2), 200, "third")
+    learner.learn(tank(delay=5), 2400, "late").learn(tank(delay=2), 200, "third")
     after = learner.policy("prompt")
     assert ("action", 0, 5, 1) in after.memory.taps
     assert score(after, tank(delay=0)) == pytest.approx(score(before, tank(delay=0)), rel=1e-6)
