@@ -48,7 +48,7 @@ def test_the_pruned_pool_fits_a_local_detail_better_than_an_even_one():
     x = rng.uniform(-3, 3, (600, 2))
     y = np.exp(-4 * np.square(x - 1).sum(axis=1, keepdims=True))
     even = Features.spanning(x, np.eye(2), 40, 20.0, rng)
-    pruned = pruned_features([Rows(x, y), Rows(x, 2 * y)], np.eye(2), 40, 20.0, rng)
+    pruned = pruned_features([Rows(x, y), Rows(x, 2 * y)], np.eye(2), 40, rng)
     errors = [np.linalg.lstsq(features(x), y)[1].item() for features in (even, pruned)]
     assert len(pruned.pool) == 40 and errors[1] < errors[0] / 1.5
 

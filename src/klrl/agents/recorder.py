@@ -77,8 +77,8 @@ class Recorder(Stateful, saved_as="Recorder"):
     def next_update(self, last: int, first_gap: int, doublings: int = 2) -> int:
         """The step at which an update is due, after one at step `last`.
 
-        The gap doubles after 16 of them, and again whenever the steps have. So updates fall on round
-        numbers of steps, as budgets do.
+        The gap doubles after 16 of them, and again whenever the steps have. So updates fall on
+        round numbers of steps, as budgets do.
         """
         if self.log_end > last:  # A log came in meanwhile.
             return 0
