@@ -189,7 +189,9 @@ def _groups(found: Hypothesis, actions: int, changes: int) -> Iterator[list[Tap]
             # Actions that the search had no room for are taken to be as slow as the slowest.
             every = np.pad(depths, (0, actions - len(depths)), "maximum").tolist()
             lines = [_lags("action", action, depth) for action, depth in enumerate(every)]
-            yield from [*lines, [tap for line in lines for tap in line]]
+            together = [tap for line in lines for tap in line]
+            # A load can hide a delay's gain, and a delay a load's.
+            yield from [*lines, together, together + _load_taps(column, actions)]
         for depth in range(1, changes + 1):
             yield _lags("change", column, depth)
         yield _load_taps(column, actions)
