@@ -60,8 +60,9 @@ def test_a_robust_fit_leaves_out_impacts(rng):
     assert np.abs(robust).mean() < 0.3 * np.abs(normal).mean()
 
 
-def test_log_odds_follow_a_curved_boundary(rng):
-    x, new = rng.uniform(-1, 1, (2, 600, 3))
+@pytest.mark.parametrize("rows", [600, 5000])
+def test_log_odds_follow_a_curved_boundary(rows, rng):
+    x, new = rng.uniform(-1, 1, (2, rows, 3))
     labels, right = (1.0 * (np.hypot(each[:, :1], each[:, 1:2]) > 0.9) for each in (x, new))
     assert np.abs(expit(fit(x, labels, likelihood="logistic")(new)) - right).mean() < 0.06
 

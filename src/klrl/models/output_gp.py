@@ -64,16 +64,13 @@ class OutputGP(Stateful, saved_as="OutputGP"):
 
     def deviations(self, x: Array) -> Array:
         """The held-out error, widened by √(1 + leverage) away from the data."""
-        features, regression = (
-            self.features(x),
-            _core.Regression.from_state(self.regression.state()),
-        )
+        features = self.features(x)
+        regression = _core.Regression.from_state(self.regression.state())
         regression.factorize(self.ridge)
         leverages = (features * regression.solve(features.T).T).sum(axis=1)
         deviations: Array = self.error * np.sqrt(1 + leverages)
-        if (
-            self.scaling
-        ):  # The evidence can be sure of a straight line, which no plant follows for ever.
+        # The evidence can be sure of a straight line, which no plant follows for ever.
+        if self.scaling:
             beyond = (np.abs(self.scaling.inputs(x)).max(axis=1) / _MAX_SPREADS - 1).clip(0)
             deviations = np.hypot(deviations, beyond * self.scaling.y_scale)
         return deviations

@@ -58,6 +58,8 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
         chances = np.where(np.arange(len(x)) < len(x) - settings.model_rows, 1.0, _RECENCY)
         chances += is_logistic * 1e3 * y[:, 0]
         rows = np.argsort(rng.exponential(size=len(x)) / chances)[: settings.model_rows]
+        if is_logistic and y.sum() > size:  # The 1s come first, and would fill the tuning's rows.
+            rows[size:] = rng.permutation(rows[size:])
         # Neighbours in time are alike, so rows are held out in runs.
         run = min(max(settings.held_out_run * len(rows), 4), len(rows) // 2 or 1)
         held_out = rows.argsort().argsort() // run % 6 == 0
