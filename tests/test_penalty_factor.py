@@ -179,7 +179,7 @@ def test_free_dummies_beside_an_intercept_meet_the_optimality_conditions(form, r
     slopes, used = residuals @ X, model.coef_ != 0
     assert (np.abs(slopes) <= 0.01 * factors + 1e-8).all()
     assert_allclose(slopes[used], (0.01 * factors * np.sign(model.coef_))[used], atol=1e-8)
-    assert np.abs(model.coef_).max() < 20
+    assert np.abs(model.coef_).max() < 1e3  # Any shift of the dummies fits, but none may blow up.
 
 
 @every_form
