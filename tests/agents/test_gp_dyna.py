@@ -117,6 +117,14 @@ def test_crossovers_mix_columns_and_prefer_unvisited_states(rng):
     assert np.median(world.visits(made)) < np.median(world.visits(real))
 
 
+def test_an_ample_replay_changes_the_defaults_and_not_the_users_values():
+    settings = klrl.GPDyna.Settings(path_noise=0.6)
+    assert settings.after(10_000) == settings
+    late = settings.after(10_001)
+    assert late.model_tolerance < settings.model_tolerance and not late.crossover_share
+    assert late.path_noise == 0.6
+
+
 def test_many_useless_observations_are_left_out():
     agent = small(Distracted(gymnasium.make(PENDULUM)), rng=0).learn(1000)
     assert min(agent.ignored) >= 3 and len(agent.ignored) >= 16

@@ -210,7 +210,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     def _world(
         self, replay: Replay, model: Model, settings: GPDynaSettings, rng: np.random.Generator
     ) -> World:
-        replay = replay.disregarding(model.irrelevant)
+        replay, settings = replay.disregarding(model.irrelevant), settings.after(len(replay))
         simulator = model.simulator(replay, settings, self.reward.imagined if self.reward else None)
         visits = count_visits(replay, model.memory.observed, settings, rng)
         starts = crossovers(replay, visits, rng)

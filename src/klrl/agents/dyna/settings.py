@@ -14,6 +14,15 @@ from klrl.parts.settings import setting
 # Beside a baseline, the step size is in units of this many σ of its actions, up to half the range.
 _STEP_SPREADS = 8.0
 _UPDATE_GAP = 250
+# Bold paths make up for a thin replay. Past this many steps they only add the model's errors.
+_AMPLE_STEPS = 10_000
+_NEAR_THE_REPLAY = {
+    "model_tolerance": 0.05,
+    "restart_chance": 0.04,
+    "crossover_share": 0.0,
+    "path_noise": 0.33,
+    "pessimism": 0.5,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +103,10 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
     def without_early_updates(self) -> Self:
         return replace(self, first_update=self.update_gap)
 
+    def after(self, steps: int) -> Self:
+        """Other defaults for an ample replay. A value that the user has changed is kept."""
+        return self._with_defaults(_NEAR_THE_REPLAY) if steps > _AMPLE_STEPS else self
+
     def cautious(self, spread: float) -> Self:
         """Other defaults for steps beside a controller, whose actions have this σ in half ranges.
 
@@ -111,7 +124,10 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
             "step_size": step_size,
             "least_step_size": step_size / 2,
         }
-        changes: dict[str, Any] = {
+        return self._with_defaults(wanted)
+
+    def _with_defaults(self, wanted: dict[str, Any]) -> Self:
+        changes = {
             name: value
             for name, value in wanted.items()
             if getattr(self, name) == getattr(GPDynaSettings, name)

@@ -20,7 +20,8 @@ def crossovers(replay: Replay, visits: _core.KernelFunction, rng: np.random.Gene
     first, second = replay.states[rng.integers(len(replay), size=(2, _CROSSOVERS))]
     states = np.where(rng.random(first.shape) < 0.5, first, second)
     chances = 1 / (1 + visits(states)[:, 0])
-    return states[rng.choice(_CROSSOVERS, _CROSSOVERS, p=chances / chances.sum())]
+    drawn: Array = states[rng.choice(_CROSSOVERS, _CROSSOVERS, p=chances / chances.sum())]
+    return drawn
 
 
 def draw_starts(world: World, count: int, rng: np.random.Generator) -> tuple[Array, list[int]]:
