@@ -161,7 +161,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         reward = self.reward.imagined if self.reward else None
         simulator = _core.Simulator(state.model.native, not self.bounds, reward)
         unit = self.bounds.unit if self.bounds else np.ones(len(state.policy.offset))
-        bonus = _core.Bonus(*state.novelty)
+        bonus = _as_bonus(*state.novelty)
         planner = Planner(simulator, state.explorer, bonus, unit, self.settings)
         return planner if planner.horizon else None
 
@@ -357,7 +357,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         settings, replay, simulator = world.settings, world.replay, world.simulator
         explorer, is_cautious = state.explorer, experience.baseline_spread is not None
         novelty = world.visits, novelty_weight(replay, settings, is_cautious=is_cautious)
-        exploring = world._replace(bonus=_core.Bonus(*novelty))
+        exploring = world._replace(bonus=_as_bonus(*novelty))
         if is_cautious:  # Both plans pay for new states. Otherwise only the explorer gains by them.
             world = exploring
             explorer = explorer if explorer.policy.size else imitating(explorer, world)
@@ -413,6 +413,11 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         if self.state.memory.size:
             return None
         return deterministic_actor(self.state.policy, discrete=not self.bounds)
+
+
+def _as_bonus(visits: _core.KernelFunction, weight: float) -> _core.Bonus | None:
+    """With no weight, imagined steps need not count their visits."""
+    return _core.Bonus(visits, weight) if weight else None
 
 
 def _with_returns_of(replay: Replay, experience: Experience) -> Experience:
