@@ -36,6 +36,37 @@ def test_gymnasium_accepts_it(name):
     assert copy.deepcopy(env).params == env.params
 
 
+@pytest.mark.filterwarnings("ignore:.*infinity")
+@pytest.mark.parametrize("name", ["Arm", "Drone"])
+def test_gymnasium_accepts_those_in_python(name):
+    check_env(make(name).unwrapped, skip_render_check=True)
+
+
+def test_the_arms_energy_changes_by_the_work_of_its_motors_and_friction():
+    arm = make("Arm", elbow_mass=0.7, hand_mass=1.3, upper_length=0.4, friction=1.5).unwrapped
+
+    def energy(q, v):
+        turns, rates = np.cumsum(q), np.cumsum(v)
+        links = np.array([0.4, 0.5]) * np.exp(1j * turns)  # The real part points down.
+        places, speeds = np.cumsum(links), np.cumsum(1j * rates * links)
+        return [0.7, 1.3] @ (np.abs(speeds) ** 2 / 2 - 9.8 * places.real) + 0.5 * v @ v / 2
+
+    for q, v, torques in np.random.default_rng(0).normal(size=(5, 3, 2)):
+        arm.angles, arm.speeds = q, v
+        a = arm._accelerations(torques)
+        power = (energy(q + 1e-6 * v, v + 1e-6 * a) - energy(q - 1e-6 * v, v - 1e-6 * a)) / 2e-6
+        assert power == pytest.approx((torques - 1.5 * v) @ v, abs=1e-5)
+
+
+def test_a_drone_whose_rotors_carry_it_drifts_with_the_wind():
+    env = make("Drone", mass=1.2, left_gain=1.2, right_gain=0.8, wind=1.0).unwrapped
+    env.reset(seed=0)
+    env.pose[2], height = 0, env.pose[1]
+    for _ in range(200):
+        observation, *_ = env.step(np.array([0, 0.5]))
+    assert_allclose(observation[1:], [height, 0, 1, 0, 0], atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("stiffness", "damping"), [(5.0, 0.1), (0.5, 2.0), (0.0, 0.0), (1.0, 30.0)]
 )

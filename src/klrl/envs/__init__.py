@@ -7,6 +7,8 @@ for _name, _entry_point, _steps in [
     ("Pendulum", "pendulum:PendulumEnv", 200),
     ("CartPoleSwingUp", "cart_pole_swing_up:CartPoleSwingUpEnv", 200),
     ("Hovercraft", "hovercraft:HovercraftEnv", 100),
+    ("Arm", "arm:Arm", 100),
+    ("Drone", "drone:Drone", 100),
     ("Tank", "tank:Tank", 200),
     ("MountainCar", "mountain_car:MountainCarEnv", 1000),
     ("Sailboat", "sailboat:SailboatEnv", 1000),

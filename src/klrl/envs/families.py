@@ -74,6 +74,29 @@ FAMILIES = {
             "thrust_angle": (-math.pi / 2, math.pi / 2),
         },
     ),
+    "arm": TaskFamily(
+        "klrl/Arm-v0",
+        {
+            "elbow_mass": (0.5, 1.5),
+            "hand_mass": (0.3, 1.4),
+            "upper_length": (0.35, 0.6),
+            "lower_length": (0.35, 0.6),
+            "shoulder_gear": (0.8, 1.4),
+            "elbow_gear": (0.8, 1.4),
+            "friction": (1.0, 4.0),
+        },
+    ),
+    "drone": TaskFamily(
+        "klrl/Drone-v0",
+        {
+            "mass": (0.7, 1.3),
+            "inertia": (0.03, 0.08),
+            "left_gain": (0.8, 1.25),
+            "right_gain": (0.8, 1.25),
+            "drag": (1.0, 2.5),
+            "wind": (-1.5, 1.5),
+        },
+    ),
 }
 
 
