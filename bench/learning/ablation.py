@@ -30,6 +30,7 @@ RULES = {
         "novelty bonus": {"bonus": 0},
         "planner": {"planner_horizon": 0},
         "crossovers": {"crossover_share": 0},
+        "early updates": {"first_update": 250},
     },
     klrl.KernelPG: {
         "horizon from the time limit": {"gamma": 0.99},
@@ -82,6 +83,7 @@ def main():
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     is_hard, rows = arguments.problems == ["hard-cases"], []
     named = [] if is_hard else named_problems(arguments.problems)
+    named = [p for p in named if p is next(q for q in named if q.name == p.name)]  # One row each.
     everything = [replace(p, steps=min(p.steps, arguments.most_steps)) for p in named]
 
     def scores(problems, agent, options):

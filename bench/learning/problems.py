@@ -185,4 +185,12 @@ GROUPS = {
         Problem("Pusher-v5", 50_000, -25, 20),
         Problem("BipedalWalker-v3", 50_000, 300, 10),
     ],
+    # The same holds for these, which were chosen later. Swimmer's mark is Gymnasium's threshold.
+    "unseen": [
+        _dmc("cartpole-swingup_sparse", 10_000, 750),
+        _dmc("point_mass-easy", 10_000, 850),
+        _dmc("reacher-hard", 10_000, 850),
+        _dmc("fish-upright", 10_000, 900),
+        Problem("Swimmer-v5", 10_000, 360, 10),
+    ],
 }
