@@ -36,7 +36,7 @@ def _lifelong():
 
 def _lifelong_dyna():
     agent = klrl.GPDyna.Settings(model_size=8, max_size=10, sweeps=1, first_update=100)
-    learner = klrl.LifelongPG(agent=agent, max_size=8, task_states=20, dreamed_steps=300, rng=0)
+    learner = klrl.LifelongPG(agent=agent, max_size=8, task_states=20, rng=0)
     return learner.learn(PENDULUM, 200, "first").learn(PENDULUM, 200, 1).learn(PENDULUM, 200, 2)
 
 

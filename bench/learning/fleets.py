@@ -3,19 +3,22 @@
 python bench/learning/fleets.py cartpole reacher hopper --jobs 2
 python bench/learning/fleets.py sign --earlier 100 --steps 200 --libraries 1
 
-The three robots need `dm_control` and `gymnasium[mujoco]`.
+The three robots need `dm_control` and `gymnasium[mujoco]`. Each library is kept in --out as it
+finishes, so the same command goes on where it stopped. Empty that after changing code.
 """
 
 import argparse
-from dataclasses import fields, replace
+from dataclasses import astuple, fields, replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import gymnasium
 
 from klrl.cli.output import Output, show
 from klrl.envs.families import FAMILIES, TaskFamily
+from klrl.studies.model_tables import model_tables
 from klrl.studies.runs import Run
-from klrl.studies.transfer import Size, study
+from klrl.studies.transfer import Size, merged, one_library, seeds_of
 from problems import ControlSuiteTask
 
 # The parts of each model that lie along its limbs, as (path, attribute).
@@ -61,11 +64,8 @@ FLEETS = {
     # The range is that of LPG-FTW's experiments (Mendez, Wang and Eaton, 2020).
     "hopper": TaskFamily("Hopper-v5", {"gravity": (0.5, 1.5)}, maker=under_gravity),
 }
-SIZES = {
-    "cartpole": Size(first_steps=4000, new=4, new_steps=1000, scratch_steps=5000, episodes=3),
-    "reacher": Size(steps=1500, new=4, new_steps=1000, scratch_steps=5000, episodes=10),
-    "hopper": Size(steps=2000, new=3, new_steps=2000, scratch_steps=8000, episodes=5),
-}
+_ROBOT = Size(steps=1000, new=3, new_steps=1000, scratch_steps=3000, further=4, episodes=5)
+SIZES = {"cartpole": replace(_ROBOT, episodes=2), "reacher": _ROBOT, "hopper": _ROBOT}
 
 
 def main():
@@ -73,15 +73,19 @@ def main():
     parser.add_argument("families", nargs="+", choices=[*FLEETS, *FAMILIES])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--out", type=Path, default=Path("results/fleets"))
     for field in fields(Size):
         parser.add_argument(f"--{field.name.replace('_', '-')}", type=int)
     arguments = vars(parser.parse_args())
-    names, run = arguments.pop("families"), Run(arguments.pop("seed"), n_jobs=arguments.pop("jobs"))
+    names, seed, jobs, out = map(arguments.pop, ["families", "seed", "jobs", "out"])
     changes = {name: value for name, value in arguments.items() if value is not None}
+    run, results = Run(seed, n_jobs=jobs, checkpoints=out), {}
     for name in names:
-        size = replace(SIZES.get(name, Size()), **changes)
-        report = study(run, {name: (FLEETS | FAMILIES)[name]}, size)
-        show(Output(report.tables, report.data), as_json=False)
+        family, size = (FLEETS | FAMILIES)[name], replace(SIZES.get(name, Size()), **changes)
+        stage = "-".join(map(str, [name, seed, *astuple(size)[1:]]))
+        libraries = [(family, each, size) for each in seeds_of(run, name, size)]
+        results[name] = merged(outcome for outcome, _ in run.map(stage, one_library, libraries))
+    show(Output(model_tables(results), results), as_json=False)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ class Stream(IntEnum):
     TRIAL = 2**62 + 2
     PLANNING = 2**62 + 3
     EXPLORATION = 2**62 + 4
-    DREAMS = 2**62 + 5
+    REHEARSAL = 2**62 + 5
     REDRAWS = 2**62 + 6
     DITHER = 2**62 + 7
     REVIEW = 2**62 + 8
@@ -36,6 +36,7 @@ class TaskStream(IntEnum):
     EVALUATION = 1
     REFERENCE = 2
     SCRATCH = 3
+    FIRST_EPISODE = 4
 
 
 def derive_seed(seed: int, *path: int) -> int:

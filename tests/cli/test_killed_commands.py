@@ -12,11 +12,16 @@ from klrl.cli.app import main
 pytestmark = pytest.mark.portable
 
 STREAM = "lifelong klrl/Pendulum-v0 --agent kernel-pg --vary g=7:13 --tasks 12 --steps 3000"
+FLEET = "lifelong klrl/Pendulum-v0 --vary g=7:13 --tasks 3 --steps 200 --episodes 2"
 
 
 @pytest.mark.parametrize(
     ("command", "checkpoint"),
-    [("reproduce mountain-car --quick", "*RKRL*.klrl"), (f"{STREAM} --episodes 2", "library.klrl")],
+    [
+        ("reproduce mountain-car --quick", "*RKRL*.klrl"),
+        (f"{STREAM} --episodes 2", "library.klrl"),
+        (FLEET, "library.klrl"),
+    ],
 )
 def test_the_same_command_goes_on_to_the_same_results(command, checkpoint, tmp_path):
     arguments = [*command.split(), "--jobs", "1", "--out"]

@@ -3,7 +3,6 @@
 import copy
 from dataclasses import replace
 from functools import cache, partial
-from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -16,12 +15,13 @@ from klrl.lifelong.models.features import Rows
 from klrl.lifelong.models.regression import _RIDGES, JointRegression
 from klrl.lifelong.models.rehearsal import rehearsed
 from klrl.models.features import KERNEL
+from klrl.studies.first_episode import FirstEpisode
 
 pytestmark = pytest.mark.portable
 
 SMALL = klrl.GPDyna.Settings(model_size=100, min_size=150)
 TINY = klrl.GPDyna.Settings(model_size=20, min_size=20, sweeps=2, first_update=100)
-tiny = partial(klrl.LifelongPG, agent=TINY, max_size=20, dreamed_steps=400, rng=0)
+tiny = partial(klrl.LifelongPG, agent=TINY, max_size=20, rng=0)
 pendulum = partial(gymnasium.make, "klrl.envs:klrl/Pendulum-v0")
 TASKS = {
     "first": {"mass": 1.0},
@@ -61,6 +61,15 @@ def test_the_agent_chooses_the_kind_of_library():
         learner.export()
 
 
+def test_a_new_task_is_controlled_in_its_first_episode():
+    env, returns = pendulum(mass=0.9, torque_sign=-1), []
+    for seed in range(6):
+        agent = library()[0].make_agent(recorded := FirstEpisode(env, seed), rng=seed).learn(1)
+        assert agent.num_timesteps == 200
+        returns.append(sum(recorded.rewards))
+    assert np.mean(returns) > -400  # From scratch it is about −1200.
+
+
 def test_a_new_task_takes_one_episode_and_resembles_its_like():
     env = pendulum(mass=0.9, torque_sign=-1)
     learner = copy.deepcopy(library()[0]).learn(env, 200, "new")
@@ -69,6 +78,77 @@ def test_a_new_task_takes_one_episode_and_resembles_its_like():
     shares = learner.resemblance("new")
     assert set(list(shares)[:2]) == {"reversed", "light and reversed"}
     assert sum(shares.values()) == pytest.approx(1)
+
+
+def test_the_coded_model_predicts_a_new_machine_after_twenty_steps():
+    agent = library()[0].make_agent(pendulum(mass=0.85, torque_sign=-1, max_episode_steps=21))
+    agent.learn(1)
+    states, actions, _, reached = logged(pendulum(mass=0.85, torque_sign=-1), 200)[:4]
+    errors = agent.model.predict(states, actions)[0] - reached
+    assert np.median(np.abs(errors[:, 2])) < 0.15 * np.std((reached - states)[:, 2])
+
+
+def test_a_machine_that_changes_in_mid_run_is_followed():
+    learner = copy.deepcopy(library()[0]).learn(pendulum(mass=0.9), 200, "worn")
+    learner.learn(env := pendulum(mass=0.9, torque_sign=-1), 400, "worn")
+    assert learner.latest_agent.learner.tracker.changed_at == pytest.approx(200, abs=15)
+    assert score(learner.policy("worn"), env) > -200
+    assert "reversed" in next(iter(learner.resemblance("worn")))
+
+
+def logged(env, steps):
+    """The columns of random steps."""
+    (observation, _), rows, rng = env.reset(seed=0), [], np.random.default_rng(0)
+    for _ in range(steps):
+        reached, reward, *_ = env.step(action := rng.uniform(-2, 2, 1).astype(np.float32))
+        rows.append((observation, action, reward, reached))
+        observation = reached
+    return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+def test_a_task_can_come_from_a_log():
+    learner, env = copy.deepcopy(library()[0]), pendulum(mass=0.8, torque_sign=-1)
+    agent = learner.make_agent()
+    with pytest.raises(ValueError, match="agent has no model yet"):
+        learner.add(agent, "logged")
+    agent.add_transitions(*logged(env, 40)).improve()
+    learner.add(agent, "logged")
+    assert score(learner.policy("logged"), env) > -200
+    with pytest.raises(ValueError, match="task 'first' already exists"):
+        learner.add(agent, "first")
+    with pytest.raises(TypeError, match="agent must be a GPDyna"):
+        learner.add(klrl.KernelPG(env))
+
+
+def test_a_task_can_run_in_the_users_loop_and_be_saved_in_mid_episode(tmp_path):
+    learner, env = copy.deepcopy(library()[0]), pendulum(mass=0.8)
+    agents, (observation, _) = [learner.make_agent(task="mine", rng=0)], env.reset(seed=0)
+    for step in range(200):
+        if step in (7, 120):
+            agents += copies_of(agents[0], tmp_path)[:1]
+        actions = [agent.act(observation) for agent in agents]
+        assert (np.array(actions) == actions[0]).all()
+        observation, *outcome, _ = env.step(actions[0])
+        for agent in agents:
+            agent.observe(outcome[0], observation, *outcome[1:])
+            agent.improve()
+    learner.add(agents[-1], "mine")
+    assert score(learner.policy("mine"), env) > -200
+    again = learner.make_agent(env, task="mine").learn(200)
+    assert learner.add(again, "mine").num_timesteps == 1400 + 3 * 800 + 400
+
+
+def test_beside_a_baseline_an_unproven_policy_is_never_handed_out():
+    learner, env = copy.deepcopy(library()[0]), pendulum(mass=0.8)
+    agent = learner.make_agent(env, baseline=lambda o: -0.5 * o[2:], rng=0).learn(400)
+    learner.add(agent, "guarded").rehearse()
+    with pytest.raises(RuntimeError, match="has won a trial against its baseline"):
+        learner.policy("guarded")
+    assert learner.export().tasks == [*TASKS]
+    with pytest.raises(ValueError, match="task 'guarded' runs beside a baseline"):
+        learner.learn(env, 200, "guarded")
+    with pytest.raises(ValueError, match="task 'guarded' runs beside a baseline"):
+        learner.make_agent(env, task="guarded")
 
 
 def test_codes_follow_the_tasks_parameters():
@@ -96,27 +176,12 @@ def test_rehearsal_mends_a_policy_that_its_agent_overrated():
     assert score(learner.learn(pendulum(), 1, "next").policy("cut"), env) > -200
 
 
-def test_rehearsal_needs_a_second_model_to_agree(monkeypatch):
-    learner = copy.deepcopy(library()[0])
-    idle = klrl.GPDyna(pendulum()).policy.function
+def test_rehearsal_keeps_a_policy_whose_model_is_not_trusted():
+    learner, idle = library()[0], klrl.GPDyna(pendulum()).policy.function
     spoilt = learner.library.models.with_changed("first", policy=idle)
     assert rehearsed(spoilt, "first", learner.kernel, 0).tasks["first"].policy is not idle
-
-    def recognise_as_reversed(steps):
-        return spoilt.recognise(spoilt.tasks["reversed"].steps)
-
-    second = SimpleNamespace(recognise=recognise_as_reversed)
-    monkeypatch.setattr(type(spoilt), "resampled", lambda *_: second)
-    assert rehearsed(spoilt, "first", learner.kernel, 0).tasks["first"].policy is idle
-
-
-def test_policies_that_dream_together_score_as_they_do_alone():
-    known = library()[0].library.models
-    dreamer = known.recognise(known.tasks["first"].steps).dreamer
-    policies = [task.policy for task in known.tasks.values()]
-    dreamer, starts = dreamer._replace(horizon=30), known.starts(5, np.random.default_rng(0))
-    alone = [dreamer.run(each, starts, np.zeros(5), None).returns.mean() for each in policies]
-    assert_allclose(dreamer.returns(policies, starts).mean(axis=1), alone, rtol=1e-6)
+    strict = replace(spoilt, settings=replace(spoilt.settings, trusted_error=1e-9))
+    assert rehearsed(strict, "first", learner.kernel, 0).tasks["first"].policy is idle
 
 
 def test_a_task_unlike_the_library_is_learned_alone():
@@ -131,13 +196,13 @@ def test_the_joint_fit_solves_its_ridge_regression():
     tasks = [Rows(x := rng.normal(size=(40, 2)), np.sin(x) * gain) for gain in (1, 2, 4)]
     codes = np.array([[-1.0], [0.0], [2.0]])
     step_weights = rng.uniform(0.1, 1, (3, 40))
-    regression = JointRegression(tasks, step_weights, codes, np.eye(2), np.ones(2), 8, rng)
+    regression = JointRegression(tasks, step_weights, codes, np.eye(2), 8, rng)
     features, weights = regression.features, regression.fit(codes).weights
 
     rows = np.vstack(
         [np.kron([1, *code], features(x)) for code, (x, _) in zip(codes, tasks, strict=True)]
     )
-    targets = np.vstack([y for _, y in tasks]) - regression.centre
+    targets = (np.vstack([y for _, y in tasks]) - regression.centre) / regression.units
     for output, choice in enumerate(regression.choices):
         penalty = np.diag(np.repeat(_RIDGES[choice], weights.shape[1]))
         weighted = rows.T * step_weights.ravel()

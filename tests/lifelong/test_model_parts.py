@@ -11,12 +11,12 @@ from numpy.testing import assert_allclose
 import klrl
 from klrl.lifelong.models import folding
 from klrl.lifelong.models.atoms import fit_atoms
-from klrl.lifelong.models.dreams import Dreams
+from klrl.lifelong.models.coding import errors_of, fit_code, latest_change
 from klrl.lifelong.models.features import Rows, pruned_features
-from klrl.lifelong.models.regression import SharedFunction, combined
 from klrl.lifelong.models.task import Steps
+from klrl.lifelong.models.tracker import Tracker
 from klrl.models.features import Features
-from klrl.parts.functions import fit_function
+from klrl.models.regression import OutputGPs
 
 pytestmark = pytest.mark.portable
 
@@ -25,22 +25,66 @@ TINY = klrl.GPDyna.Settings(model_size=20, min_size=20, sweeps=1, first_update=1
 
 @cache
 def library():
-    learner = klrl.LifelongPG(agent=TINY, max_size=30, dreamed_steps=0, task_states=90, rng=0)
+    learner = klrl.LifelongPG(agent=TINY, max_size=30, task_states=90, rng=0)
     for mass in (0.6, 0.8, 1.0, 1.2, 1.4):
         learner.learn(gymnasium.make("klrl.envs:klrl/Pendulum-v0", mass=mass), 200)
     return learner.library.models
 
 
-def test_a_code_meets_the_lassos_optimality_conditions():
-    atoms, zeros = library().atoms, 0
-    for task in library().tasks.values():
-        code, _, explained, precisions = atoms.coded(task.steps)
-        weighted = combined(explained, -code) * precisions / np.sqrt(len(precisions))
-        slopes = (explained[1:] * weighted).sum(axis=(1, 2)) * atoms.deviations
-        assert_allclose(slopes[code != 0], np.sign(code[code != 0]), atol=0.05)
-        assert (np.abs(slopes) <= 1.05).all()
-        zeros += np.count_nonzero(code == 0)
-    assert zeros > 0
+def evidence_of(code, steps, rng, noise=0.05):
+    atoms = rng.normal(size=(steps, 2, len(code)))
+    return np.dstack([atoms @ code + noise * rng.normal(size=(steps, 2)), atoms])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_code_meets_the_lassos_optimality_conditions(seed):
+    rng = np.random.default_rng(seed)
+    evidence = evidence_of(np.r_[1.0, -2, np.zeros(8)], 9, rng, noise=0.5)
+    errors = errors_of(start := rng.normal(size=10), evidence)
+    weights = 1 / 3 / ((np.median(np.abs(errors), axis=0) + 0.01) ** 2 + (errors / 4) ** 2)
+    code, atoms = fit_code(evidence, start), evidence[..., 1:]
+    slopes = np.einsum("so,sok->k", weights * errors_of(code.mean, evidence), atoms)
+    assert_allclose(slopes[code.mean != 0], np.sign(code.mean[code.mean != 0]), atol=0.05)
+    assert (np.abs(slopes) <= 1.05).all() and (code.mean == 0).any()
+    assert_allclose(code.precision, np.eye(10) + np.einsum("so,sok,sol->kl", weights, atoms, atoms))
+
+
+def test_draws_of_a_code_have_its_covariance_which_steps_reduce():
+    rng = np.random.default_rng(0)
+    evidence, spreads = evidence_of(np.array([1.0, -1]), 50, rng, noise=0.5), []
+    for steps in (0, 5, 50):
+        code = fit_code(evidence[:steps])
+        covariance = np.cov([code.draw(rng) for _ in range(2000)], rowvar=False)
+        assert_allclose(covariance @ code.precision, np.eye(2), atol=0.25)
+        spreads.append(np.trace(covariance))
+    assert spreads[0] > 3 * spreads[1] > 4 * spreads[2]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_change_is_found_and_wild_steps_are_not_one(seed):
+    rng = np.random.default_rng(seed)
+    before, after = (evidence_of(np.array(code), 150, rng) for code in ([1.0, 0], [0.0, 1]))
+    before[::25, 0, 0] += 30
+    assert latest_change(before) == 0
+    assert_allclose(fit_code(before).mean, [1, 0], atol=0.05)
+    assert latest_change(np.concatenate([before, after])) == pytest.approx(150, abs=5)
+
+    tracker = Tracker(before[:0], 0)
+    confirmed = [tracker.add(row[None]) for row in [*before, *after[:25]]]
+    assert_allclose(tracker.code.mean, [0, 1], atol=0.15)  # It follows before it is sure.
+    confirmed += [tracker.add(row[None]) for row in after[25:]]
+    assert sum(confirmed) == 1 and tracker.changed_at == pytest.approx(150, abs=5)
+
+
+def test_the_coded_model_is_the_sum_of_the_mean_and_the_atoms():
+    known = library()
+    steps = known.tasks["task-0"].steps
+    evidence = known.evidence(steps)
+    code = fit_code(evidence)
+    reached, rewards, _ = known.model(code, known.memory).native.predict(*steps[:2])
+    errors = (steps.outputs[:, :3] - (reached - steps.states)) / known.atoms.functions[0].units
+    assert np.median(np.abs(errors - errors_of(code.mean, evidence)[:, :3])) < 1e-6
+    assert np.corrcoef(rewards, steps.outputs[:, 3])[0, 1] > 0.95
 
 
 def test_the_pruned_pool_fits_a_local_detail_better_than_an_even_one():
@@ -57,11 +101,9 @@ def test_a_residual_does_not_carry_a_narrow_slope_far():
     """An unmeasured load changed when the second input moved by a hair."""
     rng = np.random.default_rng(0)
     anchors = rng.uniform(-1, 1, (400, 2))
-    features = Features.spanning(anchors, np.eye(2), 20, 20.0, rng)
-    function = SharedFunction(features, np.zeros(1), np.ones(1), np.zeros((1, 23, 1)))
     x = np.column_stack([rng.uniform(-1, 1, 200), np.repeat([0, 0.02], 100)])
     y = 0.3 * x[:, :1] + 5 * x[:, 1:]
-    fitted = function.of_task(np.empty(0), Rows(x, y), anchors)
+    fitted = OutputGPs.fit(None, x, y, 20, TINY, rng, anchors=anchors)
     assert np.abs(fitted(x) - y).max() < 0.15
     assert np.abs(fitted(anchors)).max() < 0.7  # the slope of 5 would give 5
 
@@ -70,11 +112,12 @@ def fitted_atoms(tasks, refits):
     """Rows are [state (2), action, change (2), reward, ending]."""
     steps = [Steps(*np.hsplit(rows, [2, 3])) for rows in tasks]
     settings, rng = klrl.LifelongDyna.Settings(max_size=30), np.random.default_rng(0)
-    atoms, codes, units = None, np.empty((len(tasks), 0)), np.vstack(tasks)[:, 3:].std(axis=0)
+    atoms, codes = None, np.empty((len(tasks), 0))
     for _ in range(1 + refits):
-        atoms = fit_atoms(atoms, steps, codes, [np.eye(3), np.eye(5)], units, settings, rng)
-        codes = np.array([atoms.coded(each).code for each in steps])
-    return atoms, codes, steps
+        atoms = fit_atoms(atoms, steps, codes, settings, rng)
+        fits = [fit_code(atoms.evidence(each)) for each in steps]
+        codes = np.array([fit.mean for fit in fits]) * atoms.deviations
+    return fits
 
 
 def plant(gain, rng):
@@ -85,12 +128,8 @@ def plant(gain, rng):
 
 def test_the_atoms_learn_which_inputs_matter():
     rng = np.random.default_rng(0)
-    tasks = [plant(gain, rng) for gain in (0.5, 1, 1.5, 2)]
-    errors = []
-    for refits in (0, 3):
-        atoms, _, steps = fitted_atoms(tasks, refits)
-        errors.append(np.mean([atoms.coded(each).errors[-1] for each in steps]))
-    assert errors[1] < errors[0] / 3
+    fits = fitted_atoms([plant(gain, rng) for gain in (0.5, 1, 1.5, 2)], 0)
+    assert max(fit.errors[-1] for fit in fits) < 0.1  # The reward reads one input of five.
 
 
 def test_impacts_do_not_bend_the_atoms():
@@ -98,41 +137,14 @@ def test_impacts_do_not_bend_the_atoms():
     tasks = [plant(gain, rng) for gain in (0.5, 1, 1.5, 2)]
     for rows in tasks:
         rows[::20, 3] += 5
-    errors = []
-    for refits in (0, 2):
-        atoms, codes, steps = fitted_atoms(tasks, refits)
-        misses = combined(atoms.coded(steps[0]).explained, -codes[0])
-        errors.append(np.median(np.abs(misses[:, 0])))
+    errors = [fitted_atoms(tasks, refits)[0].errors[0] for refits in (0, 2)]
     assert errors[1] < errors[0] / 3
-
-
-def test_a_resampled_task_loses_a_third_of_its_steps_in_runs():
-    task = replace(next(iter(library().tasks.values())), packed=np.arange(150.0)[:, None])
-    kept = np.isin(task.packed, task.resampled(np.random.default_rng(0)).packed).reshape(15, 10)
-    assert kept.all(axis=1).sum() == 10 and kept.sum() == 100
-
-
-def test_a_codes_policy_follows_a_trend_in_the_tasks_policies():
-    known, tasks = library(), {}
-    states = np.vstack([task.steps.states for task in known.tasks.values()])
-    gains = np.linspace(-1, 1, len(known.tasks))
-    for (name, task), gain in zip(known.tasks.items(), gains, strict=True):
-        policy = fit_function(klrl.RBF(), task.policy.scaler, states, gain * states[:, :1], 50)
-        tasks[name] = replace(task, policy=policy)
-    coded = replace(known, tasks=tasks, codes=gains[:, None]).coded_policy(np.array([1.4]), policy)
-    assert np.polyfit(states[:, 0], coded(states)[:, 0], 1) == pytest.approx([1.4, 0], abs=0.06)
 
 
 def test_a_large_library_keeps_fewer_steps_of_each_task():
     task, rng = next(iter(library().tasks.values())), np.random.default_rng(0)
-    for count, kept in [(32, 90), (64, 45), (500, 30)]:
+    for count, kept in [(20, 90), (40, 45), (500, 18)]:
         large = replace(library(), tasks=dict.fromkeys(range(count), task))
         rows = folding._thinned(large, rng).tasks[0].packed
         places = [np.flatnonzero((task.packed == row).all(axis=1))[0] for row in rows]
         assert len(places) == kept and places == sorted(set(places))
-
-
-def test_a_dream_that_is_cut_short_has_not_ended():
-    dreams = Dreams(None, None, None, np.array([5, 9, 9]), np.array([True, True, False]), None)
-    cut = dreams.cut(np.array([5, 6, 20]))
-    assert (cut.lengths.tolist(), cut.ended.tolist()) == ([5, 6, 9], [True, False, False])

@@ -1,12 +1,16 @@
 import json
 from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 
+import klrl
 from klrl.cli.app import main
 from klrl.envs.families import FAMILIES
 from klrl.studies import lifelong, policy_transfer, transfer
+from klrl.studies.first_episode import FirstEpisode
+from klrl.studies.model_tables import model_tables
 from klrl.studies.runs import Run
 from klrl.studies.streams import Protocol
 from klrl.studies.transfer_tables import summarise
@@ -87,7 +91,35 @@ def test_the_transfer_study_compares_a_library_with_its_controls(monkeypatch, tm
     methods = report.data["tasks"]["any goal"]
     assert [len(each["traces"]) for each in methods.values()] == [1, 1, 1]
     assert methods["scratch"]["traces"][0]["steps_to_good"] <= 400
-    assert report.tables[0].columns[:4] == ["Family", "Scratch", "Library", "Nearest"]
+    assert report.tables[0].columns[:4] == ["Family", "Scratch", "Nearest", "Library"]
     assert transfer.reproduce(Run(quick=True, checkpoints=tmp_path)).tables == report.tables
     report.write(tmp_path)
-    assert {path.stem for path in tmp_path.glob("*.png")} == {"curves", "codes", "policies"}
+    figures = {path.stem for path in tmp_path.glob("*.png")}
+    assert figures == {"first-episode", "curves", "codes", "policies"}
+
+
+def test_every_learner_meets_the_same_first_episode():
+    recorded = [FirstEpisode(gymnasium.make("Pendulum-v1"), 7) for _ in range(2)]
+    means = [
+        klrl.evaluate(lambda _: [0.5], env, n, rng=n).mean for n, env in enumerate(recorded, 1)
+    ]
+    assert recorded[0].rewards == recorded[1].rewards and len(recorded[1].rewards) == 200
+    assert means[0] == pytest.approx(sum(recorded[0].rewards)) != means[1]
+
+
+def test_a_lucky_library_is_no_win_and_more_families_widen_the_intervals():
+    def family(gains):
+        def traces(returns):
+            common = {"trained": [-10], "steps_to_good": 1, "budget": 1, "curve": [0]}
+            return {"traces": [common | {"first_episode": [each]} for each in returns.ravel()]}
+
+        old = {"on_arrival": [1] * 4, "at_end": [1] * 4, "sizes": [{"library": 1, "stored": 1}] * 4}
+        control = traces(np.full(gains.shape, -20))
+        return {"scratch": control, "nearest": control, "library": traces(gains - 20) | old}
+
+    steady = np.random.default_rng(0).normal(2, 1, (4, 10))
+    lucky = steady - 2.5 + [[10], [0], [0], [0]]
+    rows = model_tables({"steady": family(steady), "lucky": family(lucky)})[1].rows
+    assert [row[2] for row in rows] == ["library", "ties", "library"]
+    alone = model_tables({"steady": family(steady)})[1].rows[0][1]
+    assert alone.split()[0] == rows[0][1].split()[0] and alone != rows[0][1]

@@ -5,7 +5,6 @@ No policy of format 3 won a trial on its plant, so one that had taken over becom
 """
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -23,7 +22,7 @@ _SUPERVISOR_SETTINGS = {
 }
 
 
-def _dyna(kind: str, old: Node) -> Node:
+def _dyna(old: Node) -> Node:
     """It leaves its `supervisor` for the agent's rule to take."""
     pilot, knowledge = old["pilot"]["state"], old["knowledge"]["state"]
     checks = {name: each["$dict"] for name, each in pilot["checks"].get("$dict", [])}
@@ -51,7 +50,7 @@ def _dyna(kind: str, old: Node) -> Node:
     has_unread_log = recorder["log_end"] > knowledge["updated_at"] and not knowledge["is_rewarded"]
     is_supervised = knowledge["deference"] or has_unread_log
     return python_object(
-        kind,
+        "Dyna",
         without(old, "pilot")
         | {
             "needs_reward": False,
@@ -145,7 +144,7 @@ def _output_gps(old: Node) -> Node:
         }
         gps.append([j, python_object("OutputGP", gp)])
     state = {"inputs": len(old["factors"]), "constants": function["offset"], "gps": {"$dict": gps}}
-    return python_object("OutputGPs", state)
+    return python_object("OutputGPs", state | {"prior": None})
 
 
 def _settings(old: Node) -> Node:
@@ -171,7 +170,7 @@ RULES: Rules = {
     "GPDynaSettings": _settings,
     "Surrogate": _output_gps,
     "DynaModel": _model,
-    "Dyna": partial(_dyna, "Dyna"),
-    "TaskDyna": partial(_dyna, "TaskDyna"),
+    "Dyna": _dyna,
+    "TaskDyna": _dyna,  # The rule of the stream that holds it gives it its library.
     "GPDyna": _gp_dyna,
 }

@@ -1,6 +1,8 @@
 """From format 3 to 4: one lifelong learner holds a library of policies or of models."""
 
-from klrl._migrations.tree import Node, Rules, python_object, without
+import numpy as np
+
+from klrl._migrations.tree import Node, Rules, core_object, python_object, without
 from klrl._seeds import Stream, derive_seed
 
 
@@ -11,8 +13,42 @@ def _policy_settings(old: Node) -> Node:
 
 
 def _model_settings(old: Node) -> Node:
-    constants = "refit_tasks", "neighbours", "error_limit"
-    return python_object("LifelongDynaSettings", without(old, *constants))
+    gone = "refit_tasks", "neighbours", "error_limit", "probe_steps", "dreamed_steps"
+    trusted_error = {"trusted_error": max(old["trusted_error"], 1e-12)}
+    return python_object("LifelongDynaSettings", without(old, *gone) | trusted_error)
+
+
+def _modelled_task(old: Node) -> Node:
+    """It has no V, so its policy acts without the planner until an update."""
+    policy = old["policy"]["state"]
+    width = policy["points"].shape[1]
+    value = {
+        "points": np.empty((0, width)),
+        "coefficients": np.empty((0, 1)),
+        "offset": np.zeros(1),
+        "slopes": np.empty((0, 0)),
+    }
+    added = {
+        "value": core_object("KernelFunction", policy | value),
+        "metric": np.eye(width) / width,
+        "replay_share": 0.0,
+        "is_supervised": False,
+        "proven": None,
+    }
+    return python_object("ModelledTask", without(old, "score") | added)
+
+
+def _model_atoms(old: Node) -> Node:
+    """The second function loses its output for terminations, which all tasks now share."""
+    change, payoffs = old["functions"]
+    first = {name: payoffs["state"][name][..., :1] for name in ("centre", "units", "weights")}
+    reward = python_object("SharedFunction", payoffs["state"] | first)
+    return python_object("ModelAtoms", old | {"functions": [change, reward]})
+
+
+def _model_library(old: Node) -> Node:
+    periods = np.zeros(old["memory"]["state"]["observed"])
+    return python_object("ModelLibrary", without(old, "metrics", "units") | {"periods": periods})
 
 
 def _staged_learner(old: Node) -> Node:
@@ -40,7 +76,12 @@ def _model_stream(old: Node) -> Node:
     turn_began = 0
     if old["latest"] and old["earlier"]:
         tasks = old["earlier"]["state"]["tasks"]
-        known = dict(tasks.get("$dict", tasks)).get(old["latest"]["$tuple"][0])
+        name, agent = old["latest"]["$tuple"]
+        known = dict(tasks.get("$dict", tasks)).get(name)
+        added = {"library": old["earlier"], "name": name, "tracker": None}
+        agent["state"]["learner"] = python_object(
+            "TaskDyna", agent["state"]["learner"]["state"] | added
+        )
         turn_began = known["state"]["num_timesteps"] if known else 0
     return _stream(
         old, python_object("DynaLibrary", library | {"models": old["earlier"]}), turn_began
@@ -55,6 +96,9 @@ def _stream(old: Node, library: Node, turn_began: int) -> Node:
 RULES: Rules = {
     "LifelongPGSettings": _policy_settings,
     "LifelongDynaSettings": _model_settings,
+    "ModelledTask": _modelled_task,
+    "ModelAtoms": _model_atoms,
+    "ModelLibrary": _model_library,
     "StagedLearner": _staged_learner,
     # A pickle is labelled by its class's present name in files, which for both is "LifelongPG".
     "LifelongPG": lambda old: _model_stream(old) if "turns" in old else _policy_stream(old),

@@ -46,7 +46,8 @@ class AgentName(StrEnum):
 
 _NAMES = {GPDyna: AgentName.gp_dyna, KernelPG: AgentName.kernel_pg}
 _DEFAULT_STEPS = {GPDyna: 2000, KernelPG: 20_000}
-_SHARES = {GPDyna: "models", KernelPG: None}  # A run's record tells the two apart by this entry.
+# A run's record tells the two apart by this entry.
+_SHARES = {GPDyna: "models, from the first step", KernelPG: None}
 
 
 def lifelong(

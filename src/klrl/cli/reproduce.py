@@ -53,6 +53,7 @@ def reproduce(
     name = f"{study}{'-quick' * quick}{'-tuned' * tune}{f'-seed{seed}' * bool(seed)}"
     path = out or Path("results", name)
     settings = {"study": study, "quick": quick, "tune": tune, "seed": seed}
+    settings["measures"] = "first episodes" if study is Study.transfer else None
     module = import_module(f"klrl.studies.{study.name}")
     with (
         claim_directory(path, settings, outputs=REPORT_FILES, overwrite=overwrite) as directory,

@@ -1,8 +1,8 @@
 """A stream of tasks that are learned one after another, and share a library."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar, cast
 
 from klrl._checks import Array, Seed, as_count, as_seed
 from klrl._interrupts import uninterrupted
@@ -11,9 +11,10 @@ from klrl._state import Model, entries
 from klrl.agents.actor_critic.agent import KernelPG
 from klrl.agents.base import Callback, as_callbacks, asked_to_stop
 from klrl.agents.dyna.agent import GPDyna
+from klrl.agents.dyna.reward import RewardFunction
 from klrl.agents.history import History
 from klrl.control.kernel_policy import KernelPolicy
-from klrl.envs.adapter import Env, Interface, as_env
+from klrl.envs.adapter import Env, Interface, SpacesOnly, as_env
 from klrl.kernels import Kernel, Matern, as_kernel
 from klrl.lifelong.identification import ScaleMismatch
 from klrl.lifelong.kernel_choice import choose_kernel
@@ -97,7 +98,7 @@ class LifelongPG(Model, saved_as="LifelongPG"):
         callback: Callback | Sequence[Callback] | None = None,
         progress_bar: bool = False,
     ) -> Self:
-        """Train on a task for `total_timesteps`, random probing included, and add it.
+        """Train on a task for `total_timesteps`, and add it.
 
         A new task starts from the library, and a known name is trained further. Unnamed tasks are
         called "task-0", "task-1" and so on. `callback(learner)` runs after each episode, and stops
@@ -197,14 +198,50 @@ class LifelongPG(Model, saved_as="LifelongPG"):
             self._other_timesteps += steps
         return self
 
-    def add(self, agent: KernelPG, task: TaskName | None = None) -> Self:
-        """Add to a library of policies a task that `agent` learned alone, with the same kernel."""
+    def make_agent(
+        self,
+        env: Env | str | None = None,
+        *,
+        task: TaskName | None = None,
+        baseline: Callable[[Any], Any] | None = None,
+        reward: RewardFunction | None = None,
+        rng: Seed = None,
+    ) -> GPDyna:
+        """A `GPDyna` that starts from a library of models, for a log, your loop or a baseline.
+
+        It goes on from what the library holds of `task`, if that is known. With no `env` it has the
+        tasks' spaces. The library learns nothing from it until you `add` it.
+        """
+        name = None if task is None else as_task_name(task)
+        with self.lock:
+            library = self._library_as(DynaLibrary, "make_agent")
+            if env is not None:
+                self.require_spaces_of(checked := as_env(env))
+            elif library.models:
+                spaces = library.models.interface
+                checked = SpacesOnly(spaces.observations.space, spaces.actions.space)
+            else:
+                raise ValueError(
+                    "the library has no tasks yet, so give env, or use GPDyna.from_spaces"
+                )
+            seed = derive_seed(self.seed, Stream.TASK, library.turns + 1) if rng is None else rng
+            agent = library.make_agent(name, checked, baseline=baseline, reward=reward, rng=seed)
+        if env is None:
+            agent.env = None
+        return agent
+
+    def add(self, agent: KernelPG | GPDyna, task: TaskName | None = None) -> Self:
+        """Add a task that `agent` has learned. For a library of policies it needs that kernel."""
         with self.lock:
             self._require_idle()
-            library, name = self._library_as(PolicyLibrary, "add"), self._name(task)
+            library, name = self.library, self._name(task)
+            if isinstance(library, DynaLibrary):
+                self._end_turn(library.with_added(name, cast("GPDyna", agent), self.seed))
+                return self
+            library = self._library_as(PolicyLibrary, "add")
             if name in library.tasks:
                 raise ValueError(f"task {name!r} already exists")
-            self._end_turn(library.with_task(name, library.task_of(agent)))
+            self._end_turn(library.with_task(name, library.task_of(cast("KernelPG", agent))))
         return self
 
     def reconstruct(self, agent: KernelPG) -> KernelPolicy:

@@ -1,7 +1,7 @@
 """The learned model of dynamics, rewards, terminations and legal actions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -67,8 +67,12 @@ class Model(Stateful, saved_as="DynaModel"):
         rng: np.random.Generator,
         setpoints: Sequence[int] = (),
         irrelevant: tuple[int, ...] = (),
+        prior: "Model | None" = None,
     ) -> Self:
-        """The dynamics leave the observed columns `setpoints` as they are, and do not read them."""
+        """The dynamics leave the observed columns `setpoints` as they are, and do not read them.
+
+        A `prior` is a model with no residuals, and the fit gives it some.
+        """
         steps, width = replay.first_step + len(replay), replay.states.shape[1]
         is_tuned = earlier and earlier.irrelevant == irrelevant
         tuned_at = (
@@ -81,26 +85,30 @@ class Model(Stateful, saved_as="DynaModel"):
             # A reward's inputs end with the next state, and the others' begin with a state.
             first = x.shape[1] - width if name.endswith("reward") else 0
             options |= {"retune": tuned_at == steps, "trends": [first + j for j in replay.trends]}
+            options["prior"] = (known := getattr(prior, name, None)) and known.prior
             return OutputGPs.fit(getattr(earlier, name, None), x, y, size, settings, rng, **options)
 
         states, actions, next_states = replay.states, replay.actions, replay.next_states
         rewards, terminated, inliers = replay.rewards[:, None], replay.terminated, replay.is_inlier
-        size, termination, legal = settings.model_size, None, None
+        size, termination, legal = settings.model_size, prior.termination if prior else None, None
 
         periods = find_periods(replay, memory.observed)
+        periods = np.where(prior.periods > 0, prior.periods, periods) if prior else periods
         # A tap of a change holds the whole jump, so the model must predict that.
         periods[[tap.column for tap in memory.taps if tap.source == "change"]] = 0
         inputs = np.hstack([states, actions])
         changes = shortest((next_states - states)[:, : memory.observed], periods)
-        inputs[:, [*setpoints]] = changes[:, [*setpoints]] = 0
-        change = fitted(
-            "change", inputs[inliers], changes[inliers], size, likelihood="robust", idle=irrelevant
-        )
-        is_read = ~np.isin(np.arange(width), irrelevant)
+        changes[:, [*setpoints]] = 0
+        options: dict[str, Any] = {"likelihood": "robust", "idle": irrelevant, "unread": setpoints}
+        others = replay.borrowed
+        options["anchors"] = others and np.hstack([others.states, others.actions])
+        change = fitted("change", inputs[inliers], changes[inliers], size, **options)
+        is_read = ~np.isin(np.arange(width), irrelevant if prior is None else ())
         states, next_states = states * is_read, next_states * is_read
         inputs = reward_inputs(states, actions, next_states)
         ordinary = inliers & ~terminated
-        reward = fitted("reward", inputs[ordinary], rewards[ordinary], size // 2)
+        anchors = others and reward_inputs(others.states, others.actions, others.next_states)
+        reward = fitted("reward", inputs[ordinary], rewards[ordinary], size // 2, anchors=anchors)
         if terminated.any():
             labels = terminated[:, None].astype(float)
             termination = fitted(
@@ -112,7 +120,10 @@ class Model(Stateful, saved_as="DynaModel"):
         if not replay.legal.all():
             legal = fitted("legal", states, replay.legal.astype(float), size // 2)
 
-        ranges = _ranges(replay, memory.observed, bounds, periods)
+        ranges = ranges_of(replay, memory.observed, bounds, periods)
+        if prior:
+            rewards = np.sort(np.vstack([ranges[2], prior.reward_range]), axis=0)[[0, -1]]
+            ranges = ranges[0], prior.action_range, rewards
         return cls(
             change,
             reward,
@@ -125,6 +136,11 @@ class Model(Stateful, saved_as="DynaModel"):
             irrelevant,
             tuned_at,
         )
+
+    def with_priors(self, other: "Model") -> Self:
+        """The same residuals, on the other's prior dynamics and reward."""
+        change = replace(self.change, prior=other.change.prior)
+        return replace(self, change=change, reward=replace(self.reward, prior=other.reward.prior))
 
     def changes(self, states: Array, actions: Array) -> Array:
         """The expected change of the observation."""
@@ -183,7 +199,7 @@ class Model(Stateful, saved_as="DynaModel"):
     @cached_property
     def native(self) -> _core.WorldModel:
         return _core.WorldModel(
-            _with_taps(self.change.functions, self.memory),
+            _with_taps(self.change, self.memory),
             self.reward.stack,
             self.termination.stack if self.termination else None,
             self.terminal_reward.stack,
@@ -234,7 +250,7 @@ def reward_inputs(states: Array, actions: Array, next_states: Array) -> Array:
     return np.hstack([next_states - states, actions, next_states])
 
 
-def _ranges(
+def ranges_of(
     replay: Replay, observed: int, bounds: ActionBounds | None, periods: Array
 ) -> tuple[Array, Array, Array]:
     """The ranges of states, actions and rewards. Each is a row of minima over a row of maxima."""
@@ -251,10 +267,10 @@ def _ranges(
     return states, actions, rewards
 
 
-def _with_taps(change: list[_core.KernelFunction], memory: TapMemory) -> _core.KernelStack:
+def _with_taps(change: OutputGPs, memory: TapMemory) -> _core.KernelStack:
     """Adds outputs for m′ − m = [x, a]·transition + (o + change)·coupling − m."""
     if not memory.size:
-        return _core.KernelStack(change)
+        return change.stack
     d, linear = memory.observed, memory.transition.copy()
     linear[:d] += memory.coupling
     linear[d : d + memory.size] -= np.eye(memory.size)
@@ -262,9 +278,11 @@ def _with_taps(change: list[_core.KernelFunction], memory: TapMemory) -> _core.K
     taps = _core.KernelFunction(
         zero.kernel, zero.scaler, zero.points, zero.coefficients, zero.offset, linear
     )
-    mixing = np.eye(d + memory.size)
-    mixing[:d, d:] = memory.coupling
-    return _core.KernelStack([*change, taps], mixing)
+    parts, sums = change.summed(change.functions)
+    of_taps = np.eye(d + memory.size)[d:]
+    return _core.KernelStack(
+        [*parts, taps], np.vstack([np.c_[sums, sums @ memory.coupling], of_taps])
+    )
 
 
 def _widened(ends: Array) -> Array:

@@ -118,6 +118,13 @@ class TapMemory(Memory, Stateful, saved_as="PolicyMemory"):
         every = [*dict.fromkeys([*self.taps, *taps])]
         return type(self)(self.observed, self.rest, every, self.limits)
 
+    def joined(self, other: "TapMemory") -> Self:
+        """With the other's taps too, and with limits that clip only what both would."""
+        limits = None
+        if self.limits is not None and other.limits is not None:
+            limits = np.sort(np.vstack([self.limits, other.limits]), axis=0)[[0, -1]]
+        return type(self)(self.observed, self.rest, self.extended(other.taps).taps, limits)
+
     def limited_to(self, observed_range: Array) -> Self:
         """Its limits lie one width beyond each end of the range, which leaves room to explore."""
         width = observed_range[1] - observed_range[0]

@@ -41,6 +41,7 @@ class Table(NamedTuple):
 
     x: Array
     y: Array  # The shape is n × 1, and the values vary.
+    weights: Array
     held_out: Mask
     scaling: Scaling  # It standardises x.
 
@@ -86,13 +87,13 @@ def fit_values(
     retune: bool,
 ) -> OutputGP:
     """`robust` gives little weight to rows that are predicted very badly, such as impacts."""
-    x, y, held_out, _ = table
+    x, y, given, held_out, _ = table
     scaling = replace(table.scaling, y_mean=float(y.mean()), y_scale=float(y.std()))
-    rows, metric = scaling.scaled(Rows(x, y, np.ones(len(x)))), _start(earlier, scaling)
+    rows, metric = scaling.scaled(Rows(x, y, given)), _start(earlier, scaling)
     outlier = settings.outlier_error if robust else math.inf
     if earlier:
         errors = (earlier.function(x) - y) / scaling.y_scale
-        rows = rows._replace(weights=robust_weights(errors, outlier))
+        rows = rows._replace(weights=given * robust_weights(errors, outlier))
     for _ in range(1 if earlier and earlier.metric else 2):
         if retune or not (earlier and earlier.metric):
             metric = _tuned(metric, rows.take(~held_out), size, fixed_noise=False)
@@ -104,7 +105,7 @@ def fit_values(
                 values, rows.y, rows.weights, held_out, ridges, settings.ridge_tolerance
             )
             errors = _core.matmul(values, fit.weights) - rows.y
-            rows = rows._replace(weights=robust_weights(errors, outlier))
+            rows = rows._replace(weights=given * robust_weights(errors, outlier))
     weights = fit.weights * scaling.y_scale
     weights[-1] += scaling.y_mean
     error, ridge = float(fit.errors[0]) * scaling.y_scale, float(fit.ridges[0])
@@ -112,12 +113,16 @@ def fit_values(
     return OutputGP(function, features.factors, error, ridge, fit.regression, metric, scaling)
 
 
-def fit_log_odds(earlier: OutputGP | None, table: Table, size: int) -> OutputGP:
-    """For labels of 0 and 1. The metric is tuned on the regression that a Newton step solves."""
-    x, labels, _, _ = table
+def fit_log_odds(earlier: OutputGP | None, table: Table, size: int, prior: Array) -> OutputGP:
+    """For labels of 0 and 1, it fits what is added to the `prior` log odds of each row.
+
+    The metric is tuned on the regression that a Newton step solves.
+    """
+    x, labels, *_ = table
     scaling = replace(table.scaling, y_scale=CERTAIN_LOG_ODDS)
     metric = replace(_start(earlier, scaling), noise=CERTAIN_LOG_ODDS**-2)
     rows, log_odds = scaling.scaled(Rows(x, labels, np.ones(len(x)))), np.zeros_like(labels)
+    prior = prior.clip(-CERTAIN_LOG_ODDS, CERTAIN_LOG_ODDS)
     for is_tuned in (False, True):
         metric = _tuned(metric, rows, size, fixed_noise=True) if is_tuned else metric
         features = Features.of(_with_points(metric, rows, size), scaling)
@@ -128,12 +133,13 @@ def fit_log_odds(earlier: OutputGP | None, table: Table, size: int) -> OutputGP:
             # The floor keeps a row that is surely wrong from asking for an endless step.
             curvatures = np.maximum(chances * (1 - chances), np.abs(labels - chances) / 10)[:, 0]
             used = curvatures >= 1e-5 * curvatures.max()  # The others are surely right.
-            targets = log_odds[used] + (labels - chances)[used] / curvatures[used, None]
+            targets = (log_odds - prior)[used] + (labels - chances)[used] / curvatures[used, None]
             regression = _core.Regression()
             regression.add(values[used], curvatures[used])
             regression.factorize(ridge)
             weights = regression.fit(values[used], targets, curvatures[used])
-            log_odds = _core.matmul(values, weights).clip(-CERTAIN_LOG_ODDS, CERTAIN_LOG_ODDS)
+            log_odds = prior + _core.matmul(values, weights)
+            log_odds = log_odds.clip(-CERTAIN_LOG_ODDS, CERTAIN_LOG_ODDS)
         rows = scaling.scaled(Rows(x[used], targets, curvatures[used]))
     function = features.function(weights)
     return OutputGP(function, features.factors, 0.0, ridge, _core.Regression(), metric, scaling)

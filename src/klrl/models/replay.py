@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,18 @@ _LEAST_REWARD = (
     1e-100  # If all rewards are smaller they are scaled up, or their squares would be 0.
 )
 _HELD_SHARE = 0.05  # A setpoint changes in at most this fraction of the steps.
+
+
+class Borrowed(NamedTuple):
+    """What similar plants show of where this one may go."""
+
+    states: Array
+    actions: Array
+    next_states: Array
+    chances: Array  # An imagined path that starts at one of these states picks it with this chance.
+    starts: Array  # Their episodes began in these states.
+    horizon: int
+    reward_deviation: float
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,7 @@ class Replay:
     first_step: int  # This is the first row's number among all the steps ever taken.
     min_horizon: int = 1  # Policies are compared over at least this many steps.
     trends: tuple[int, ...] = ()  # These columns drift as clocks do, and are used all the same.
+    borrowed: Borrowed | None = None
 
     @classmethod
     def of(
@@ -92,17 +105,21 @@ class Replay:
 
     def trusting(self, trends: tuple[int, ...]) -> Self:
         """The same steps, with scales that do not leave out these drifting columns."""
-        if not trends:
-            return self
-        in_order = np.vstack([self.states, self.next_states[-1:]])
-        return replace(self, scales=column_scales(in_order, trends), trends=trends)
+        return replace(self, trends=trends)._rescaled() if trends else self
 
     def disregarding(self, columns: tuple[int, ...]) -> Self:
         """The same steps, with scales that take these columns for constants."""
-        if not columns:
-            return self
-        in_order = np.vstack([self.states, self.next_states[-1:]])
-        in_order[:, list(columns)] = 0
+        return self._rescaled(columns) if columns else self
+
+    def borrowing(self, borrowed: Borrowed) -> Self:
+        """The same steps, with scales and a horizon that allow for the borrowed states too."""
+        horizon = max(self.min_horizon, borrowed.horizon)
+        return replace(self, borrowed=borrowed, min_horizon=horizon)._rescaled()
+
+    def _rescaled(self, constant: tuple[int, ...] = ()) -> Self:
+        others = [self.borrowed.states] if self.borrowed else []
+        in_order = np.vstack([*others, self.states, self.next_states[-1:]])
+        in_order[:, list(constant)] = 0
         return replace(self, scales=column_scales(in_order, self.trends))
 
     def latest(self, steps: int) -> Self:
@@ -172,7 +189,8 @@ class Replay:
         of_terminations = self.terminated.mean() * self.rewards.mean() ** 2
         if of_terminations and _is_white_noise(ordinary := self.rewards[~self.terminated]):
             variance = max(variance - ordinary.var(), 0)
-        return float(np.sqrt(variance + of_terminations))
+        least = self.borrowed.reward_deviation if self.borrowed else 0.0
+        return max(float(np.sqrt(variance + of_terminations)), least)
 
 
 def representable(rewards: Array) -> Array:

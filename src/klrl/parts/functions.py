@@ -77,15 +77,25 @@ def function_of(
 
 def with_unused_inputs(function: _core.KernelFunction, count: int) -> _core.KernelFunction:
     """The same function of `count` more columns, which it ignores."""
-    scaler, columns = function.scaler, [(0, 0), (0, count)]
+    width = len(function.scaler.centre)
+    return reading(function, np.arange(width), width + count)
+
+
+def reading(
+    function: _core.KernelFunction, columns: NDArray[np.intp], width: int
+) -> _core.KernelFunction:
+    """The function x → function(x[:, columns]), for rows of `width` values."""
+    if np.array_equal(columns, np.arange(width)):
+        return function
+    scaler, spread = function.scaler, np.eye(width)[columns]
     metric = scaler.metric if len(scaler.metric) > 1 else np.diag(scaler.metric[0])
     return _core.KernelFunction(
         function.kernel,
-        _core.Scaler(np.pad(scaler.centre, (0, count)), np.pad(metric, (0, count))),
-        np.pad(function.points, columns),
+        _core.Scaler(scaler.centre @ spread, spread.T @ metric @ spread),
+        _core.matmul(function.points, spread),
         function.coefficients,
         function.offset,
-        np.pad(function.slopes, columns[::-1]) if function.slopes.size else function.slopes,
+        spread.T @ function.slopes if function.slopes.size else function.slopes,
     )
 
 

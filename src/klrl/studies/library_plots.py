@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import zip_longest
 from numbers import Real
 from typing import Any
 
@@ -9,9 +10,32 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from klrl.lifelong.learner import LifelongPG
+from klrl.studies.model_tables import trained_method
 from klrl.studies.report import new_figure
+from klrl.studies.transfer_tables import Results
 
 _MAX_POLICIES, _PANELS_ACROSS = 8, 4
+_LINES: dict[str, dict[str, Any]] = {
+    "scratch": {"color": "grey", "label": "from scratch"},
+    "nearest": {"color": "C1", "label": "from the nearest stored task"},
+    "library": {"color": "C0", "label": "with the library", "linewidth": 2.5},
+    "trained": {"color": "black", "label": "a trained policy", "linestyle": "--", "linewidth": 1},
+}
+
+
+def plot_first_episodes(results: Results) -> Figure:
+    """The mean reward at each step of the new tasks' first episodes. It is 0 after an ending."""
+    figure, axes = _panels(len(results), 3)
+    for axis, (family, methods) in zip(axes, results.items(), strict=True):
+        episodes = {name: [t["first_episode"] for t in m["traces"]] for name, m in methods.items()}
+        episodes["trained"] = [t["trained"] for t in methods[trained_method(methods)]["traces"]]
+        for name, rewards in episodes.items():
+            axis.plot(np.mean([*zip_longest(*rewards, fillvalue=0)], axis=1), **_LINES[name])
+        axis.set_title(family, parse_math=False)
+        axis.set(xlabel="step of the first episode", ylabel="mean reward")
+    handles, labels = axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=2, frameon=False)
+    return figure
 
 
 def plot_codes_by_parameter(learner: LifelongPG, params: Mapping[Any, Mapping[str, Any]]) -> Figure:
@@ -54,8 +78,8 @@ def plot_policies(learner: LifelongPG) -> Figure:
     return figure
 
 
-def _panels(count: int) -> tuple[Figure, list[Any]]:
-    rows, columns = math.ceil(count / _PANELS_ACROSS), min(count, _PANELS_ACROSS)
+def _panels(count: int, across: int = _PANELS_ACROSS) -> tuple[Figure, list[Any]]:
+    rows, columns = math.ceil(count / across), min(count, across)
     figure, axes = new_figure(rows, columns, squeeze=False)
     figure.set_size_inches(max(3.4 * columns, 6), 2.9 * rows)
     for unused in axes.flat[count:]:

@@ -11,7 +11,7 @@ from klrl.agents.actor_critic.agent import KernelPG
 from klrl.agents.dyna.agent import GPDyna
 from klrl.lifelong.learner import LifelongPG
 from klrl.parts.task_names import TaskName
-from klrl.studies.library_plots import plot_codes_by_parameter, plot_policies
+from klrl.studies.library_plots import plot_codes_by_parameter, plot_first_episodes, plot_policies
 from klrl.studies.model_tables import model_tables
 from klrl.studies.report import Report, Table
 from klrl.studies.runs import Run
@@ -82,8 +82,9 @@ def _policy_report(learner: LifelongPG, params: Params, results: Results, steps:
 
 def _model_report(learner: LifelongPG, params: Params, results: Results, steps: int) -> Report:
     resemblance = {name: learner.resemblance(name) for name in params}
-    tables = [*model_tables(results, 1, steps), _neighbours(params, resemblance)]
+    tables = [*model_tables(results), _neighbours(params, resemblance)]
     figures = {
+        "first-episode": plot_first_episodes(results),
         "codes": plot_codes_by_parameter(learner, params),
         "policies": plot_policies(learner),
     }

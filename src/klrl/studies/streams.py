@@ -24,6 +24,7 @@ from klrl.lifelong.learner import LifelongPG
 from klrl.lifelong.models.task import size_of
 from klrl.lifelong.skills import RESIDUAL_RIDGE, action_tolerance
 from klrl.parts.task_names import TaskName, unused_name
+from klrl.studies.first_episode import FirstEpisode
 
 MARGIN = 0.1  # A policy counts as good if its return is within this share of the reference.
 
@@ -31,7 +32,8 @@ _CURVE_SHARES = (0.01, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1.0)
 _CHECK_GROWTH = 1.04  # A policy is evaluated whenever its steps have grown by this factor.
 _REFERENCE_BUDGETS = 3
 
-# Its keys are "steps_to_good" (infinite if that never happens), "after_an_episode" and "curve".
+# Its keys are "steps_to_good" (infinite if that never happens), "budget" and "curve". With GPDyna,
+# "first_episode" has that episode's rewards, and "trained" the last policy's from the same start.
 Trace = dict[str, Any]
 
 # With one frozen atom and next to no tolerance, a residual is the task's whole policy.
@@ -72,7 +74,8 @@ class Protocol:
         """The trace of learning from scratch. KernelPG's "reference" is the return of a separate
         run that is three times as long. GPDyna is slower, so its reference is its own last return.
         """
-        agent = self.agent(self.env(task), rng=derive_seed(task, TaskStream.SCRATCH))
+        env = self._training_env(task)
+        agent = self.agent(env, rng=derive_seed(task, TaskStream.SCRATCH))
         if self.agent is GPDyna:
             policies: list[tuple[Policy, int]] = []
             agent.learn(self.steps, lambda _: policies.append((agent.policy, agent.num_timesteps)))
@@ -80,7 +83,7 @@ class Protocol:
             trace, watch = self._watch(task, reference, partial(next, iter(policies)))
             for each in policies:
                 watch(each)
-            return trace | {"reference": reference}
+            return trace | {"reference": reference} | self._episodes(task, env, agent.policy)
         long_run = KernelPG(self.env(task), rng=derive_seed(task, TaskStream.REFERENCE))
         reference = self.judge(task)(long_run.learn(_REFERENCE_BUDGETS * self.steps))
         trace, watch = self._watch(task, reference, lambda: (agent, agent.num_timesteps))
@@ -94,22 +97,35 @@ class Protocol:
 
         If `steps` is fewer than the protocol's, the rest of the curve repeats that last return.
         """
-        before = learner.num_timesteps
+        before, env = learner.num_timesteps, self._training_env(task)
         trace, watch = self._watch(
             task, reference, lambda: (learner.policy(name), learner.num_timesteps - before)
         )
-        learner.learn(self.env(task), steps or self.steps, name, callback=watch)
+        learner.learn(env, steps or self.steps, name, callback=watch)
         curve, last = (
             trace["curve"][: len(_CURVE_SHARES) - 1],
             self.judge(task)(learner.policy(name)),
         )
         trace["curve"] = curve + [last] * (len(_CURVE_SHARES) - len(curve))
-        return trace
+        return trace | self._episodes(task, env, learner.policy(name))
+
+    def recorded(self, task: int) -> FirstEpisode:
+        return FirstEpisode(self.env(task), derive_seed(task, TaskStream.FIRST_EPISODE))
+
+    def _training_env(self, task: int) -> Env:
+        """KernelPG runs a native environment in C++, which a wrapper would prevent."""
+        return self.recorded(task) if self.agent is GPDyna else self.env(task)
+
+    def _episodes(self, task: int, env: Env, trained: Policy) -> Trace:
+        if not isinstance(env, FirstEpisode):
+            return {}
+        evaluate(trained, again := self.recorded(task), 1, rng=0)
+        return {"first_episode": env.rewards, "trained": again.rewards}
 
     def _watch(
         self, task: int, reference: float, present: Callable[[], tuple[Policy, int]]
     ) -> tuple[Trace, Callback]:
-        trace: Trace = {"steps_to_good": math.inf, "curve": []}
+        trace: Trace = {"steps_to_good": math.inf, "budget": self.steps, "curve": []}
         judge, checked_at = self.judge(task), 0
 
         def watch(_: object) -> None:
@@ -121,7 +137,6 @@ class Protocol:
                 return
             achieved, checked_at = judge(policy), steps
             trace["curve"] += [achieved] * marks
-            trace.setdefault("after_an_episode", achieved)
             if waiting and is_within_margin(achieved, reference):
                 trace["steps_to_good"] = steps
 

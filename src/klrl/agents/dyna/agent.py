@@ -62,17 +62,17 @@ class GPDyna(SupervisedAgent[Dyna, KernelPolicy], saved_as="GPDyna"):
         settings = GPDynaSettings.of(settings, changes)
         if baseline is not None:  # Trials are decided at updates, and need the usual gaps.
             settings = settings.without_early_updates()
-        self.learner = Dyna(
-            self.interface.observations.size,
-            self.interface.actions,
-            Matern(nu=1.5) if kernel is None else as_kernel(kernel),
-            settings,
-            self.seed,
+        self.learner = self._new_learner(
+            Matern(nu=1.5) if kernel is None else as_kernel(kernel), settings
         )
         if reward is not None:
             self.learner.set_reward(GivenReward(reward, self.interface))
         if baseline is not None:
             self._supervise(baseline)
+
+    def _new_learner(self, kernel: Kernel, settings: GPDynaSettings) -> Dyna:
+        observed, actions = self.interface.observations.size, self.interface.actions
+        return Dyna(observed, actions, kernel, settings, self.seed)
 
     def set_reward(self, reward: RewardFunction, *, is_same: bool = False) -> Self:
         """Learns a policy for another reward function, from the steps that it already has.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from klrl import _core
 from klrl._checks import Array
@@ -72,19 +71,19 @@ class Candidates(Stateful, saved_as="DynaGuard"):
         experience: Experience,
     ) -> Self:
         """Adds `challenger`, races all the policies, and keeps the few that still matter."""
-        starts, horizon = _starts_and_horizon(replay)
+        starts, episodes, horizon = _starts_and_horizon(replay)
         policies = self.policies | {max(self.policies) + 1: challenger}
         simulated, errors, bias, judged_at = {}, {}, self.model_bias, self.judged_at
         for key, policy in policies.items():
             returns = experience.evaluation_returns.get(key, {})
             firsts = replay.rows_of(returns)  # Its evaluations begin at these rows.
-            steps, rows = (firsts + replay.first_step).tolist(), np.union1d(starts, firsts)
-            imagined = _imagined_returns(policy, replay, simulator, rows, horizon)
-            simulated[key] = imagined[rows.searchsorted(starts)]
+            steps, states = (firsts + replay.first_step).tolist(), replay.states[firsts]
+            imagined = _imagined_returns(policy, replay, simulator, np.r_[starts, states], horizon)
+            simulated[key] = imagined[: len(starts)]
             real = [returns[step] for step in steps] - replay.segment_sums(
                 firsts, replay.reward_excess
             )
-            errors[key] = real - imagined[rows.searchsorted(firsts)]
+            errors[key] = real - imagined[len(starts) :]
             if steps and steps[0] >= self.judged_at:
                 bias += _BIAS_RATE * (errors[key].mean() - bias)
             judged_at = max([judged_at, *(step + 1 for step in steps)])
@@ -100,10 +99,7 @@ class Candidates(Stateful, saved_as="DynaGuard"):
             self,
             policies={key: policy for key, policy in policies.items() if key in kept},
             champion=champion,
-            score=float(
-                simulated[champion][np.isin(starts, replay.segment_starts)].mean()
-                + corrections[champion]
-            ),
+            score=float(simulated[champion][:episodes].mean() + corrections[champion]),
             model_bias=bias,
             judged_at=judged_at,
         )
@@ -112,7 +108,7 @@ class Candidates(Stateful, saved_as="DynaGuard"):
 def imagined_score(
     policy: _core.KernelFunction, replay: Replay, simulator: _core.Simulator
 ) -> float:
-    starts, horizon = _starts_and_horizon(replay)
+    starts, _, horizon = _starts_and_horizon(replay)
     return float(_imagined_returns(policy, replay, simulator, starts, horizon).mean())
 
 
@@ -120,18 +116,18 @@ def _imagined_returns(
     policy: _core.KernelFunction,
     replay: Replay,
     simulator: _core.Simulator,
-    starts: NDArray[np.intp],
+    starts: Array,
     horizon: int,
 ) -> Array:
     """A policy that leaves the observed range must not tie with one that stays inside it."""
     edge_cost = _OUT_OF_RANGE_COST * replay.reward_deviation
-    return _core.imagined_returns(simulator, policy, replay.states[starts], horizon, edge_cost)
+    return _core.imagined_returns(simulator, policy, starts, horizon, edge_cost)
 
 
-def _starts_and_horizon(replay: Replay) -> tuple[NDArray[np.intp], int]:
-    """The first steps of the latest segments, and the number of steps to simulate from each.
+def _starts_and_horizon(replay: Replay) -> tuple[Array, int, int]:
+    """Start states, how many of them began a segment, and the steps to simulate from each.
 
-    While there are few segments, other steps stand in for the starts that are yet to come.
+    While there are few segments, other states stand in for the starts that are yet to come.
     """
     firsts = replay.segment_starts
     lengths = np.diff(firsts, append=len(replay))
@@ -141,4 +137,6 @@ def _starts_and_horizon(replay: Replay) -> tuple[NDArray[np.intp], int]:
         lengths *= 1 + ended
     horizon = min(max(int(lengths.max()), replay.min_horizon), SEGMENT_STEPS)
     firsts = firsts[-np.clip(_IMAGINED_STEPS // horizon, _MIN_STARTS, _MAX_STARTS) :]
-    return np.union1d(firsts, even_sample(len(replay), max(_MIN_STARTS - len(firsts), 0))), horizon
+    others = replay.borrowed.starts if replay.borrowed else replay.states
+    others = others[even_sample(len(others), max(_MIN_STARTS - len(firsts), 0))]
+    return np.r_[replay.states[firsts], others], len(firsts), horizon

@@ -17,16 +17,6 @@ from klrl.control.policy import best_legal
 _INITIAL_NOISE = 0.8  # The first, random actions have a σ of this share of half the action range.
 _NOISE_SPAN = 4.0  # The largest σ of exploration is this many times the smallest.
 _KEPT_EVALUATIONS = 8
-_RANDOM_STEPS = 200
-
-
-def is_warming_up(recorder: Recorder, settings: GPDynaSettings) -> bool:
-    """Whether an agent that has early updates still acts at random.
-
-    An early policy would soon keep to one route, and leave the model blind to the other states.
-    """
-    has_early_updates = settings.first_update is None and not recorder.logged_steps
-    return has_early_updates and recorder.buffer.added < _RANDOM_STEPS
 
 
 class Collector(Stateful, saved_as="DynaCollector"):
@@ -69,11 +59,14 @@ class Collector(Stateful, saved_as="DynaCollector"):
         planner: Planner | None,
         observation: Array,
         legal: Mask,
+        *,
+        is_warming_up: bool,
     ) -> Array:
+        """While it `is_warming_up`, it acts at random."""
         rng, candidates = self.exploration.rng, state.candidates
         if not recorder.segment_steps and not recorder.pending:
             is_due = self.evaluation_steps < settings.check_share * recorder.own_steps
-            is_due &= not is_warming_up(recorder, settings)
+            is_due &= not is_warming_up
             key = candidates.next_to_evaluate(self.evaluation_returns)
             self._start_segment(key if is_due and state.is_rewarded else None)
             self.may_plan = self.evaluating is None and self.trust.draw(rng)
@@ -84,14 +77,15 @@ class Collector(Stateful, saved_as="DynaCollector"):
         if self.evaluating is not None:
             policy = candidates.policies[self.evaluating]
         current = recorder.trail.state_at(state.memory, observation)
-        if planner and self.may_plan and not is_warming_up(recorder, settings):
+        if planner and self.may_plan and not is_warming_up:
             guess = np.empty(0) if self.sequence is None else self.sequence[1:]
             self.sequence = planner.best_sequence(current, guess, legal, rng)
             outputs = self.sequence[0]
         else:
             outputs = policy.at(current)
         if self.evaluating is None:
-            action = self._explore(recorder, state, settings, outputs, legal)
+            is_random = is_warming_up or not policy.size
+            action = self._explore(recorder, state, settings, outputs, legal, is_random=is_random)
         elif recorder.bounds:
             action = outputs
         else:
@@ -106,10 +100,11 @@ class Collector(Stateful, saved_as="DynaCollector"):
         settings: GPDynaSettings,
         outputs: Array,
         legal: Mask,
+        *,
+        is_random: bool,
     ) -> Array:
         """Each segment and each update draws a new σ. Large ones search, and small ones refine."""
         exploration = self.exploration
-        is_random = not state.explorer.policy.size or is_warming_up(recorder, settings)
         if self.noise_drawn_at != state.updated_at:
             self.noise_drawn_at = state.updated_at
             exploration.restart()

@@ -16,12 +16,11 @@ from klrl._state import Stateful, entries
 from klrl.agents.dyna.candidates import Candidates, imagined_score
 from klrl.agents.dyna.collector import Collector
 from klrl.agents.dyna.memory_search import actions_without_effect, longer_memory, process_memory
-from klrl.agents.dyna.novelty import count_visits, novelty_weight
+from klrl.agents.dyna.novelty import novelty_weight
 from klrl.agents.dyna.planner import Planner, Trust
 from klrl.agents.dyna.policy_iteration import Plan, imitating, improve, refine
 from klrl.agents.dyna.reward import GivenReward
 from klrl.agents.dyna.settings import GPDynaSettings
-from klrl.agents.dyna.starts import crossovers
 from klrl.agents.dyna.state import LearnerState
 from klrl.agents.dyna.world import World
 from klrl.agents.experience import Experience
@@ -44,6 +43,9 @@ from klrl.parts.functions import root_mean_square
 
 _MIN_ROWS = 10  # No model is fitted to fewer steps.
 _EARLY_UPDATES = 50, 100, 150, 200, 250, 375, 500
+# With early updates, this many first actions are random. An early policy would soon keep to one
+# route, and leave the model blind to the other states.
+_RANDOM_STEPS = 200
 _LOGGED_HORIZON = 200  # Given only a log, policies are compared over at least this many steps.
 _SCREENED_STEPS = 250  # Irrelevant columns are sought at this step, and whenever that has doubled.
 _SEARCH_GROWTH = 1.3  # The exploring steps grow by this factor between searches for memory.
@@ -144,24 +146,41 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         return segments
 
     def choose(self, observation: Array, legal: Mask, forecast: Array | None = None) -> Array:
-        state, settings = self.state, self.settings
         if not self.recorder.own_steps and self.bounds and not self.bounds.bounded.all():
             raise ValueError(
                 "env has an action without bounds, so GPDyna cannot know how far to explore it; "
                 "give its action space a finite low and high, or pass a baseline"
             )
+        state, settings = self._acting()
         if not self._planner or self._planner[0] is not state:
             self._planner = state, self._planner_for(state)
-        planner = self._planner[1]
-        return self.collector.choose(self.recorder, state, settings, planner, observation, legal)
+        return self.collector.choose(
+            self.recorder,
+            state,
+            settings,
+            self._planner[1],
+            observation,
+            legal,
+            is_warming_up=self._is_warming_up,
+        )
+
+    def _acting(self) -> tuple[LearnerState, GPDynaSettings]:
+        """What the next real action is chosen by."""
+        return self.state, self.settings
+
+    @property
+    def _is_warming_up(self) -> bool:
+        return bool(self._early_updates) and self.buffer.added < _RANDOM_STEPS
 
     def _planner_for(self, state: LearnerState) -> Planner | None:
-        if not (state.model and state.novelty) or (self.needs_reward and not self.reward):
+        if not (state.model and state.explorer.value.size) or (
+            self.needs_reward and not self.reward
+        ):
             return None
         reward = self.reward.imagined if self.reward else None
         simulator = _core.Simulator(state.model.native, not self.bounds, reward)
         unit = self.bounds.unit if self.bounds else np.ones(len(state.policy.offset))
-        bonus = _as_bonus(*state.novelty)
+        bonus = state.novelty and _as_bonus(*state.novelty)
         planner = Planner(simulator, state.explorer, bonus, unit, self.settings)
         return planner if planner.horizon else None
 
@@ -210,13 +229,8 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
     def _world(
         self, replay: Replay, model: Model, settings: GPDynaSettings, rng: np.random.Generator
     ) -> World:
-        replay, settings = replay.disregarding(model.irrelevant), settings.after(len(replay))
-        simulator = model.simulator(replay, settings, self.reward.imagined if self.reward else None)
-        visits = count_visits(replay, model.memory.observed, settings, rng)
-        starts = crossovers(replay, visits, rng)
-        return World(
-            replay, model, simulator, visits, starts, self.bounds, self.kernel, None, settings
-        )
+        reward = self.reward.imagined if self.reward else None
+        return World.of(replay, model, self.bounds, self.kernel, settings, reward, rng)
 
     def adopt_kernel(
         self, kernel: Kernel, length_scale: float, plan: Plan, candidates: Candidates
@@ -245,7 +259,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         return 3 if self._early_updates else 2
 
     def compute_update(
-        self, state: LearnerState, experience: Experience, rounds: int = 0
+        self, state: LearnerState, experience: Experience
     ) -> tuple[LearnerState, Diagnostics]:
         """Computes an update. It changes nothing, so real steps may go on meanwhile."""
         settings, steps = self.settings, experience.steps
@@ -256,14 +270,19 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         with_trends = replay.trusting(telling_trends(replay, settings))
         may_search = not self._early_updates or steps >= settings.update_gap
 
+        irrelevant = state.model.irrelevant if state.model else ()
+        before, now = ((n // _SCREENED_STEPS).bit_length() for n in (state.updated_at, steps))
+        if settings.finds_irrelevant and experience.baseline_spread is None and now > before:
+            irrelevant = irrelevant_columns(with_trends)
+
         # Fit and plan. After a log or a late call, more rounds make up for the updates missed.
         usual_gap = np.clip(
             state.updated_at, settings.update_gap, settings.update_gap << self._doublings
         )
-        for _ in range(rounds or np.clip(experience.new_steps // usual_gap, 1, _MAX_ROUNDS)):
+        for _ in range(np.clip(experience.new_steps // usual_gap, 1, _MAX_ROUNDS)):
             taps = state.memory.size
             state, world = self._fit_model(
-                state, with_trends, experience, rng, may_search=may_search
+                state, with_trends, irrelevant, experience, rng, may_search=may_search
             )
             may_search = state.memory.size > taps or state.has_unconfirmed_taps
             state = self._plan(state, world, experience, rng)
@@ -279,6 +298,7 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
         self,
         state: LearnerState,
         plain: Replay,
+        irrelevant: tuple[int, ...],
         experience: Experience,
         rng: np.random.Generator,
         *,
@@ -296,22 +316,10 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
             settings = settings.cautious(share)
             if may_remember and self.bounds and not state.model:
                 state = state.remembering(process_memory(state.memory, setpoints))
-        replay, bounds = plain.remembering(state.memory), self.bounds
-        irrelevant = state.model.irrelevant if state.model else ()
-        doublings = [
-            (n // _SCREENED_STEPS).bit_length() for n in (state.updated_at, experience.steps)
-        ]
-        if settings.finds_irrelevant and doublings[1] > doublings[0]:
-            irrelevant = irrelevant_columns(plain)
         fit = partial(
-            Model.fit,
-            bounds=bounds,
-            settings=settings,
-            rng=rng,
-            setpoints=setpoints,
-            irrelevant=irrelevant,
+            self._fitted, settings=settings, rng=rng, setpoints=setpoints, irrelevant=irrelevant
         )
-        model = fit(state.model, replay, state.memory)
+        model, replay = fit(state.model, plain, state.memory)
 
         explored = experience.explored_steps
         search_is_due = has_unconfirmed_taps or explored >= _SEARCH_GROWTH * state.searched_at
@@ -326,10 +334,16 @@ class Dyna(Rules, Stateful, saved_as="Dyna"):
                 state, searched_at=explored, has_unconfirmed_taps=is_found and not is_confirmed
             )
             if is_confirmed:
-                state, replay = state.remembering(memory), plain.remembering(memory)
-                model = fit(None, replay, memory)
+                state, (model, replay) = state.remembering(memory), fit(None, plain, memory)
 
         return replace(state, model=model), self._world(replay, model, settings, rng)
+
+    def _fitted(
+        self, earlier: Model | None, plain: Replay, memory: TapMemory, **options: Any
+    ) -> tuple[Model, Replay]:
+        """A model on the states of `memory`, and the replay of those."""
+        replay = plain.remembering(memory)
+        return Model.fit(earlier, replay, memory, self.bounds, **options), replay
 
     def _warn_of_idle_actions(
         self, state: LearnerState, world: World, experience: Experience

@@ -235,6 +235,7 @@ class _PathTest:
         taps = self.states[rows, self.observed :]
         self.centre, self.unit = taps.mean(axis=0), taps.std(axis=0) + 1e-300
         taps, errors = (taps - self.centre) / self.unit, changes - model.change(inputs)
+        changes -= model.change.prior(inputs) if model.change.prior else 0
         # What a GP's own features explain is taken out of its output and of the taps, so each
         # choice of taps needs only a small solve (Frisch–Waugh–Lovell).
         self.parts = {}
@@ -262,7 +263,7 @@ class _PathTest:
             gram = moments[np.ix_(1 + used, 1 + used)] + 1e-2 * np.eye(len(used))
             slopes[:, j] = np.linalg.solve(gram, moments[1 + used, 0])
             functions[j] = features.function(fits[:, :1] - fits[:, 1 + used] @ slopes[:, [j]])
-        change = _core.KernelStack(functions)
+        change = _core.KernelStack(*self.model.change.summed(functions))
 
         states, deviations = self.states[self.paths[0]], []
         low, high = replay.scales.low[:d], replay.scales.high[:d]

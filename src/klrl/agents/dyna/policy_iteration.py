@@ -114,7 +114,7 @@ def _imagine(
     return _core.roll_out(
         world.simulator,
         plan.policy,
-        *draw_starts(world, 4 * count, rng),
+        *draw_starts(world.replay, world.other_starts, settings.crossover_share, 4 * count, rng),
         count,
         settings.path_length,
         noise,

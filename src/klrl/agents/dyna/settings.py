@@ -15,7 +15,7 @@ from klrl.parts.settings import setting
 _STEP_SPREADS = 8.0
 _UPDATE_GAP = 250
 # Bold paths make up for a thin replay. Past this many steps they only add the model's errors.
-_AMPLE_STEPS = 10_000
+_AMPLE_STEPS = 2000
 _NEAR_THE_REPLAY = {
     "model_tolerance": 0.05,
     "restart_chance": 0.04,
@@ -120,7 +120,6 @@ class GPDynaSettings(SupervisorSettings, ModelSettings, saved_as="GPDynaSettings
             "ridge_tolerance": UNDER_FEEDBACK.ridge_tolerance,
             "max_delay": UNDER_FEEDBACK.max_delay,
             "crossover_share": 0.0,
-            "finds_irrelevant": False,
             "step_size": step_size,
             "least_step_size": step_size / 2,
         }

@@ -4,7 +4,6 @@ import numpy as np
 
 from klrl import _core
 from klrl._checks import Array
-from klrl.agents.dyna.world import World
 from klrl.models.replay import Replay
 
 _CROSSOVERS = 2000
@@ -24,15 +23,17 @@ def crossovers(replay: Replay, visits: _core.KernelFunction, rng: np.random.Gene
     return drawn
 
 
-def draw_starts(world: World, count: int, rng: np.random.Generator) -> tuple[Array, list[int]]:
-    """States, and the real step that each is from.
+def draw_starts(
+    replay: Replay, others: Array, share: float, count: int, rng: np.random.Generator
+) -> tuple[Array, list[int]]:
+    """States, and the real step that each is from. A `share` of them are `others`, from no step.
 
     Of the real ones a tenth begin a segment, and half the others are in the latest fifth.
     """
-    replay, steps = world.replay, len(world.replay)
+    steps = len(replay)
     spans = np.where(rng.random(count) < 0.5, min(max(steps // 5, 1000), steps), steps)
     firsts = rng.choice(replay.segment_starts, count)
     rows = np.where(rng.random(count) < 0.1, firsts, steps - 1 - rng.integers(spans))
-    states, made = replay.states[rows], int(world.settings.crossover_share * count)
-    states[:made], rows[:made] = rng.choice(world.crossovers, made), _NO_ANCHOR
+    states, made = replay.states[rows], int(share * count)
+    states[:made], rows[:made] = rng.choice(others, made), _NO_ANCHOR
     return states, rows.tolist()

@@ -4,26 +4,25 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from klrl._checks import Array
+from klrl import _core
+from klrl._checks import Array, Mask
 from klrl.agents.dyna.agent import GPDyna
 from klrl.kernels import RBF
+from klrl.lifelong.models.coding import latest_change
 from klrl.lifelong.models.library import ModelLibrary
 from klrl.lifelong.models.rehearsal import pruned
 from klrl.lifelong.models.settings import LifelongDynaSettings
-from klrl.lifelong.models.task import ModelledTask, Steps, pack
-from klrl.models.features import Features
-from klrl.models.memory import TapMemory
-from klrl.models.regression import OutputGPs
+from klrl.lifelong.models.task import ModelledTask, Steps, pack, sample
 from klrl.models.replay import Replay
 from klrl.models.ridge import robust_weights
-from klrl.parts.functions import even_sample
+from klrl.parts.functions import even_sample, reading
+from klrl.parts.scaling import unit_variance_scaler
 from klrl.parts.task_names import TaskName
 
-_KEPT_STARTS, _METRIC_POINTS = 8, 100
-# The library stores up to 32·task_states steps, split evenly, and at least task_states/3 a task.
-_UNTHINNED_TASKS, _MIN_SHARE = 32, 1 / 3
+_KEPT_STARTS = 8
+# The library stores up to 20·task_states steps, split evenly, and at least task_states/5 a task.
+_UNTHINNED_TASKS, _MIN_SHARE = 20, 1 / 5
 _OUTLIER_WEIGHT = 0.2  # A step whose robust weight is below this is not stored.
 _DENSITY_SAMPLE = 500
 _DENSITY_BANDWIDTH = 0.2  # It is relative to the points' total standard deviation.
@@ -36,40 +35,60 @@ def with_task(
     settings: LifelongDynaSettings,
     rng: np.random.Generator,
 ) -> ModelLibrary:
-    learner = agent.learner
-    replay = Replay.of(learner.buffer, learner.bounds)
-    steps = Steps.of(replay, agent.memory)
-    library = library and _with_memory(library, agent.memory, steps, rng)
-    known, firsts = library and library.tasks.get(name), replay.segment_starts
-    starts = replay.states[firsts[~np.r_[False, replay.chained[:-1]][firsts]]]
+    learner, state = agent.learner, agent.learner.state
+    replay, observed = learner.replay(learner.experience()), state.memory.observed
+    periods = state.model.periods[:observed] if state.model else np.zeros(observed)
+    library = library or ModelLibrary(settings, {}, state.memory, periods)
+    memory, periods = library.memory.joined(state.memory), np.maximum(library.periods, periods)
+    steps = Steps.of(replay, memory, periods).without(settings.agent.ignored)
+    shared = np.arange(observed + library.memory.size)
+    tasks = {key: each.placed(shared, steps.states, rng) for key, each in library.tasks.items()}
+
+    steps, firsts = steps.at(_is_usual(steps, replay, agent)), replay.segment_starts
+    starts = replay.states[firsts[~replay.follows[firsts]]]
     horizon = int(np.diff(firsts, append=len(replay)).max())
-    if known:
+    if known := tasks.get(name):
         steps, starts = known.steps.then(steps), np.vstack([known.starts, starts])
         horizon = max(horizon, known.horizon)
+    if library.atoms:  # Steps from before a change describe another machine.
+        evidence = library.evidence(steps._replace(states=steps.states[:, shared]))
+        steps = steps.at(slice(latest_change(evidence), None))
 
-    units, (kept, metrics) = steps.outputs.std(axis=0), _sample_and_metrics(steps, settings, rng)
-    task = ModelledTask(
-        *pack(kept),
+    taps = [observed + memory.taps.index(tap) for tap in state.memory.taps]
+    own, width = np.array([*range(observed), *taps]), observed + memory.size
+    supervisor, plan = agent.supervisor, state.refined
+    tasks[name] = ModelledTask(
+        *pack(steps.at(sample(_sparseness(steps), steps.ended, settings.task_states, rng))),
         starts[-_KEPT_STARTS:],
         horizon,
-        learner.state.policy,
-        learner.state.candidates.score,
+        reading(state.policy, own, width),
+        reading(plan.value, own, width),
+        plan.metric if np.array_equal(own, np.arange(width)) else np.eye(width) / width,
+        plan.replay_share,
         learner.noise,
         agent.interface,
         agent.num_timesteps,
         agent.num_segments,
-        max(each.rehearsed_at for each in library.tasks.values()) + 1 if library else 0,
+        max((each.rehearsed_at + 1 for each in tasks.values()), default=0),
+        is_supervised=supervisor is not None,
+        proven=agent.policy if supervisor and (supervisor.winner or supervisor.incumbent) else None,
     )
-    if library:
-        share = 1 / (len(library.tasks) + 1)
-        *metrics, units = (
-            old + share * (new - old)
-            for old, new in zip([*library.metrics, library.units], [*metrics, units], strict=True)
-        )
-        library = replace(library, tasks=library.tasks | {name: task}, metrics=metrics, units=units)
-    else:
-        library = ModelLibrary(settings, {name: task}, agent.memory, metrics, units)
-    return pruned(_thinned(library, rng).refitted(name, rng), name, rng)
+    library = replace(library, tasks=tasks, memory=memory, periods=periods)
+    return pruned(_thinned(library, rng).refitted(name, rng), name, agent.kernel, rng)
+
+
+def _is_usual(steps: Steps, replay: Replay, agent: GPDyna) -> Mask:
+    """Jumps that even the agent's own model misses would distort the atoms."""
+    if not (model := agent.learner.state.model):
+        return replay.is_inlier
+    changes, inputs = (
+        steps.outputs[:, :-2],
+        np.c_[replay.remembered(model.memory)[0], replay.actions],
+    )
+    spreads = changes.std(axis=0)
+    errors = (model.change(inputs) - changes) / np.where(spreads > 0, spreads, np.inf)
+    weights = robust_weights(errors, 2 * agent.settings.outlier_error)
+    return replay.is_inlier & (steps.ended | (weights > _OUTLIER_WEIGHT))
 
 
 def _thinned(library: ModelLibrary, rng: np.random.Generator) -> ModelLibrary:
@@ -81,39 +100,9 @@ def _thinned(library: ModelLibrary, rng: np.random.Generator) -> ModelLibrary:
     return replace(library, tasks=tasks)
 
 
-def _sample_and_metrics(
-    steps: Steps, settings: LifelongDynaSettings, rng: np.random.Generator
-) -> tuple[Steps, list[Array]]:
-    """The steps worth keeping, and the metrics of small models of the dynamics and the payoffs."""
-    options, ((x, y), payoffs) = settings.agent.cautious(0), steps.rows
-    change = OutputGPs.fit(None, x, y, _METRIC_POINTS, options, rng, likelihood="robust")
-    paid = OutputGPs.fit(None, *payoffs, _METRIC_POINTS, options, rng)
-    errors = (change(x) - y) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), np.inf)
-    usual = np.flatnonzero(robust_weights(errors, 2 * options.outlier_error) > _OUTLIER_WEIGHT)
-    points = Features.spanning(x, change.shared_metric, 1, 0.0, rng).scaler(x[usual])
-    rows = usual[_spread_sample(points, settings.task_states, rng)]
-    return steps.at(rows), [change.shared_metric, paid.shared_metric]
-
-
-def _spread_sample(points: Array, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Sorted row numbers, sampled less often where the points are dense, such as near a goal."""
+def _sparseness(steps: Steps) -> Array:
+    """It is low where the steps are dense, such as near a goal."""
+    inputs = steps.rows[0].inputs
+    points = unit_variance_scaler(_core.ColumnScales(inputs))(inputs)
     others = points[even_sample(len(points), _DENSITY_SAMPLE)]
-    kernel = RBF(_DENSITY_BANDWIDTH * math.sqrt(points.var(axis=0).sum()) or 1.0)
-    densities = kernel.matvec(points, others, np.ones(len(others)))
-    return np.sort(np.argsort(rng.exponential(size=len(points)) * (1 + densities))[:count])
-
-
-def _with_memory(
-    library: ModelLibrary, memory: TapMemory, steps: Steps, rng: np.random.Generator
-) -> ModelLibrary:
-    """The library, with any taps that a task has added to its memory."""
-    first = memory.observed + library.memory.size
-    if not (taps := steps.states[:, first:]).size:
-        return library
-    where, (of_dynamics, of_payoffs) = [first] * taps.shape[1], library.metrics
-    return replace(
-        library,
-        tasks={name: each.widened(taps, rng) for name, each in library.tasks.items()},
-        memory=memory,
-        metrics=[np.insert(np.insert(of_dynamics, where, 0, axis=0), where, 0, axis=1), of_payoffs],
-    )
+    return 1 / (1 + RBF(_DENSITY_BANDWIDTH).matvec(points, others, np.ones(len(others))))

@@ -1,31 +1,28 @@
 """One function of all the tasks' models, as a mean plus coded atoms on one pool of points.
 
-With features ψ of a step's inputs, task t's outputs are ψ·(A₀ + Σₖ sₜₖAₖ + a residual). Given the
-codes s, all the atoms A are one ridge regression on all the tasks' steps, so each task's model
+With features ψ of a step's inputs, task t's outputs are ψ·(A₀ + Σₖ sₜₖAₖ). Given the codes s,
+all the atoms A are one ridge regression on all the tasks' steps, so each task's model
 gains from where the others have been.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from klrl import _core
 from klrl._checks import Array, Mask
 from klrl._state import Stateful, entries
+from klrl.lifelong.models.coding import errors_of
 from klrl.lifelong.models.features import Rows, pruned_features
 from klrl.models.features import Features
-from klrl.models.ridge import ridge_fit, robust_weights, smoothest_within
-from klrl.parts.functions import even_sample
-from klrl.parts.scaling import gradient_metric, metric_scaler
+from klrl.models.ridge import robust_weights, smoothest_within
 
 # Each row is a ridge for the mean and one for the atoms. The smoothest fit is chosen whose held-out
 # error is within the tolerance of the best.
 _RIDGES, _TOLERANCE = np.array([[1e-5, 1e-5], [1e-3, 1e-3], [1e-3, 10.0], [3.0, 100.0]]), 0.02
-_RESIDUAL_RIDGES, _RESIDUAL_TOLERANCE = 10.0 ** np.arange(-8, 4.1, 1.5), 0.05
 _OUTLIER = 2.0  # Errors beyond this multiple of their upper quartile are down-weighted.
-_ANCHOR_WEIGHT = 5.0  # All the anchors together weigh as much as this many steps.
-_GRADIENTS_PER_TASK, _METRIC_FLOOR = 60, 0.01
 
 
 @dataclass(frozen=True)
@@ -42,59 +39,25 @@ class SharedFunction(Stateful, saved_as="SharedFunction"):
         return self.weights.nbytes + self.features.pool.nbytes
 
     def explained(self, rows: Rows) -> Array:
-        """The mean model's residuals, then each atom's values: (1 + K) × steps × outputs."""
-        features = self.features(rows.inputs)
-        values = np.stack([_core.matmul(features, each) for each in self.weights])
-        values[0] = _scaled(rows.outputs, self.centre, self.units) - values[0]
+        """The mean model's errors, then each atom's values: steps × outputs × (1 + K)."""
+        values = _core.matmul(self.features(rows.inputs), self._by_feature)
+        values = values.reshape(len(values), len(self.units), len(self.weights))
+        values[..., 0] = _scaled(rows.outputs, self.centre, self.units) - values[..., 0]
         return values
 
-    def of_task(self, code: Array, rows: Rows, anchors: Array) -> _core.KernelFunction:
-        """The coded function, plus as much of a residual as held-out runs of the steps support.
-
-        The residual is held towards 0 at `anchors`, which are other tasks' inputs. It would
-        otherwise carry a slope that it has seen over a narrow range across the whole range.
-        """
-        weights, features = combined(self.weights, code), self.features(rows.inputs)
-        errors = _scaled(rows.outputs, self.centre, self.units) - _core.matmul(features, weights)
-        held_out = np.arange(len(errors)) // max(len(errors) // 12, 1) % 4 == 1
-        if held_out.any():
-            count = len(anchors)
-            weights += ridge_fit(
-                np.vstack([features, self.features(anchors)]),
-                np.pad(errors, [(0, count), (0, 0)]),
-                np.r_[robust_weights(errors, _OUTLIER), np.full(count, _ANCHOR_WEIGHT / count)],
-                np.pad(held_out, (0, count)),
-                _RESIDUAL_RIDGES,
-                _RESIDUAL_TOLERANCE,
-            ).weights
-        weights *= self.units
+    def at(self, code: Array) -> _core.KernelFunction:
+        """The function of a task that has this code."""
+        weights = combined(self.weights, code) * self.units
         weights[-1] += self.centre
         return self.features.function(weights)
 
     def step_weights(self, code: Array, rows: Rows) -> Array:
         """Robust weights for the next fit. They are low at impacts, which would distort it."""
-        return robust_weights(combined(self.explained(rows), -code), _OUTLIER)
+        return robust_weights(errors_of(code, self.explained(rows)), _OUTLIER)
 
-    def metric(self, tasks: list[Rows], codes: Array, usual: Array) -> Array:
-        """The next pool's metric, from the directions in which the tasks' coded functions vary.
-
-        All the tasks' steps show those better than one task's do. `usual`, the mean of the tasks'
-        own metrics, sets the size, and counts as one task.
-        """
-        gradients = []
-        for code, (x, _) in zip(codes, tasks, strict=True):
-            function = self.features.function(combined(self.weights, code))
-            sample = x[even_sample(len(x), _GRADIENTS_PER_TASK)]
-            each = function.gradients(sample).reshape(len(sample), -1, x.shape[1])
-            gradients.append(each - each.mean(axis=0))  # The linear term needs no metric.
-        inputs = np.vstack([x for x, _ in tasks])
-        scales, centred = _core.ColumnScales(inputs), inputs - inputs.mean(axis=0)
-        directions = gradient_metric(np.vstack(gradients), scales)
-        root = metric_scaler(inputs, scales, directions, _METRIC_FLOOR, 1.0).metric
-        size = (_core.matmul(centred, usual) * centred).sum(axis=1).mean()
-        learned = size * _core.matmul(root, root.T)
-        metric: Array = learned + (usual - learned) / len(tasks)
-        return metric
+    @cached_property
+    def _by_feature(self) -> Array:
+        return self.weights.transpose(1, 2, 0).reshape(self.weights.shape[1], -1)
 
 
 class JointRegression:
@@ -104,15 +67,18 @@ class JointRegression:
 
     def __init__(
         self,
-        tasks: list[Rows],
+        tasks: Sequence[Rows],
         step_weights: list[Array],
         codes: Array,
         metric: Array,
-        units: Array,
         size: int,
         rng: np.random.Generator,
     ) -> None:
-        self.centre, self.units = np.vstack([y for _, y in tasks]).mean(axis=0), units
+        outputs = np.vstack([y for _, y in tasks])
+        # No task counts for more because its values are larger.
+        units = np.median([y.std(axis=0) for _, y in tasks], axis=0)
+        units = np.where(units > 0, units, outputs.std(axis=0)) * (np.ptp(outputs, axis=0) > 0)
+        self.centre, self.units = outputs.mean(axis=0), units
         tasks = [Rows(x, _scaled(y, self.centre, units)) for x, y in tasks]
         self.features = pruned_features(tasks, metric, size, rng)
         roots = [np.sqrt(each)[:, None] for each in step_weights]
@@ -156,7 +122,7 @@ class JointRegression:
 
 
 def combined(weights: Array, code: Array) -> Array:
-    total: Array = weights[0] + (code[:, None, None] * weights[1:]).sum(axis=0)
+    total: Array = weights[0] + np.einsum("k,kfo->fo", code, weights[1:])
     return total
 
 

@@ -17,15 +17,13 @@ class LifelongDynaSettings(Settings, saved_as="LifelongDynaSettings"):
     task_states: int = setting(400, least=20)  # At most this many steps are stored for a task.
     pruning_loss: float = setting(0.02)  # Pruning may change simulated returns by this share.
 
-    # A new task's model starts from its own code, or as a control from the nearest task's.
+    # A new task's model has its own code, or as a control the nearest task's.
     start: Literal["code", "nearest"] = "code"
-    probe_steps: int = setting(50, least=20)  # A new task begins with this many random actions.
-    # This many simulated steps are added to a new task's data. Each real step replaces one.
-    dreamed_steps: int = setting(2000)
 
     rehearsals: int = setting(1)  # This many old tasks are rehearsed before each turn.
-    # A policy is neither rehearsed nor pruned if its model's standardised error is above this.
-    trusted_error: float = setting(0.2)
+    # A task whose coded model has this standardised error explores as much as a lone agent does,
+    # and its policy is neither rehearsed nor pruned.
+    trusted_error: float = setting(0.2, above=True)
     rehearsal_gain: float = setting(0.03)  # A rehearsed policy must gain this share of the return.
 
     def __post_init__(self) -> None:
