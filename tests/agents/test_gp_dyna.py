@@ -112,15 +112,15 @@ def test_real_returns_decide_how_often_the_planner_acts(rng):
 def test_crossovers_mix_columns_and_prefer_unvisited_states(rng):
     learner = tiny(Puck(), rng=0).learn(100).learner
     world = learner.world(learner.state, learner.experience(), rng)
-    real, made = world.replay.states, world.crossovers
+    real, made = world.replay.states, world.other_starts
     assert all(np.isin(made[:, j], real[:, j]).all() for j in range(2))
     assert np.median(world.visits(made)) < np.median(world.visits(real))
 
 
 def test_an_ample_replay_changes_the_defaults_and_not_the_users_values():
     settings = klrl.GPDyna.Settings(path_noise=0.6)
-    assert settings.after(10_000) == settings
-    late = settings.after(10_001)
+    assert settings.after(2000) == settings
+    late = settings.after(2001)
     assert late.model_tolerance < settings.model_tolerance and not late.crossover_share
     assert late.path_noise == 0.6
 

@@ -31,9 +31,7 @@ class Size:
     new: int = 5  # Each of this many new tasks is learned by a copy of the library.
     new_steps: int = 600
     scratch_steps: int = 2000
-    further: int = (
-        10  # These new tasks get one episode, with the library and from the nearest task.
-    )
+    further: int = 10  # These get only one episode, with the library and from the nearest task.
     episodes: int = 10
 
 

@@ -26,8 +26,9 @@ class Atoms(Stateful, saved_as="ModelAtoms"):
     def evidence(self, steps: Steps) -> Array:
         """What `coding` reads: steps × outputs × (1 + K)."""
         parts = zip(self.functions, steps.rows, strict=True)
-        explained = np.hstack([function.explained(rows) for function, rows in parts])
-        return explained * np.concatenate([[1.0], self.deviations])
+        explained: Array = np.hstack([function.explained(rows) for function, rows in parts])
+        explained[..., 1:] *= self.deviations
+        return explained
 
 
 def fit_atoms(

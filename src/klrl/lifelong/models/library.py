@@ -163,7 +163,7 @@ class ModelLibrary(Stateful, saved_as="ModelLibrary"):
 
     @cached_property
     def _start_chances(self) -> Array:
-        """Good policies spend most steps near a goal, and one that practised only there would fail."""
+        """Most stored steps are near a goal, and a policy that practised only there would fail."""
         replay, rng = self._replay, np.random.default_rng(0)
         visits = count_visits(replay, self.memory.observed, self.settings.agent, rng)
         chances: Array = 1 / (1 + visits(replay.states)[:, 0])
