@@ -26,7 +26,8 @@ def test_a_new_library_shares_models_and_can_be_read(tmp_path, capsys):
     assert lifelong(tmp_path / "first", *options, "--tasks", 2) == 0
     assert "It most resembles" in capsys.readouterr().out
     assert results(tmp_path / "first")["resemblance"]["task-1"] == {"task-0": 1}
-    assert {path.stem for path in tmp_path.glob("first/*.png")} == {"curves", "codes", "policies"}
+    plots = {path.stem for path in tmp_path.glob("first/*.png")}
+    assert plots == {"first-episode", "curves", "codes", "policies"}
 
     options += ["--tasks", 1, "--library", tmp_path / "first/library.klrl"]
     assert lifelong(tmp_path / "second", *options, "--agent", "kernel-pg") != 0
