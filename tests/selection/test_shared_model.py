@@ -35,10 +35,12 @@ def test_selection_learns_among_distractors_at_no_cost_in_steps():
     assert agent.num_timesteps == agent.champion.learner.buffer.added == 2000
     assert len(agent.generations) == 4
     assert agent.champion.settings.length_scale == agent.generations[-1].centre[1]
-    first, second = np.zeros((2, 23))
+    latest = (
+        agent.champion.learner.state.refined.policy
+    )  # The one in use may predate the screening.
+    first, second = np.zeros((2, len(latest.scaler.centre)))
     second[list(agent.champion.ignored)] = 5
-    actions = agent.policy.predict([first, second], deterministic=True)[0]
-    assert actions[0] == pytest.approx(actions[1], abs=0.2)
+    assert latest.at(first) == pytest.approx(latest.at(second), abs=1e-9)
 
 
 def test_gp_dyna_is_the_default_for_continuous_actions_and_keeps_a_given_kind():
