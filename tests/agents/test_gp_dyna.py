@@ -167,7 +167,7 @@ def test_planning_that_goes_wrong_does_not_replace_a_good_policy():
     good = score(agent, PENDULUM, 100)
     agent.learner.settings = replace(agent.settings, gamma=0, length_scale=1e-3)
     agent.learn(2000)
-    assert agent.history.returns[-4:].min() < 3 * good  # the explorer is ruined
+    assert agent.history.returns[-4:].min() < -900  # the explorer is ruined
     assert score(agent, PENDULUM, 100) > 1.2 * good
 
 
