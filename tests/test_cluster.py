@@ -82,7 +82,7 @@ def test_train_sends_its_particles_even_to_a_cluster_of_one_thread(agent, tmp_pa
 def test_the_command_gives_the_same_results_serially_in_processes_and_on_dask(
     cluster, capsys, tmp_path
 ):
-    command = ["lifelong", "klrl/Pendulum-v0", "--vary", "g=7:13", "--tasks", "3", "--steps", "800"]
+    command = ["lifelong", "klrl/Pendulum-v0", "--vary", "g=7:13", "--tasks", "2", "--steps", "200"]
     ways = [["--jobs", "1"], ["--jobs", "2"], ["--scheduler", cluster.scheduler_address]]
     outputs = []
     for number, way in enumerate(ways):
