@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
+from klrl import storage
 from klrl.models.regression import OutputGPs
 from klrl.models.settings import ModelSettings
 
@@ -28,6 +29,31 @@ def test_each_output_finds_its_own_metric(seed):
     assert (np.abs(model(new) - ridges(new)).mean(axis=0) <= [0.02, 0.02, 0]).all()
     assert np.linalg.norm(model.gps[1].function.scaler.metric, axis=1).argmax() == 2
     assert np.abs(model.merged(x, 200, np.random.default_rng(0))(new) - ridges(new)).mean() < 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_outputs_are_predicted_together_and_keep_their_relations(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    x, new = rng.uniform(-1, 1, (2, 400, 6))
+    directions, mixing = rng.normal(size=(4, 3)), rng.normal(size=(3, 14))
+
+    def plant(x):  # Three hidden values make 14 outputs, beside an idle and a constant one.
+        related = np.sin(2 * x[:, 1:5] @ directions) @ mixing
+        return np.c_[np.sin(2 * x[:, 0]), related, np.full(len(x), 7.0)]
+
+    model = fit(x, plant(x), size=32, idle=[0], unread=[5])
+    predicted = model(new)
+    assert np.abs(predicted - plant(new))[:, [0, -1]].max() < 0.05
+    assert (predicted - plant(new))[:, 1:-1].std() < 0.9 * plant(new)[:, 1:-1].std()
+    assert_allclose(model(new * [0, 1, 1, 1, 1, 0])[:, 1:], predicted[:, 1:], atol=1e-9)
+
+    def departure(related):
+        return (related - related @ np.linalg.pinv(mixing) @ mixing).std()
+
+    separate = np.hstack([function(new) for function in model.functions[1:-1]])
+    assert departure(predicted[:, 1:-1]) < departure(separate) / 2
+    storage.write(tmp_path / "model.klrl", model)
+    assert_allclose(storage.read(tmp_path / "model.klrl")(new), predicted)
 
 
 def test_the_mean_is_that_of_the_exact_gp_with_the_same_metric(rng):

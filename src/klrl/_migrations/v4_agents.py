@@ -144,7 +144,8 @@ def _output_gps(old: Node) -> Node:
         }
         gps.append([j, python_object("OutputGP", gp)])
     state = {"inputs": len(old["factors"]), "constants": function["offset"], "gps": {"$dict": gps}}
-    return python_object("OutputGPs", state | {"prior": None})
+    added: Node = {"prior": None, "joined": {"$tuple": []}, "joint": None}
+    return python_object("OutputGPs", state | added)
 
 
 def _settings(old: Node) -> Node:

@@ -278,7 +278,7 @@ def _with_taps(change: OutputGPs, memory: TapMemory) -> _core.KernelStack:
     taps = _core.KernelFunction(
         zero.kernel, zero.scaler, zero.points, zero.coefficients, zero.offset, linear
     )
-    parts, sums = change.summed(change.functions)
+    parts, sums = change.parts
     of_taps = np.eye(d + memory.size)[d:]
     return _core.KernelStack(
         [*parts, taps], np.vstack([np.c_[sums, sums @ memory.coupling], of_taps])

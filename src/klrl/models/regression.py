@@ -1,7 +1,7 @@
 """A function of a model, with a GP for each of its outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -14,12 +14,15 @@ from klrl.gp.output_model import Scaling
 from klrl.gp.warp import Warp
 from klrl.models.features import KERNEL, Features
 from klrl.models.output_gp import CERTAIN_LOG_ODDS, OutputGP, Table, fit_log_odds, fit_values
+from klrl.models.ridge import ridge_fit, robust_weights
 from klrl.models.settings import ModelSettings
 from klrl.parts.functions import constant_function
 from klrl.parts.scaling import column_scales, spreads
 
 _FULL_OUTPUTS = 5  # More outputs than this share the points that so many would have.
 _MIN_SIZE = 8
+_SEPARATE_OUTPUTS = 12  # More outputs than this are predicted together, on twice one's points.
+_JOINT_RIDGES = np.logspace(-7, 0, 8)
 _ANCHORS, _ANCHOR_WEIGHT = 200, 0.025  # Past that many rows, there are ever fewer anchors.
 _RECENCY = 4.0  # One of the latest rows is this many times likelier to be drawn than an old one.
 
@@ -28,12 +31,14 @@ _RECENCY = 4.0  # One of the latest rows is this many times likelier to be drawn
 class OutputGPs(Stateful, saved_as="OutputGPs"):
     """If there is a `prior` mean, the constants and the GPs are a residual that is added to it."""
 
-    _saved = entries("inputs", "constants", "gps", "prior")
+    _saved = entries("inputs", "constants", "gps", "prior", "joined", "joint")
 
     inputs: int
     constants: Array  # An output that has never varied has this value, and no GP.
     gps: dict[int, OutputGP]
     prior: _core.KernelFunction | None = None
+    joined: tuple[int, ...] = ()  # `joint` gives these outputs' means, in place of their own GPs.
+    joint: _core.KernelFunction | None = None
 
     @classmethod
     def of(cls, prior: _core.KernelFunction) -> Self:
@@ -92,7 +97,7 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
         scales = column_scales(in_order, trends)
         spread = spreads(scales) * ~np.isin(np.arange(x.shape[1]), unread)
         is_idle, varying = np.isin(np.arange(len(spread)), idle), np.flatnonzero(np.ptp(y, axis=0))
-        size = min(size, _FULL_OUTPUTS * size // max(len(varying) - len(idle), 1))
+        share = min(size, _FULL_OUTPUTS * size // max(len(varying) - len(idle), 1))
 
         gps = {}
         for j in varying.tolist():
@@ -104,7 +109,7 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
                 Table(x, y[:, [j]], weights, held_out, scaling),
                 earlier and earlier.gps.get(j),
             )
-            points = _MIN_SIZE if j in idle else max(size, _MIN_SIZE)
+            points = _MIN_SIZE if j in idle else max(share, _MIN_SIZE)
             if is_logistic:
                 gps[j] = fit_log_odds(last or None, table, points, expected[rows, j, None])
             else:
@@ -113,11 +118,24 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
                     last or None, table, points, settings, robust=robust, retune=retune
                 )
         constants = CERTAIN_LOG_ODDS * (2 * y[0] - 1) if is_logistic else y[0]
-        return cls(x.shape[1], constants, gps, prior)
+        fitted, joined = cls(x.shape[1], constants, gps, prior), [j for j in gps if j not in idle]
+        if is_logistic or len(joined) <= _SEPARATE_OUTPUTS:
+            return fitted
+        targets = y[:, joined]
+        if likelihood == "robust":
+            errors = np.hstack([gps[j].function(x) for j in joined]) - targets
+            weights = weights * robust_weights(errors / targets.std(axis=0), settings.outlier_error)
+        features = _shared_features([gps[j] for j in joined], x, 2 * size, rng)
+        centre, tolerance = targets.mean(axis=0), settings.ridge_tolerance
+        fit = ridge_fit(features(x), targets - centre, weights, held_out, _JOINT_RIDGES, tolerance)
+        fit.weights[-1] += centre
+        for j, error in zip(joined, fit.errors.tolist(), strict=True):
+            gps[j] = replace(gps[j], error=error)
+        return replace(fitted, joined=tuple(joined), joint=features.function(fit.weights))
 
     @cached_property
     def functions(self) -> list[_core.KernelFunction]:
-        """Each output's mean, less any prior."""
+        """The mean of each output's own GP, less any prior."""
         return [
             self.gps[j].function if j in self.gps else constant_function(KERNEL, self.inputs, value)
             for j, value in enumerate(self.constants[:, None])
@@ -125,7 +143,17 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
 
     @cached_property
     def stack(self) -> _core.KernelStack:
-        return _core.KernelStack(*self.summed(self.functions))
+        return _core.KernelStack(*self.parts)
+
+    @property
+    def parts(self) -> tuple[list[_core.KernelFunction], Array]:
+        """The functions and the mixing of `stack`."""
+        parts, mixing = self.summed(self.functions)
+        if not self.joint:
+            return parts, mixing
+        others = [part for j, part in enumerate(parts) if j not in self.joined]
+        joined = list(self.joined)
+        return [self.joint, *others], np.vstack([mixing[joined], np.delete(mixing, joined, axis=0)])
 
     def summed(
         self, functions: list[_core.KernelFunction]
@@ -153,9 +181,7 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
     @property
     def shared_metric(self) -> Array:
         """The mean M of the outputs' metrics. A difference d has the squared length d·M·dᵀ."""
-        roots = [gp.function.scaler.metric for gp in self.gps.values()]
-        products = [_core.matmul(root, root, transpose_b=True) / len(roots) for root in roots]
-        return sum(products, np.zeros((self.inputs, self.inputs)))
+        return _mean_metric(list(self.gps.values()), self.inputs)
 
     def merged(self, x: Array, size: int, rng: np.random.Generator) -> _core.KernelFunction:
         """One function for all the outputs, which follows them at the rows of x."""
@@ -170,3 +196,23 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
         weights = regression.fit(values, means - means.mean(axis=0))
         weights[-1] += means.mean(axis=0)
         return features.function(weights)
+
+
+def _mean_metric(gps: list[OutputGP], inputs: int) -> Array:
+    roots = [gp.function.scaler.metric for gp in gps]
+    products = [_core.matmul(root, root, transpose_b=True) / len(roots) for root in roots]
+    return sum(products, np.zeros((inputs, inputs)))
+
+
+def _shared_features(
+    gps: list[OutputGP], x: Array, size: int, rng: np.random.Generator
+) -> Features:
+    """They read no column that none of the GPs reads.
+
+    Many outputs are seldom independent, as the angles of a limb and the height of its end show.
+    Separate rough fits break such relations, and lead to states where a value function means
+    nothing. Fits on the same features err together, and keep them.
+    """
+    features = Features.spanning(x, _mean_metric(gps, x.shape[1]), size, 1.0, rng)
+    is_read = np.any([gp.factors for gp in gps], axis=0)
+    return replace(features, factors=features.factors * is_read)

@@ -10,6 +10,7 @@ class ModelSettings(Settings, saved_as="ModelSettings"):
     """The settings of every agent that learns a model include these."""
 
     # Each output has this many points. With more than five outputs, they share that many's.
+    # More than twelve are predicted together, on twice this many.
     model_size: int = setting(256, least=8)
     model_rows: int = setting(6000, least=20)  # One fit reads at most this many steps.
     # A row's weight halves when its error is this many times the upper quartile of the errors.
