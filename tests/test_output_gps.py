@@ -106,3 +106,11 @@ def test_very_few_rows_will_do(rows, likelihood, rng):
     x = rng.normal(size=(rows, 2))
     model = fit(x, np.arange(rows)[:, None] % 2.0, likelihood=likelihood)
     assert np.isfinite(model(rng.normal(size=(4, 2)))).all() and np.isfinite(model.errors).all()
+
+
+@pytest.mark.parametrize(("before", "after"), [(1e-100, 1e-60), (1e-200, 1.0), (1.0, 1e-40)])
+def test_an_output_may_change_by_any_number_of_magnitudes_between_fits(before, after):
+    """A reward that falls off as a normal density does so while the agent nears its goal."""
+    x, new = np.random.default_rng(0).uniform(-1, 1, (2, 300, 5))
+    model = fit(x, after * ridges(x), earlier=fit(x, before * ridges(x)))
+    assert np.abs(model(new) / after - ridges(new)).mean() < 0.02

@@ -28,6 +28,7 @@ _TUNING_ROWS, _EVALUATIONS = 1000, 25  # of the evidence, on half as many points
 _TRACE = 0.05  # This is the weight of the variance that those points leave unexplained.
 # A warm start takes up a column again from this many usual lengths, and this linear variance.
 _LONGEST, _LEAST_LINEAR = 10.0, 1e-6
+_STALE_SPREAD = 1000.0  # A fit is no start for an output whose spread has changed so many times.
 # The evidence takes errors to be independent, and those of consecutive steps are not. Held-out runs
 # of steps therefore choose among these multiples of its noise.
 _NOISE_FACTORS = 10.0 ** np.arange(5)
@@ -89,6 +90,8 @@ def fit_values(
     """`robust` gives little weight to rows that are predicted very badly, such as impacts."""
     x, y, given, held_out, _ = table
     scaling = replace(table.scaling, y_mean=float(y.mean()), y_scale=float(y.std()))
+    growth = scaling.y_scale / earlier.scaling.y_scale if earlier and earlier.scaling else 1
+    earlier = earlier if 1 / _STALE_SPREAD < growth < _STALE_SPREAD else None
     rows, metric = scaling.scaled(Rows(x, y, given)), _start(earlier, scaling)
     outlier = settings.outlier_error if robust else math.inf
     if earlier:

@@ -21,6 +21,7 @@ from klrl.parts.scaling import column_scales, spreads
 
 _FULL_OUTPUTS = 5  # More outputs than this share the points that so many would have.
 _MIN_SIZE = 8
+_LEAST_RANGE = 1e-140  # The square of a smaller error would underflow.
 _SEPARATE_OUTPUTS = 12  # More outputs than this are predicted together, on twice one's points.
 _JOINT_RIDGES = np.logspace(-7, 0, 8)
 _ANCHORS, _ANCHOR_WEIGHT = 200, 0.025  # Past that many rows, there are ever fewer anchors.
@@ -96,7 +97,8 @@ class OutputGPs(Stateful, saved_as="OutputGPs"):
             weights = np.r_[weights, np.full(count, _ANCHOR_WEIGHT)][order]
         scales = column_scales(in_order, trends)
         spread = spreads(scales) * ~np.isin(np.arange(x.shape[1]), unread)
-        is_idle, varying = np.isin(np.arange(len(spread)), idle), np.flatnonzero(np.ptp(y, axis=0))
+        is_idle = np.isin(np.arange(len(spread)), idle)
+        varying = np.flatnonzero(np.ptp(y, axis=0) > _LEAST_RANGE)
         share = min(size, _FULL_OUTPUTS * size // max(len(varying) - len(idle), 1))
 
         gps = {}
