@@ -79,6 +79,7 @@ def test_train_sends_its_particles_even_to_a_cluster_of_one_thread(agent, tmp_pa
     assert_same_state(*(klrl.load(tmp_path / name / "model.klrl") for name in "ab"))
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_results_serially_in_processes_and_on_dask(
     cluster, capsys, tmp_path
 ):

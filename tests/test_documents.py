@@ -35,6 +35,7 @@ def run_page(page, directory):
 
 
 @pytest.mark.parametrize("page", [*filter(python_blocks, PAGES)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_page(page, tmp_path):
     run_page(page, tmp_path)
     if page in TUTORIALS:

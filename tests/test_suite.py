@@ -37,6 +37,7 @@ def test_the_suite_scores_any_agent_and_resumes(tmp_path, monkeypatch, capsys):
     assert run(suite, monkeypatch, capsys, *options, "--set", "max_size=30") == first
 
 
+@pytest.mark.slow
 def test_the_comparison_draws_both_agents(tmp_path, monkeypatch, capsys):
     (problem,) = suite.named_problems([HOVERCRAFT])
     monkeypatch.setattr(comparison, "named_problems", lambda _: [replace(problem, steps=250)])

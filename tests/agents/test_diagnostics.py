@@ -56,6 +56,7 @@ def test_the_other_agents_record_too(kind):
     assert updates["dictionary_size"][-1] == 10 and (updates["critic_error"] > 0).all()
 
 
+@pytest.mark.slow
 def test_the_csv_the_plot_and_tensorboard_show_the_history(tmp_path):
     run, logs = tmp_path / "run", tmp_path / "logs"
     assert (

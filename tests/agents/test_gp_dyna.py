@@ -67,6 +67,7 @@ def pendulum_agent():
     return klrl.GPDyna(PENDULUM, rng=0).learn(1000)
 
 
+@pytest.mark.slow
 def test_the_defaults_swing_the_pendulum_up_in_five_episodes():
     assert pendulum_agent().num_timesteps == 1000
     assert score(pendulum_agent(), PENDULUM, 200) > -190
@@ -125,6 +126,7 @@ def test_an_ample_replay_changes_the_defaults_and_not_the_users_values():
     assert late.path_noise == 0.6
 
 
+@pytest.mark.slow
 def test_many_useless_observations_are_left_out():
     agent = small(Distracted(gymnasium.make(PENDULUM)), rng=0).learn(1000)
     assert min(agent.ignored) >= 3 and len(agent.ignored) >= 16
@@ -132,10 +134,12 @@ def test_many_useless_observations_are_left_out():
     assert not pendulum_agent().ignored
 
 
+@pytest.mark.slow
 def test_the_bonus_finds_a_sparse_reward():
     assert median_score(lambda: CAR, CAR, 2500) > -80
 
 
+@pytest.mark.slow
 def test_the_bonus_does_not_reach_the_users_policy(monkeypatch):
     is_paid = {"improve": set(), "refine": set()}
 
@@ -319,6 +323,7 @@ FAULTS = faults(late_reading_at=900, reward_at=700)
 @pytest.mark.parametrize(
     ("env_id", "least"), [(PENDULUM, -220), ("CartPole-v1", 400)], ids=["pendulum", "pole"]
 )
+@pytest.mark.slow
 def test_a_fault_does_not_stop_learning(env_id, least, fault):
     judge = gymnasium.make(env_id)
     judge = Timestamped(judge, now=2e9) if fault == "timestamp" else judge
@@ -340,6 +345,7 @@ def test_several_actions_at_once():
     assert score(small(Mixer(6), rng=0).learn(2000), Mixer(6), 5) > 0.15 * untrained
 
 
+@pytest.mark.slow
 def test_a_cost_of_acting_does_not_end_the_search():
     car = "MountainCarContinuous-v0"
     assert np.median([score(small(car, rng=seed).learn(4000), car, 3) for seed in range(3)]) > 85

@@ -393,6 +393,7 @@ def test_a_missing_final_observation_is_estimated():
     assert_allclose(read(CART_POLE, log)[0].next_observations, true.next_observations, atol=0.02)
 
 
+@pytest.mark.slow
 def test_cart_pole_is_learned_from_a_log_without_final_observations():
     def score(seed):
         agent = klrl.GPDyna.from_spaces(CART_POLE.observation_space, Discrete(2), rng=seed)

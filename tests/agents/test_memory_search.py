@@ -28,6 +28,7 @@ def tank_agent(seed):
     return klrl.GPDyna(tank(), rng=seed).learn(4000)
 
 
+@pytest.mark.slow
 def test_it_finds_the_tanks_delay_and_leak():
     wanted = {Tap("action", 0, 3), Tap("change", 0, 0, 8)}
     assert np.median([wanted <= set(tank_agent(seed).memory.taps) for seed in SEEDS])
@@ -51,11 +52,13 @@ def offset(agent):
     return abs(np.mean([level(each, 0.0) - level(each, 0.002) for each in (0.7, 1, 1.3)]))
 
 
+@pytest.mark.slow
 def test_it_makes_up_for_a_steady_load():
     """Under a proportional gain of 25, which is near the best, the leak would cost 7 cm."""
     assert np.median([offset(tank_agent(seed)) for seed in SEEDS]) < 0.05
 
 
+@pytest.mark.slow
 def test_it_finds_a_hidden_speed():
     space = Box(-1, 1, (2,))
     env = gymnasium.wrappers.TransformObservation(gymnasium.make(PENDULUM), lambda o: o[:2], space)

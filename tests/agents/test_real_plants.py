@@ -137,6 +137,7 @@ def test_a_log_without_dither_leaves_the_controller_in_charge(baseline):
     assert score(agent, tank()) == pytest.approx(score(Predicting(slow_pi()), tank()), rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_tank_is_taken_over_at_little_cost():
     runs = [run("worn-pump", seed, 1500) for seed in range(3)]
     ratios = [each["cost"] / one["baseline"] for one in runs for each in one["handed out"]]
@@ -265,6 +266,7 @@ def test_a_random_log_is_enough_without_an_environment(is_shuffled):
         agent.learn(1)
 
 
+@pytest.mark.slow
 def test_a_discrete_baseline_is_followed_and_then_beaten():
     def lean(observation):
         return int(observation[2] > 0)

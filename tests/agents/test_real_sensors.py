@@ -71,6 +71,7 @@ class Shortcut(gymnasium.Env):
         (partial(klrl.GPDyna, model_size=30, max_size=30), Discrete(2)),
     ],
 )
+@pytest.mark.slow
 def test_a_rare_penalty_that_recurs_is_avoided(kind, actions, spoil):
     env = spoil(gymnasium.wrappers.TimeLimit(Shortcut(actions), 50))
     agents = [kind(env, gamma=0.5, rng=seed).learn(10_000) for seed in range(3)]

@@ -28,6 +28,7 @@ def contents(directory):
     return {path.name: path.read_bytes() for path in Path(directory).iterdir()}
 
 
+@pytest.mark.slow
 def test_train_leaves_what_the_library_would_and_the_others_read_it(run):
     results = run("train CartPole-v1 --steps 300 --seed 3 --episodes 4 --json")
     agent, out = klrl.GPDyna("CartPole-v1", rng=3).learn(300), "results/CartPole-v1-seed3"
@@ -61,6 +62,7 @@ def test_each_kind_of_agent(run, arguments, kind):
     assert run("evaluate run --episodes 1 --json")["mean"] == trained["mean"]
 
 
+@pytest.mark.slow
 def test_more_steps_go_on_and_other_runs_are_left_alone(run):
     run(f"{TRAIN} --steps 200")
     run(f"{TRAIN} --steps 500")
@@ -87,6 +89,7 @@ def test_a_run_goes_on_with_the_agent_that_it_began_with(run, monkeypatch):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_with_the_same_numbers(run, how):
     command = "train users_pole:Pole-v0 --env-arg gravity=5 --steps 900 --episodes 2 --out"
     stopped = subprocess.run(
@@ -110,6 +113,7 @@ def test_going_on_loads_the_model_once(run, monkeypatch):
     assert loaded == [Path("run/model.klrl")]
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_after_a_full_disk(run, monkeypatch):
     writes = iter(range(5))
 
@@ -216,6 +220,7 @@ def test_json_is_clean_whatever_the_environment_prints(run, monkeypatch):
     assert all(word in done.stderr for word in (b"Python", b"descriptor", b"libc", b"leaving"))
 
 
+@pytest.mark.slow
 def test_a_failed_overwrite_leaves_the_finished_run(run):
     command = "train Pendulum-v1 --steps 200 --episodes 1 --out run"
     run(command)

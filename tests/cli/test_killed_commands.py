@@ -23,6 +23,7 @@ FLEET = "lifelong klrl/Pendulum-v0 --vary g=7:13 --tasks 3 --steps 200 --episode
         (FLEET, "library.klrl"),
     ],
 )
+@pytest.mark.slow
 def test_the_same_command_goes_on_to_the_same_results(command, checkpoint, tmp_path):
     arguments = [*command.split(), "--jobs", "1", "--out"]
     cut, whole = tmp_path / "cut", tmp_path / "whole"

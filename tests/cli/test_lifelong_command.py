@@ -21,6 +21,7 @@ def results(out):
     return json.loads((out / "results.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_new_library_shares_models_and_can_be_read(tmp_path, capsys):
     options = ["--vary", "g=7:13", "--vary", "torque_sign=-1,1", "--steps", 200]
     assert lifelong(tmp_path / "first", *options, "--tasks", 2) == 0

@@ -92,6 +92,7 @@ def test_runs_that_only_look_like_seeds_are_left_alone(run, blank_curves):
     assert tree("run/seed-0") == before
 
 
+@pytest.mark.slow
 def test_a_killed_replacement_goes_on_to_what_workers_give(run):
     command = f"{TRAIN} --steps 450 --seeds 2 --checkpoint-every 0 --out"
     run(f"{TRAIN} --steps 40 --seed 5 --out run")

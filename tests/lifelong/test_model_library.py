@@ -61,6 +61,7 @@ def test_the_agent_chooses_the_kind_of_library():
         learner.export()
 
 
+@pytest.mark.slow
 def test_a_new_task_is_controlled_in_its_first_episode():
     env, returns = pendulum(mass=0.9, torque_sign=-1), []
     for seed in range(6):

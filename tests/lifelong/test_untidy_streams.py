@@ -94,6 +94,7 @@ def costs_with_a_new_delay(seed):
 
 
 @pytest.mark.parametrize(("steps", "most"), [(200, 2), (2000, 1.1), (10_000, 1.1)])
+@pytest.mark.slow
 def test_a_known_plant_with_a_new_delay_starts_from_its_stored_policy(steps, most):
     assert np.median([costs_with_a_new_delay(seed)[steps] for seed in range(7)]) < most
 

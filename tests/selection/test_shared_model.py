@@ -26,6 +26,7 @@ def test_useless_columns_are_found_and_no_others(env_id):
     assert min(found) >= env.observation_space.shape[0] and len(found) >= 18
 
 
+@pytest.mark.slow
 def test_selection_learns_among_distractors_at_no_cost_in_steps():
     def make():
         return Distracted(gymnasium.make(PENDULUM))

@@ -18,6 +18,7 @@ from klrl.studies.transfer_tables import summarise
 pytestmark = pytest.mark.portable
 
 
+@pytest.mark.slow
 def test_the_quick_lifelong_study_meets_its_targets(tmp_path, capsys):
     assert main(["reproduce", "lifelong", "--quick", "--jobs", "1", "--out", str(tmp_path)]) == 0
     assert "kLL, closed form" in capsys.readouterr().out
@@ -31,6 +32,7 @@ def test_the_quick_lifelong_study_meets_its_targets(tmp_path, capsys):
     assert written >= {"figure-2.png", "figure-3.png", "reward-by-atoms.png"}
 
 
+@pytest.mark.slow
 def test_tuning_picks_the_best_settings_and_counts_its_steps(monkeypatch):
     for name, value in [
         ("STEPS", 10_000),
@@ -84,6 +86,7 @@ def test_summaries_cap_tasks_that_never_arrive_and_pair_with_scratch():
     assert (row["never"].value, row["forgotten"].value) == (pytest.approx(1 / 3), 0.5)
 
 
+@pytest.mark.slow
 def test_the_transfer_study_compares_a_library_with_its_controls(monkeypatch, tmp_path):
     small = replace(transfer.QUICK, earlier=2, first_steps=400, new_steps=200, scratch_steps=400)
     monkeypatch.setattr(transfer, "QUICK", small)
