@@ -22,9 +22,9 @@ KernelFunction random_function(Index inputs, Index outputs, Index points) {
 Matrix range_of(Index columns) { return Eigen::Vector2d(-5, 5).replicate(1, columns); }
 
 Simulator random_simulator(Index d) {
-  const KernelFunction reward = random_function(2 * d + kActions, 1, kPoints / 2);
+  const KernelStack reward({random_function(2 * d + kActions, 1, kPoints / 2)});
   const Matrix states = normal_matrix(kSteps, d);
-  return {{random_function(d + kActions, d, kPoints),
+  return {{KernelStack({random_function(d + kActions, d, kPoints)}),
            reward,
            {},
            reward,
@@ -49,8 +49,8 @@ void model_roll_out(benchmark::State& state) {
   const Index d = state.range(0);
   const Simulator simulator = random_simulator(d);
   const KernelFunction policy = random_function(d, kActions, kPoints);
-  Indices starts(kSteps);
-  std::iota(starts.begin(), starts.end(), 0);
+  Starts starts{simulator.real().states, Indices(kSteps)};
+  std::iota(starts.anchors.begin(), starts.anchors.end(), 0);
   const RollOutOptions options{kPaths, kLength, Vector::Constant(kActions, 0.1), 1, 0.04, 0};
   for (auto _ : state) {
     benchmark::DoNotOptimize(roll_out(simulator, policy, starts, options, nullptr, nullptr));
