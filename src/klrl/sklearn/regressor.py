@@ -39,11 +39,16 @@ def plain_rows(fitted: Any, X: Any) -> Array | None:
     return cast("Array", rows) if _core.is_clean(rows) else None
 
 
+def _names_of(columns: list[RawColumn]) -> tuple[str, ...]:
+    return tuple(column.name for column in columns if isinstance(column.name, str))
+
+
 class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """It reads tables, and lets a search set the kernel's parameters by name."""
 
     kernel: Kernel | KernelAdapter | None
     _encodings: list[Encoding] | None  # None reads every column as the number that it holds
+    _names: tuple[str, ...] = ()  # of the first table's columns, if it had any
 
     def _given_kernel(self) -> Kernel | None:
         kernel = self.kernel.kernel if isinstance(self.kernel, KernelAdapter) else self.kernel
@@ -64,7 +69,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
         encodings, x = fit_encodings(
             columns, targets.reshape(len(targets), -1), weights, streaming=streaming
         )
-        self._encodings = encodings
+        self._encodings, self._names = encodings, _names_of(columns)
         self._is_numeric = all(each.kind == "number" and each.width == 1 for each in encodings)
         return x, targets
 
@@ -80,6 +85,9 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type:
             columns = number_columns(x)
         else:
             self._require_shape(X, columns, reset=False)
+            # scikit-learn 1.6 cannot see the names of a Polars 2 frame.
+            if self._names and (names := _names_of(columns)) and names != self._names:
+                raise ValueError(f"X has the feature names {names}, but the fit had {self._names}")
         return encode(self._encodings or [Encoding("number")] * len(columns), columns)
 
     def _validated(self, *data: Any, **options: Any) -> Any:
