@@ -8,15 +8,19 @@ finishes, so the same command goes on where it stopped. Empty that after changin
 """
 
 import argparse
+import time
 from dataclasses import astuple, fields, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import gymnasium
+import numpy as np
 
+from klrl import LifelongPG
 from klrl.cli.output import Output, show
 from klrl.envs.families import FAMILIES, TaskFamily
 from klrl.studies.model_tables import model_tables
+from klrl.studies.report import Table
 from klrl.studies.runs import Run
 from klrl.studies.transfer import Size, merged, one_library, seeds_of
 from problems import ControlSuiteTask
@@ -68,6 +72,27 @@ _ROBOT = Size(steps=1000, new=3, new_steps=1000, scratch_steps=3000, further=4, 
 SIZES = {"cartpole": replace(_ROBOT, episodes=2), "reacher": _ROBOT, "hopper": _ROBOT}
 
 
+def durations(family, learner, steps=200):
+    """A new task's mean `act` and `observe` in ms, and its `add` in s."""
+    learner = LifelongPG.from_library(learner.library, rng=0)
+    env, agent, seconds = family.make(family.draw(0)), learner.make_agent(), []
+    observation, _ = env.reset(seed=0)
+    for _ in range(steps):
+        start = time.perf_counter()
+        action = agent.act(observation)
+        acting = time.perf_counter() - start
+        observation, reward, terminated, truncated, _ = env.step(action)
+        start = time.perf_counter()
+        agent.observe(reward, observation, terminated, truncated)
+        seconds.append((acting, time.perf_counter() - start))
+        agent.improve()
+        if terminated or truncated:
+            observation, _ = env.reset()
+    start = time.perf_counter()
+    learner.add(agent, "new")
+    return [f"{each:.2f}" for each in [*1e3 * np.mean(seconds, 0), time.perf_counter() - start]]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="+", choices=[*FLEETS, *FAMILIES])
@@ -79,13 +104,17 @@ def main():
     arguments = vars(parser.parse_args())
     names, seed, jobs, out = map(arguments.pop, ["families", "seed", "jobs", "out"])
     changes = {name: value for name, value in arguments.items() if value is not None}
-    run, results = Run(seed, n_jobs=jobs, checkpoints=out), {}
+    run, results, times = Run(seed, n_jobs=jobs, checkpoints=out), {}, []
     for name in names:
         family, size = (FLEETS | FAMILIES)[name], replace(SIZES.get(name, Size()), **changes)
         stage = "-".join(map(str, [name, seed, *astuple(size)[1:]]))
         libraries = [(family, each, size) for each in seeds_of(run, name, size)]
-        results[name] = merged(outcome for outcome, _ in run.map(stage, one_library, libraries))
-    show(Output(model_tables(results), results), as_json=False)
+        outcomes, learners = zip(*run.map(stage, one_library, libraries), strict=True)
+        results[name] = merged(outcomes)
+        times.append([name, *durations(family, learners[0])])
+    columns = ["Family", "act, ms", "observe, ms", "add, s"]
+    tables = [*model_tables(results), Table("Time on a new task", columns, times, [])]
+    show(Output(tables, results), as_json=False)
 
 
 if __name__ == "__main__":
